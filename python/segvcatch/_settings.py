@@ -1,0 +1,189 @@
+"""The settings: their names, defaults and checks.
+
+Every job pays for this module at import, so it imports only what a bare interpreter has already loaded.
+"""
+
+import os
+
+PREFIX = "SEGVCATCH_"
+MAX_STACK_BYTES = 64 << 20
+MAX_TIMEOUT_SECONDS = 86400
+
+
+def _flag(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("it must be 0 or 1")
+    return word in ("1", "true", "yes", "on")
+
+
+def _folder(value: object) -> str:
+    path = os.fsdecode(value) if isinstance(value, (str, bytes, os.PathLike)) else ""
+    if not path or "\0" in path:
+        raise ValueError("it must be the path of a folder")
+    try:
+        return os.path.abspath(os.path.expanduser(path))
+    except OSError:
+        raise ValueError("it is relative, and the working directory is gone") from None
+
+
+def _seconds(value: object) -> float:
+    try:
+        seconds = float(str(value))
+    except ValueError:
+        seconds = 0
+    if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
+        raise ValueError(f"it must be a number of seconds, above 0 and at most {MAX_TIMEOUT_SECONDS}")
+    return seconds
+
+
+def _count(value: object) -> int:
+    text = str(value).strip()
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise ValueError("it must be a whole number above 0")
+    return int(text)
+
+
+def parse_size(value: object) -> int:
+    """Read a number of bytes such as 65536, "64KiB" or "1 GB"."""
+    text = str(value).strip().upper()
+    number = text.rstrip("KMGTIB ")
+    unit = text[len(number) :].strip().removesuffix("B")
+    try:
+        power = ("", "K", "M", "G", "T").index(unit.removesuffix("I"))
+        size = int(float(number) * (1024 if unit.endswith("I") else 1000) ** power)
+    except (ValueError, OverflowError):
+        size = -1
+    if size < 0:
+        raise ValueError("it must be a number of bytes, such as 65536, 64KiB or 1GB")
+    return size
+
+
+def _stack_size(value: object) -> int:
+    if (size := parse_size(value)) > MAX_STACK_BYTES:
+        raise ValueError(f"it must be at most {MAX_STACK_BYTES}")
+    return size
+
+
+def _folder_size(value: object) -> int:
+    if not (size := parse_size(value)):
+        raise ValueError("it must be above 0")
+    return size
+
+
+def _locals_mode(value: object) -> str:
+    if (word := str(value).strip().lower()) not in ("none", "types", "values"):
+        raise ValueError("it must be none, types or values")
+    return word
+
+
+def _word(value: object) -> str:
+    if not isinstance(value, str) or not value.strip().isprintable():
+        raise ValueError("it must be one line of text")
+    return value.strip()
+
+
+def _upload_url(value: object) -> str:
+    url = _word(value)
+    scheme, _, rest = url.partition("://")
+    if url and not (rest and scheme.lower() in ("https", "http", "s3", "file")):
+        raise ValueError("it must start with https://, http://, s3:// or file://")
+    return url
+
+
+def _sentry_dsn(value: object) -> str:
+    dsn = _word(value)
+    scheme, _, rest = dsn.partition("://")
+    key, _, place = rest.partition("@")
+    if dsn and not (scheme in ("https", "http") and key and place.partition("/")[2].strip("/")):
+        raise ValueError("it must look like https://KEY@HOST/PROJECT")
+    return dsn
+
+
+_PARSERS = {
+    "dir": _folder,
+    "report": _flag,
+    "hooks": _flag,
+    "timeout": _seconds,
+    "stack_bytes": _stack_size,
+    "locals": _locals_mode,
+    "upload_url": _upload_url,
+    "upload_token": _word,
+    "upload_memory": _flag,
+    "sentry_dsn": _sentry_dsn,
+    "max_dumps": _count,
+    "max_bytes": _folder_size,
+}
+_SECRET = ("upload_url", "upload_token", "sentry_dsn")
+
+
+class Settings:
+    """The value of each setting. An empty string means that a destination or token is not set."""
+
+    report: bool = True
+    hooks: bool = True
+    timeout: float = 23.0
+    stack_bytes: int = 65536
+    locals: str = "types"
+    upload_url: str = ""
+    upload_token: str = ""
+    upload_memory: bool = False
+    sentry_dsn: str = ""
+    max_dumps: int = 2000
+    max_bytes: int = 1_000_000_000
+
+    def __init__(self) -> None:
+        state = os.environ.get("XDG_STATE_HOME", "")
+        if not os.path.isabs(state):
+            state = os.path.join(os.path.expanduser("~"), ".local", "state")
+        self.dir: str = os.path.join(state, "segvcatch") if os.path.isabs(state) else spare_folders()[0]
+
+    def update(self, values: "dict[str, object]") -> None:
+        """Set all of `values` or, if one is bad, raise and set none. None restores a default."""
+        parsed = {}
+        for name, value in values.items():
+            if name not in _PARSERS:
+                raise TypeError(f"segvcatch has no setting {name!r}; it has {', '.join(_PARSERS)}")
+            parsed[name] = getattr(Settings(), name) if value is None else _parse(name, name, value)
+        vars(self).update(parsed)
+
+    def as_variables(self) -> "list[str]":
+        """The NAME=value lines from which `from_environment` gives these settings again."""
+        return [f"{PREFIX}{name.upper()}={getattr(self, name)}" for name in _PARSERS]
+
+
+def _parse(name: str, label: str, value: object) -> object:
+    try:
+        return _PARSERS[name](value)
+    except ValueError as error:
+        shown = label if name in _SECRET else f"{label}={value!r}"
+        raise ValueError(f"{shown} is not valid: {error}") from None
+
+
+def from_environment() -> "tuple[Settings, list[str]]":
+    """The settings that the environment gives, and a sentence for each bad one, which keeps its default."""
+    settings, problems = Settings(), []
+    for name in _PARSERS:
+        variable = PREFIX + name.upper()
+        if value := os.environ.get(variable):
+            try:
+                setattr(settings, name, _parse(name, variable, value))
+            except ValueError as error:
+                problems.append(f"{error}; using the default")
+    return settings, problems
+
+
+def switch(variable: str, default: bool) -> "tuple[bool, list[str]]":
+    """Like `from_environment`, for a variable that is on or off and has no keyword."""
+    value = os.environ.get(variable)
+    try:
+        return (_flag(value) if value else default), []
+    except ValueError as error:
+        return default, [f"{variable}={value!r} is not valid: {error}; using the default"]
+
+
+def spare_folders() -> "list[str]":
+    """The private folders that take a dump when the dump folder cannot, in the order that they are tried."""
+    user = os.geteuid() if hasattr(os, "geteuid") else 0
+    parents = dict.fromkeys((os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp", "/dev/shm"))
+    return [os.path.join(parent, f"segvcatch-{user}") for parent in parents if parent.startswith("/")]

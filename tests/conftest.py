@@ -1,0 +1,31 @@
+import itertools
+import os
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+from support.crashing import crash_script  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_environment(tmp_path_factory):
+    """Keeps the tests from the user's settings, dumps, caches and servers."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("SEGVCATCH", "DEBUGINFOD")) or name in ("NO_COLOR", "PYTHONFAULTHANDLER"):
+                patch.delenv(name)
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def crash(tmp_path):
+    """`crash(source, env=…)` runs a script under segvcatch, in a new folder each time. See `crash_script`."""
+    numbers = itertools.count()
+    return lambda source, **options: crash_script(tmp_path / f"run{next(numbers)}", source, **options)
