@@ -37,7 +37,7 @@ class FieldError(ValueError):
 
 def decode(kind: type[R], value: object) -> R:
     """Build a `kind` from parsed JSON, or raise FieldError."""
-    record: R = _decoder(kind)(value)
+    record: R = _decoder(kind)(value)  # type: ignore[arg-type]  # mypy doubts that a class is hashable
     return record
 
 
@@ -55,11 +55,6 @@ def encode(record: Record) -> dict[str, Any]:
     return result
 
 
-def without_none(annotation: Any) -> Any:
-    """X for Optional[X], and any other annotation as it is."""
-    return get_args(annotation)[0] if get_origin(annotation) is Union and annotation != Scalar else annotation
-
-
 @cache
 def _encoders(kind: type[Record]) -> list[tuple[str, object, Convert]]:
     blank = kind()
@@ -67,7 +62,8 @@ def _encoders(kind: type[Record]) -> list[tuple[str, object, Convert]]:
 
 
 def _encoder(annotation: Any) -> Convert:
-    annotation = without_none(annotation)
+    if get_origin(annotation) is Union:
+        return _encoder(get_args(annotation)[0])
     if annotation is Address:
         return hex
     if annotation is bytes:
@@ -173,7 +169,8 @@ def _dict_of(item: Convert) -> Convert:
 
 
 def _record_of(kind: type[Record]) -> Convert:
-    decoders = {field.name: _decoder(field.type) for field in dataclasses.fields(kind)}
+    annotations: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(kind)}
+    decoders = {name: _decoder(annotation) for name, annotation in annotations.items()}
 
     def convert(values: object) -> Record:
         if not isinstance(values, dict):
