@@ -1,0 +1,1 @@
+"""Turns many dumps into a few bugs, and finds the failure that began each job's trouble."""
