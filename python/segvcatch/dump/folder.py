@@ -57,6 +57,17 @@ def newest(folder: str) -> str:
     raise UserError(f"{folder} has no dumps; {hint}")
 
 
+def may_be_over(folder: str, max_dumps: int, max_bytes: int) -> bool:
+    """Whether the folder can be over its limits, judged without opening a file."""
+    count = size = 0
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            with contextlib.suppress(OSError):
+                if entry.name.endswith(".json"):
+                    count, size = count + 1, size + entry.stat(follow_symlinks=False).st_size
+    return count > max_dumps or size > max_bytes
+
+
 def spares_in_use() -> list[str]:
     """The spare folders that exist and that are this user's alone, as the capture demands of them."""
     if not hasattr(os, "geteuid"):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from segvcatch.dump.model import Dump
+
 VARIABLE = "SEGVCATCH_TERMINATION_LOG"
 DEFAULT_PATH = "/dev/termination-log"
 # The kubelet keeps only the last 4096 bytes, so writing more would cut off the first crash's summary.
@@ -17,7 +19,7 @@ def log_path() -> str | None:
     return path if os.path.isfile(path) else None
 
 
-def tell(summary: str, details: str) -> None:
+def tell(_dump: Dump, summary: str, details: str) -> None:
     """Add the summary to the log while there is room. The container's first crash also gets its details."""
     if not (path := log_path()):
         return

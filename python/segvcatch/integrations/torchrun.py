@@ -19,9 +19,13 @@ VARIABLE = "TORCHELASTIC_ERROR_FILE"
 _OUR_KEY = "segvcatch"
 
 
+def error_file() -> str | None:
+    return os.environ.get(VARIABLE) or None
+
+
 def tell(dump: Dump, summary: str, details: str) -> None:
     """Write the rank's error file, unless it already holds an earlier failure."""
-    path = os.environ.get(VARIABLE)
+    path = error_file()
     if not path or _is_helper(dump, path):
         return
     if os.path.exists(path) and os.path.getsize(path) and _our_note(path).get("id") != dump.id:
@@ -38,7 +42,7 @@ def tell(dump: Dump, summary: str, details: str) -> None:
 
 def outlast_the_second(dump: Dump, deadline: float) -> None:
     """Wait until a failure that this one causes cannot have the same timestamp."""
-    if (path := os.environ.get(VARIABLE)) and _our_note(path).get("id") == dump.id:
+    if (path := error_file()) and _our_note(path).get("id") == dump.id:
         left = int(seconds(dump.time) or 0) + 1 - time.time()
         time.sleep(max(0, min(left, 1, deadline - time.monotonic())))
 

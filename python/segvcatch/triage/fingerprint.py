@@ -1,7 +1,6 @@
 """Gives the crashes of one bug one name. docs/triage.md has the recipe.
 
-Sentry groups by the fingerprint, so a change to the recipe splits every open issue in two. That is why it shortens
-names by its own rules, and not by those of the reports.
+Sentry groups by the fingerprint, so a change to the recipe splits every open issue in two.
 """
 
 from __future__ import annotations
@@ -11,8 +10,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import takewhile
 
 from segvcatch.dump.model import Dump, Frame
+from segvcatch.stacks.owners import library_stem, role
+from segvcatch.symbols.demangle import short_name
 
 # Enough to get past a library's small helpers, and few enough to end before the routes to the bug part.
 _NATIVE_NAMES = 5
@@ -22,17 +24,11 @@ _CYCLE_REPEATS = 8
 _OVERFLOW_DEPTH = 64
 _OVERFLOW_REACH = 1 << 16  # how far from the stack pointer the access that overflows may lie
 
-# These carry a crash and are seldom its cause, and their names depend on the host's CPU and debug files.
-_RUNTIME = re.compile(
-    r"(ld|ld-linux.*|ld-2|libc|libc-2|libm|libm-2|libdl|libdl-2|libpthread|libpthread-2|libgcc_s|libstdc\+\+"
-    r"|libc\+\+(abi)?|libffi|linux-vdso|\[vdso\]|_ctypes|_cffi_backend)"
-)
-_INTERPRETER = re.compile(r"(lib)?python\d*")
 _STANDARD_LIBRARY = re.compile(r"^<frozen |/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)")
 _LANGUAGE_HELPERS = ("std::", "__gnu_cxx::", "core::", "alloc::", "_mm", "__cxa_", "__clang_call_terminate")
-_BRACKET = re.compile(r"(operator(?:\(\)|\[\]|[<>=-]+)|[<>()\[\]{}])")
+# Libraries build one kernel for each kind of CPU, and hosts differ in which they run.
 _BUILD_DETAIL = re.compile(
-    r"\.(cold|part|isra|constprop|lto_priv|llvm|localalias)\b.*|@.*|::h[0-9a-f]{16}$"
+    r"\(anonymous namespace\)::|@.*|::h[0-9a-f]{16}$"
     r"|(::|_)(DEFAULT|AVX\w*|SSE\w*|FMA3|X86_V\d|NEON\w*|ASIMD\w*|SVE\w*"
     r"|HASWELL|SKYLAKEX|COOPERLAKE|SAPPHIRERAPIDS|SANDYBRIDGE|ZEN|NEOVERSE\w*|ARMV8\w*)(?=::|$)"
 )
@@ -47,7 +43,7 @@ def fingerprint(dump: Dump) -> str:
         if all(frame.is_native or _python_key(frame) not in cycle for frame in frames):
             parts += map(_python_key, _python_callers(frames))
     else:
-        parts += [*_native_part(frames), *map(_python_key, _python_callers(frames))]
+        parts += [*_native_part(dump, frames), *map(_python_key, _python_callers(frames))]
     return _digest(parts)
 
 
@@ -61,7 +57,7 @@ def trace(dump: Dump) -> str:
     overflowed = _overflowed(dump, frames)
     steps = []
     for frame in frames:
-        module = dump.module_at(frame.offset) if frame.is_native else None
+        module = dump.module_at(frame.instruction)
         if module:
             steps.append(f"{module.code_id or module.content_id or module.path}+{frame.module_offset}")
         else:
@@ -120,35 +116,37 @@ def _cycle(dump: Dump, frames: list[Frame]) -> list[str]:
     own: Counter[str] = Counter()
     interpreter: Counter[str] = Counter()
     for frame in frames:
-        stem = _stem(frame.module or "")
         if not frame.is_native:
             own[_python_key(frame)] += 1
-        elif not _RUNTIME.fullmatch(stem):
-            counts = interpreter if _INTERPRETER.fullmatch(stem) else own
-            counts[_bare(frame.function) if frame.function else stem] += 1
+        elif (part := _part(dump, frame)) != "carrier":
+            counts = interpreter if part == "interpreter" else own
+            counts[_bare(frame.function) if frame.function else _library(dump, frame)] += 1
+        if frame.omitted_after:
+            break
     cycles = (sorted(key for key, count in counts.items() if count >= _CYCLE_REPEATS) for counts in (own, interpreter))
     return next(filter(None, cycles), [])
 
 
-def _native_part(frames: list[Frame]) -> list[str]:
+def _part(dump: Dump, frame: Frame) -> str:
+    """A "carrier" is seldom a crash's cause, and its names depend on the host's CPU and debug files."""
+    whose = role(dump, dump.module_at(frame.instruction))
+    if whose == "library" or (whose == "unknown" and frame.function):
+        return "own"
+    return "interpreter" if whose == "interpreter" else "carrier"
+
+
+def _native_part(dump: Dump, frames: list[Frame]) -> list[str]:
     """The innermost functions of the libraries that Python called, or else those of the interpreter."""
-    own, interpreter = [], []
-    for frame in frames:
-        if not frame.is_native:
-            break
-        stem = _stem(frame.module or "")
-        if _INTERPRETER.fullmatch(stem):
-            interpreter.append(frame)
-        elif (stem or frame.function) and not _RUNTIME.fullmatch(stem):
-            own.append(frame)
-    if own:
-        return _first_distinct(_native_keys(own, inlines=True), _NATIVE_NAMES)
-    # With a call through ctypes or an abort, the interpreter's frames only show how it makes calls.
-    faulted = bool(interpreter) and interpreter[0] is frames[0]
-    return _first_distinct(_native_keys(interpreter, inlines=False), _INTERPRETER_NAMES) if faulted else []
+    parts = [(frame, _part(dump, frame)) for frame in takewhile(lambda frame: frame.is_native, frames)]
+    if own := [frame for frame, part in parts if part == "own"]:
+        return _first_distinct(_native_keys(dump, own, inlines=True), _NATIVE_NAMES)
+    if parts and parts[0][1] == "interpreter":
+        interpreter = [frame for frame, part in parts if part == "interpreter"]
+        return _first_distinct(_native_keys(dump, interpreter, inlines=False), _INTERPRETER_NAMES)
+    return []  # below ctypes or abort(), the interpreter's frames only show how it makes calls
 
 
-def _native_keys(frames: list[Frame], inlines: bool) -> Iterator[str]:
+def _native_keys(dump: Dump, frames: list[Frame], inlines: bool) -> Iterator[str]:
     top = frames[0]
     if not top.function:
         # A rebuild moves a nameless function, but seldom moves the call to it within its caller.
@@ -156,14 +154,14 @@ def _native_keys(frames: list[Frame], inlines: bool) -> Iterator[str]:
         if caller.function and caller.function_offset is not None and caller.module == top.module:
             yield f"called at {caller.function_offset}"
         else:
-            yield f"{_stem(top.module or '')}+{top.module_offset}"
+            yield f"{_library(dump, top)}+{top.module_offset}"
     for frame in frames:
         names = [inline.function for inline in frame.inlines] if inlines else []
         for name in filter(None, [*names, frame.function]):
             if not (bare := _bare(name)).startswith(_LANGUAGE_HELPERS):
                 yield bare
         if not frame.function:
-            yield _stem(frame.module or "")
+            yield _library(dump, frame)
 
 
 def _first_distinct(keys: Iterable[str], count: int) -> list[str]:
@@ -181,23 +179,11 @@ def _python_key(frame: Frame) -> str:
     return f"py {frame.function}"
 
 
-@lru_cache(maxsize=4096)
-def _stem(filename: str) -> str:
-    """A library's name without its version, ABI tag, or the hash that a wheel's tools add."""
-    return re.sub(r"(-[0-9a-f]{8})+$", "", filename.partition(".")[0])
+def _library(dump: Dump, frame: Frame) -> str:
+    module = dump.module_at(frame.instruction)
+    return library_stem(module) if module else ""
 
 
 @lru_cache(maxsize=4096)
 def _bare(function: str) -> str:
-    """A qualified name without its types, and without what the compiler or the CPU's features add."""
-    kept, depth = [], 0
-    for piece in _BRACKET.split(function.replace("(anonymous namespace)::", "")):
-        if piece in ("<", "(", "[", "{"):
-            depth += 1
-        elif piece in (">", ")", "]", "}"):
-            depth = max(depth - 1, 0)
-        elif not depth:
-            kept.append(piece)
-    words = re.sub(r" (const|volatile|&+)(?!\w)", "", "".join(kept)).replace("operator ", "operator_").split()
-    # The last word is the name, after any return type. In Rust, `<Type as Trait>::method` leaves only the method.
-    return _BUILD_DETAIL.sub("", words[-1]) if words else function
+    return _BUILD_DETAIL.sub("", short_name(function))

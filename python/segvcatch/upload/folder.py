@@ -1,0 +1,34 @@
+"""A folder as a destination, such as a shared file system. It becomes a dump folder like any other."""
+
+from __future__ import annotations
+
+import os
+from urllib.parse import unquote
+
+from segvcatch._settings import Settings
+from segvcatch.dump.model import Dump
+from segvcatch.dump.writing import replace_file
+from segvcatch.upload.destination import Destination, Parcel, SendError, content_of, file_name
+
+_PREFIX = "file://"
+
+
+def connect(url: str, settings: Settings) -> Destination:
+    folder = unquote(url[len(_PREFIX) :].removeprefix("localhost"), errors="surrogateescape")
+
+    def pack(dump: Dump) -> Parcel:
+        return Parcel(_PREFIX + os.path.join(folder, file_name(dump)), content_of(dump), gzipped=False)
+
+    def send(parcel: Parcel, silence: float) -> float:
+        if not os.path.isabs(folder) or "\0" in folder:
+            raise SendError("it must name an absolute path, as file:///shared/dumps does", "destination")
+        if os.path.realpath(folder) == os.path.realpath(settings.dir):
+            raise SendError("it is the dump folder itself", "destination")
+        try:
+            os.makedirs(folder, exist_ok=True)
+            replace_file(parcel.address.removeprefix(_PREFIX), parcel.body)
+        except OSError as error:
+            raise SendError(error.strerror or str(error), "destination") from None
+        return 0
+
+    return Destination(_PREFIX + folder, pack, send)

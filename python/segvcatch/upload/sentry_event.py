@@ -1,0 +1,279 @@
+"""Turns a dump into a Sentry event that stays within Sentry's limits."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import signal
+import zlib
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from itertools import islice
+from typing import Any
+
+from segvcatch import __version__
+from segvcatch.dump.model import Dump, Frame, Inline, Module, Scalar, Thread
+from segvcatch.dump.text import printable
+from segvcatch.dump.times import seconds
+from segvcatch.render.text import verdict
+from segvcatch.stacks.owners import installed_name
+from segvcatch.triage.fingerprint import fingerprint
+
+Json = dict[str, Any]
+
+MAX_EVENT_BYTES = 1_000_000
+MAX_COMPRESSED_BYTES = 190_000  # 200 KB is known to be safe, and the envelope adds its headers
+MAX_FRAMES = 250
+_OUTERMOST_SHARE = 5  # a fifth of the frames kept of a deep stack are its outermost, which show how it began
+_NAME_BYTES, _PATH_BYTES, _TAG_BYTES, _MESSAGE_BYTES = 256, 256, 200, 1000
+_ARCHITECTURES = {"amd64": "x86_64", "arm64": "arm64"}
+
+
+@dataclass(frozen=True)
+class _Room:
+    """How much of everything but the crashing stack goes into the event."""
+
+    threads: int
+    frames: int  # of each other thread
+    items: int  # breadcrumbs, values of the context, images
+
+
+_ROOMS = (_Room(100, MAX_FRAMES, 500), _Room(100, 40, 200), _Room(30, 20, 100), _Room(5, 10, 30))
+
+
+def to_bytes(document: Json) -> bytes:
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def encode_event(dump: Dump) -> bytes:
+    """The fullest event that fits. The crashing stack is the last thing to give way."""
+    attempts = [*((room, MAX_FRAMES) for room in _ROOMS), (_Room(0, 0, 10), 40)]
+    for room, crashing_frames in attempts:
+        data = to_bytes(_event(dump, room, crashing_frames))
+        if len(data) <= MAX_EVENT_BYTES and len(zlib.compress(data)) <= MAX_COMPRESSED_BYTES:
+            break
+    return data
+
+
+def _event(dump: Dump, room: _Room, crashing_frames: int) -> Json:
+    system, job, key = dump.system_info, dump.job, fingerprint(dump)
+    others = _distinct_threads(dump)
+    shown = others[: room.threads]
+    crashed = [dump.crashed] if dump.crashed else []
+    threads = [_thread(dump, thread, 1, 0) for thread in crashed]
+    threads += [_thread(dump, thread, count, room.frames) for thread, count in shown]
+    tags = {
+        "signal": dump.crash_info.signal,
+        "finding": next((finding.id for finding in dump.findings if finding.confidence != "hint"), None),
+        "fingerprint": key,
+        "rank": job.rank,
+        "world_size": job.world_size,
+        "job": job.id,
+        "restart": job.restart,
+        "launcher": job.launcher,
+        "task": job.task,
+        "gpu_driver": system.gpu_driver,
+        **dict(islice(system.gpu_libraries.items(), 8)),
+    }
+    extra = {
+        "command_line": _cut(" ".join(dump.process.command_line), _MESSAGE_BYTES),
+        "withheld": _cut(", ".join(dump.withheld), _NAME_BYTES),
+        "threads_left_out": sum(count for _, count in others[room.threads :]),
+        "soft_errors": [_cut(f"{error.stage}: {error.message}", _NAME_BYTES) for error in dump.soft_errors[:10]],
+    }
+    return _filled(
+        event_id=dump.id,
+        timestamp=seconds(dump.time),
+        platform="native",
+        level="fatal",
+        logger="segvcatch",
+        sdk={"name": "segvcatch", "version": __version__},
+        server_name=_cut(job.host or system.hostname, _TAG_BYTES),
+        release=_cut(os.environ.get("SENTRY_RELEASE"), _TAG_BYTES),
+        environment=_cut(os.environ.get("SENTRY_ENVIRONMENT"), 64),
+        fingerprint=[key],
+        exception={"values": [_exception(dump, crashing_frames)]},
+        threads={"values": threads},
+        debug_meta={"images": _images(dump, [*crashed, *(thread for thread, _ in shown)], room.items)},
+        tags=_filled(**{_tag_name(name): _cut(value, _TAG_BYTES) for name, value in tags.items()}),
+        contexts=_contexts(dump, room.items),
+        breadcrumbs={"values": _breadcrumbs(dump, min(room.items, 100))},
+        modules=_packages(dump, room.items),
+        extra=_filled(**extra),
+    )
+
+
+def _filled(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+
+
+def _cut(value: object, limit: int) -> str | None:
+    """One line of at most `limit` bytes. Escaping also removes lone surrogates, which Sentry rejects as bad JSON."""
+    if value is None:
+        return None
+    data = printable(str(value)[: limit + 1]).encode()
+    return data.decode() if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
+
+
+def _tag_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.:-]", "_", name)[:32] or "_"
+
+
+def _values(values: dict[str, Scalar], count: int) -> Json:
+    def plain(value: Scalar) -> Scalar:
+        is_huge = isinstance(value, int) and abs(value) >= 1 << 63
+        is_text = isinstance(value, str) or (isinstance(value, float) and not math.isfinite(value))
+        return _cut(value, _MESSAGE_BYTES) if is_text or is_huge else value
+
+    return {_cut(name, 100) or "_": plain(value) for name, value in islice(values.items(), count)}
+
+
+def _exception(dump: Dump, frames: int) -> Json:
+    crash = dump.crash_info
+    code = crash.type.partition(" / ")[2]
+    number = crash.signal_number or getattr(signal, crash.signal, None)
+    meta = _filled(number=number, code=crash.signal_code, name=_cut(crash.signal, 32), code_name=_cut(code, 32))
+    data = _filled(address=None if crash.address is None else hex(crash.address), access=_cut(crash.access, 32))
+    message = verdict(dump)
+    if crash.assertion and crash.assertion.strip() not in message:
+        message += f" {crash.assertion.strip()}"
+    mechanism = _filled(type="signalhandler", handled=False, meta={"signal": meta} if number else None, data=data)
+    return _filled(
+        type=_cut(crash.signal, 32) or "Crash",
+        value=_cut(message, _MESSAGE_BYTES),
+        thread_id=crash.crashing_thread,
+        mechanism=mechanism,
+        stacktrace=dump.crashed and _stack(dump, dump.crashed, frames),
+    )
+
+
+def _distinct_threads(dump: Dump) -> list[tuple[Thread, int]]:
+    """One thread for each stack, and how many have it. Those that run Python come first, then the rarest."""
+    alike: dict[object, list[Thread]] = {}
+    crashed = dump.crashed
+    for thread in dump.threads:
+        if thread is not crashed:
+            alike.setdefault(tuple((f.offset, f.function, f.line) for f in thread.frames), []).append(thread)
+    groups = sorted(alike.values(), key=lambda group: (all(f.is_native for f in group[0].frames), len(group)))
+    return [(group[0], len(group)) for group in groups]
+
+
+def _thread(dump: Dump, thread: Thread, count: int, frames: int) -> Json:
+    name = _cut(thread.thread_name, 80) or ""
+    is_crashed = thread.thread_id == dump.crash_info.crashing_thread
+    return _filled(
+        id=thread.thread_id,
+        name=f"{name} (and {count - 1} more with this stack)".lstrip() if count > 1 else name,
+        crashed=is_crashed,
+        current=is_crashed,
+        main=thread.thread_id == dump.pid,
+        state="holds the GIL" if thread.holds_gil else None,
+        stacktrace=_stack(dump, thread, frames),
+    )
+
+
+def _stack(dump: Dump, thread: Thread, limit: int) -> Json | None:
+    """Sentry wants the oldest frame first, and inlined calls as frames."""
+    calls = [(frame, inline or frame) for frame in thread.frames for inline in (*frame.inlines, None)]
+    if not (calls and limit):
+        return None
+    calls.reverse()
+    omitted = None
+    if len(calls) > limit:
+        start = limit // _OUTERMOST_SHARE
+        omitted = [start, start + len(calls) - limit]
+        del calls[omitted[0] : omitted[1]]
+    first = next((frame for frame in thread.frames if frame.is_native), Frame())
+    registers = {_tag_name(name): hex(value) for name, value in islice(first.registers.items(), 40)}
+    frames = [_frame(dump, frame, call) for frame, call in calls]
+    return _filled(frames=frames, frames_omitted=omitted, registers=registers)
+
+
+def _frame(dump: Dump, frame: Frame, call: Frame | Inline) -> Json:
+    function = call.function
+    if function and call is frame and frame.name_doubt:
+        function = f"(unsure) {function}"
+    result = _filled(
+        platform="native" if frame.is_native else "python",
+        function=_cut(function, _NAME_BYTES),
+        filename=_cut(call.file and call.file.rpartition("/")[2], 128),
+        abs_path=_cut(call.file, _PATH_BYTES),
+        lineno=call.line if call.line and 0 < call.line < 1 << 32 else None,
+        context_line=_cut(call.source_line, _NAME_BYTES),
+        in_app=not frame.is_native and installed_name(frame.file or "") is None,
+    )
+    if not frame.is_native:
+        shown = {local.name: f"{local.value} ({local.type})" if local.value else local.type for local in frame.locals}
+        return result | _filled(vars={_cut(name, 64): _cut(text, 128) for name, text in islice(shown.items(), 20)})
+    module = dump.module_at(frame.instruction)
+    return result | _filled(
+        instruction_addr=None if frame.offset is None else hex(frame.offset),
+        package=_cut(module.path if module else frame.module, _PATH_BYTES),
+        trust={"frame_pointer": "fp", "scan": "scan", "cfi": "cfi", "context": "context"}.get(frame.trust or ""),
+    )
+
+
+def _images(dump: Dump, threads: Iterable[Thread], count: int) -> list[Json]:
+    """The modules that have a build id; first those of the stacks, in case there is no room for all."""
+    used = (dump.module_at(frame.instruction) for thread in threads for frame in thread.frames)
+    modules = {module.base_addr: module for module in [*used, *dump.modules] if module and _has_identity(module)}
+    return [
+        _filled(
+            type="elf",
+            code_id=module.code_id,
+            debug_id=_debug_id(module),
+            code_file=_cut(module.path or module.filename or "?", _PATH_BYTES),
+            image_addr=hex(module.base_addr),
+            image_size=module.end_addr - module.base_addr,
+            image_vmaddr=hex(max(module.base_addr - module.load_bias, 0)),
+            arch=_ARCHITECTURES.get(dump.system_info.cpu_arch or ""),
+        )
+        for module in islice(modules.values(), count)
+    ]
+
+
+def _has_identity(module: Module) -> bool:
+    return module.end_addr > module.base_addr and re.fullmatch(r"([0-9a-f]{2}){4,64}", module.code_id or "") is not None
+
+
+def _debug_id(module: Module) -> str:
+    """Sentry reads the first 16 bytes of a build id as a little-endian GUID."""
+    data = bytes.fromhex(module.code_id or "")[:16].ljust(16, b"\0")
+    return "-".join(part.hex() for part in (data[3::-1], data[5:3:-1], data[7:5:-1], data[8:10], data[10:]))
+
+
+def _contexts(dump: Dump, count: int) -> Json:
+    system = dump.system_info
+    findings: dict[str, Scalar] = {
+        f"{finding.id} ({finding.confidence})": " ".join([finding.summary, *finding.evidence, finding.advice])
+        for finding in dump.findings
+    }
+    contexts: dict[str, dict[str, Scalar]] = {
+        "os": _filled(name=system.os, kernel_version=system.os_ver),
+        "runtime": _filled(name="CPython", version=dump.python.version),
+        "device": _filled(
+            arch=_ARCHITECTURES.get(system.cpu_arch or ""),
+            cpu_description=system.cpu_info,
+            processor_count=system.cpu_count,
+        ),
+        "job": _filled(**asdict(dump.job), pid=dump.pid),
+        # Sentry reads a context's "type" as its kind.
+        "context": {"type_" if name == "type" else name: value for name, value in dump.context.items()},
+        "environment": dict(dump.process.environment),
+        "findings": findings,
+    }
+    return _filled(**{name: _values(values, count) for name, values in contexts.items()})
+
+
+def _breadcrumbs(dump: Dump, count: int) -> list[Json]:
+    return [
+        _filled(timestamp=seconds(crumb.time), category="segvcatch", message=_cut(crumb.message, _MESSAGE_BYTES))
+        for crumb in dump.breadcrumbs[-count:]
+    ]
+
+
+def _packages(dump: Dump, count: int) -> Json:
+    packages = (module.package for module in dump.modules)
+    return _values({package.name: package.version for package in packages if package and package.version}, count)
