@@ -8,6 +8,7 @@ import os
 PREFIX = "SEGVCATCH_"
 MAX_STACK_BYTES = 64 << 20
 MAX_TIMEOUT_SECONDS = 86400
+LOCALS_MODES = ("none", "types", "values")  # in the order of the extension's enum
 
 
 def _flag(value: object) -> bool:
@@ -72,7 +73,7 @@ def _folder_size(value: object) -> int:
 
 
 def _locals_mode(value: object) -> str:
-    if (word := str(value).strip().lower()) not in ("none", "types", "values"):
+    if (word := str(value).strip().lower()) not in LOCALS_MODES:
         raise ValueError("it must be none, types or values")
     return word
 

@@ -218,6 +218,7 @@ class CrashInfo(Record):
     system_call: Optional[int] = None  # the one that a seccomp filter trapped
     exception: Optional[CxxException] = None
     code: Optional[Memory] = None  # up to 32 bytes either side of the PC
+    caller_code: Optional[Memory] = None  # after a jump astray: the 32 bytes before the return address
     file: Optional[FaultFile] = None
     pointees: list[Pointee] = field(default_factory=list)
 
@@ -264,6 +265,7 @@ class Limit(Record):
 class Fork(Record):
     parent_pid: int = 0
     parent_threads: Optional[int] = None
+    thread_starts: list[Address] = field(default_factory=list)  # the start routines of the threads that were lost
 
 
 @dataclass
@@ -318,6 +320,7 @@ class SymbolCollision(Record):
     size: int = 0
     bound_to: Address = NULL  # a module's base_addr
     bound_size: int = 0
+    memory: Optional[Memory] = None  # at `address`: the larger size in whole words, at most 512 bytes
 
 
 @dataclass

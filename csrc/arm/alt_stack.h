@@ -1,0 +1,20 @@
+// Gives threads an alternate signal stack, without which a stack overflow kills the process unseen.
+// Not for a signal handler.
+#pragma once
+
+#include <pthread.h>
+
+#include "arm/config.h"
+
+namespace segvcatch::alt_stack {
+
+// Does nothing if the thread has one already.
+void give_to_this_thread();
+
+int hooked_pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*routine)(void*), void* argument);
+inline int (*real_pthread_create)(pthread_t*, const pthread_attr_t*, void* (*)(void*), void*);
+
+// In a forked child: notes the start routines of the threads that did not come along.
+void after_fork(ForkRecord& record);
+
+}  // namespace segvcatch::alt_stack

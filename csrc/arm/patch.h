@@ -1,0 +1,27 @@
+// Rewrites the loader's tables so that calls reach other functions. Not for a signal handler.
+#pragma once
+
+#include <initializer_list>
+#include <vector>
+
+namespace segvcatch::patch {
+
+struct Redirect {
+  const char* name;
+  void* from;
+  void* to;
+};
+
+// Redirects calls from every library but this one, loaded now or later, to functions that `definers` export:
+// it changes their symbols' values, and each GOT slot that is already bound. Returns false if a write was refused.
+bool redirect_exports(const std::vector<void*>& definers, const std::vector<Redirect>& redirects);
+
+struct Import {
+  const char* name;
+  void* replacement;
+};
+
+// Redirects the calls of one library, which was loaded with RTLD_NOW.
+void replace_imports(void* library, std::initializer_list<Import> imports);
+
+}  // namespace segvcatch::patch

@@ -1,0 +1,58 @@
+// Identifies the Python files of the stacks, so that a report never quotes a line from a changed file.
+#include "collect/sections.h"
+#include "safe/crc32.h"
+#include "safe/soft_errors.h"
+#include "safe/sys.h"
+
+namespace segvcatch::sections {
+namespace {
+
+constexpr off_t kLargestSource = 16 << 20;
+
+List<View, 1024> sources;
+Pool<1 << 18> source_paths;
+
+void write_source(Json& json, View path) {
+  struct stat status = {};
+  // Anything can be a code object's file name, and opening a device can have effects.
+  if (!sys::stat(path.data(), status) || !S_ISREG(status.st_mode) || status.st_size > kLargestSource) return;
+  const sys::File file(path.data(), O_RDONLY);
+  char chunk[32768];
+  uint32_t crc = 0;
+  for (off_t done = 0; done < status.st_size;) {
+    const long count = file.read(chunk, sizeof chunk);
+    if (count <= 0) return;
+    crc = crc32(View(chunk, count), crc);
+    done += count;
+  }
+  json.object({}, [&] {
+    json.string("path", path);
+    json.number("size", status.st_size);
+    json.time("time", clock::from_timespec(status.st_mtim));
+    json.number("crc32", crc);
+  });
+}
+
+}  // namespace
+
+void forget_sources() {
+  sources.clear();
+  source_paths.clear();
+}
+
+void note_source(View path) {
+  if (!starts_with(path, "<") && std::find(sources.begin(), sources.end(), path) == sources.end()) {
+    sources.add(source_paths.keep(path));
+  }
+}
+
+void write_sources(Json& json, Deadline deadline) {
+  json.list("sources", [&] {
+    for (const View path : sources) {
+      if (deadline.passed()) return soft_errors::add("sources", "time ran out before every source file was identified");
+      write_source(json, path);
+    }
+  });
+}
+
+}  // namespace segvcatch::sections

@@ -1,0 +1,187 @@
+#include "context/store.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+namespace segvcatch::context {
+namespace {
+
+constexpr size_t kProcessKeys = 128;
+constexpr size_t kThreadValues = 4096;
+constexpr size_t kBreadcrumbs = 100;
+
+template <typename Content>
+struct Record {
+  std::atomic<uint64_t> serial;  // 0 while hidden; otherwise later records have higher ones
+  Scope next;
+  Content content;
+
+  void hide() {
+    serial.store(0, std::memory_order_relaxed);
+    std::atomic_thread_fence(std::memory_order_release);
+  }
+
+  // A thread that could not be stopped may be writing it meanwhile.
+  bool copy_to(Content& copy, uint64_t expected_serial) const {
+    copy = content;
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return expected_serial != 0 && serial.load(std::memory_order_relaxed) == expected_serial;
+  }
+};
+
+template <size_t Capacity>
+struct Table {
+  size_t used;
+  Record<Entry> records[Capacity];
+
+  Record<Entry>* begin() { return records; }
+  Record<Entry>* end() { return records + std::min(used, Capacity); }
+};
+
+Table<kProcessKeys + 1> process;  // one more, for a new value while the old one still shows
+Table<kThreadValues> scoped;
+Scope free_scoped;
+Record<Breadcrumb> breadcrumbs[kBreadcrumbs + 1];  // likewise
+size_t breadcrumb_count;
+uint64_t last_serial;
+bool dropped;
+std::atomic<bool> locked;
+
+// The GIL is enough, except on a free-threaded build and among subinterpreters.
+struct Lock {
+  Lock() {
+    while (locked.exchange(true, std::memory_order_acquire)) sched_yield();
+  }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() { locked.store(false, std::memory_order_release); }
+};
+
+void show(Record<Entry>& record, uint64_t pthread, View key, Value value, View text) {
+  record.content.pthread = pthread;
+  record.content.value = value;
+  record.content.key.assign(key);
+  record.content.text.assign(text);
+  record.serial.store(++last_serial, std::memory_order_release);
+}
+
+Record<Entry>& record_of(Scope link) { return scoped.records[link - 1]; }
+
+template <size_t Capacity>
+bool has_later(Table<Capacity>& table, uint64_t pthread, View key, uint64_t serial) {
+  return std::any_of(table.begin(), table.end(), [=](const Record<Entry>& other) {
+    return other.serial > serial && other.content.pthread == pthread && other.content.key.view() == key;
+  });
+}
+
+}  // namespace
+
+void set(View key, Value value, View text) {
+  ShortText<64> kept_key;
+  kept_key.assign(key);
+  const Lock lock;
+  Record<Entry>* old = nullptr;
+  Record<Entry>* spare = nullptr;
+  Record<Entry>* stalest = nullptr;
+  size_t shown = 0;
+  for (Record<Entry>& record : process) {
+    const uint64_t serial = record.serial.load(std::memory_order_relaxed);
+    if (serial == 0) {
+      spare = &record;
+      continue;
+    }
+    ++shown;
+    if (record.content.key.view() == kept_key.view()) old = &record;
+    if (stalest == nullptr || serial < stalest->serial.load(std::memory_order_relaxed)) stalest = &record;
+  }
+  if (value.kind != Kind::kNone) {
+    show(spare != nullptr ? *spare : process.records[process.used++], 0, key, value, text);
+    if (old == nullptr && shown == kProcessKeys) {
+      old = stalest;
+      dropped = true;
+    }
+  }
+  if (old != nullptr) old->hide();
+}
+
+void push(Scope& scope, View key, Value value, View text) {
+  const Lock lock;
+  Scope link = free_scoped;
+  if (link != kEmptyScope) {
+    free_scoped = record_of(link).next;
+  } else if (scoped.used < kThreadValues) {
+    link = static_cast<Scope>(++scoped.used);
+  } else {
+    dropped = true;
+    return;
+  }
+  record_of(link).next = scope;
+  scope = link;
+  show(record_of(link), pthread_self(), key, value, text);
+}
+
+void pop(Scope& scope) {
+  const Lock lock;
+  Scope* place = &scope;
+  while (*place != kEmptyScope && record_of(*place).content.pthread != pthread_self()) place = &record_of(*place).next;
+  if (*place == kEmptyScope) place = &scope;
+  const Scope link = *place;
+  if (link == kEmptyScope) return;
+  record_of(link).hide();
+  *place = record_of(link).next;
+  record_of(link).next = free_scoped;
+  free_scoped = link;
+}
+
+void add_breadcrumb(View message) {
+  const Microseconds time = clock::calendar();
+  const Lock lock;
+  Record<Breadcrumb>& record = breadcrumbs[breadcrumb_count % std::size(breadcrumbs)];
+  record.hide();
+  record.content.time = time;
+  record.content.message.assign(message);
+  record.serial.store(++last_serial, std::memory_order_release);
+  ++breadcrumb_count;
+}
+
+void after_fork() {
+  locked = false;
+  // A new thread may get the pthread_t of one that did not come along.
+  for (Record<Entry>& record : scoped) {
+    if (record.content.pthread != pthread_self()) record.hide();
+  }
+}
+
+void for_each_entry(uint64_t pthread, bool with_process, void (*visit)(const Entry&, void*), void* argument) {
+  const auto visit_latest = [&](auto& table, uint64_t owner) {
+    for (const Record<Entry>& record : table) {
+      Entry copy;
+      const uint64_t serial = record.serial;
+      if (record.content.pthread != owner || !record.copy_to(copy, serial)) continue;
+      const bool is_overlaid = owner == 0 && has_later(scoped, pthread, copy.key.view(), 0);
+      if (!is_overlaid && !has_later(table, owner, copy.key.view(), serial)) visit(copy, argument);
+    }
+  };
+  if (with_process) visit_latest(process, 0);
+  visit_latest(scoped, pthread);
+}
+
+void for_each_breadcrumb(void (*visit)(const Breadcrumb&, void*), void* argument) {
+  const size_t count = breadcrumb_count;
+  for (size_t i = count - std::min(count, kBreadcrumbs); i < count; ++i) {
+    const Record<Breadcrumb>& record = breadcrumbs[i % std::size(breadcrumbs)];
+    Breadcrumb copy;
+    if (record.copy_to(copy, record.serial)) visit(copy, argument);
+  }
+}
+
+bool has_entries(uint64_t pthread) {
+  const auto is_theirs = [=](const Record<Entry>& record) {
+    return record.serial != 0 && record.content.pthread == pthread;
+  };
+  return std::any_of(scoped.begin(), scoped.end(), is_theirs);
+}
+
+bool has_dropped_entries() { return dropped; }
+
+}  // namespace segvcatch::context

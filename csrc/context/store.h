@@ -1,0 +1,69 @@
+// What the program tells us about its work: context values and breadcrumbs.
+//
+// A record is filled while it is hidden and shown by one store, so a crash at any instruction finds it whole or
+// not at all. Writers take a spin lock. Readers take none, and may be used in a signal handler.
+#pragma once
+
+#include <atomic>
+
+#include "safe/clock.h"
+
+namespace segvcatch::context {
+
+// Longer text is cut, and ends with "...".
+template <size_t Capacity>
+class ShortText {
+ public:
+  void assign(View text) {
+    size_ = std::min(text.size(), Capacity);
+    std::copy_n(text.data(), size_, data_);
+    if (text.size() <= Capacity) return;
+    for (size_ -= 3; size_ > 0 && (data_[size_] & 0xc0) == 0x80;) --size_;  // not within a character
+    size_ = std::fill_n(data_ + size_, 3, '.') - data_;
+  }
+  View view() const { return {data_, std::min(size_, Capacity)}; }
+
+ private:
+  size_t size_;
+  char data_[Capacity];
+};
+
+enum class Kind : uint8_t { kNone, kBool, kWhole, kReal, kText };
+
+struct Value {
+  Kind kind;
+  int64_t whole;
+  double real;
+};
+
+struct Entry {
+  uint64_t pthread;  // 0 for the whole process
+  Value value;
+  ShortText<64> key;
+  ShortText<1024> text;
+};
+
+struct Breadcrumb {
+  Microseconds time;
+  ShortText<496> message;
+};
+
+// Sets a value for the whole process. A value of Kind::kNone removes it.
+void set(View key, Value value, View text);
+
+// The values that one `with` block has set, as a list through their records.
+using Scope = uint32_t;
+constexpr Scope kEmptyScope = 0;
+void push(Scope& scope, View key, Value value, View text);
+void pop(Scope& scope);  // the calling thread's latest, or else anyone's
+
+void add_breadcrumb(View message);
+void after_fork();
+
+// Visits the latest value of each key, of one thread and perhaps of the process too. A thread's value wins.
+void for_each_entry(uint64_t pthread, bool with_process, void (*visit)(const Entry&, void*), void* argument);
+void for_each_breadcrumb(void (*visit)(const Breadcrumb&, void*), void* argument);  // oldest first
+bool has_entries(uint64_t pthread);
+bool has_dropped_entries();
+
+}  // namespace segvcatch::context

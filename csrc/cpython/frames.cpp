@@ -1,0 +1,126 @@
+#include "cpython/frames.h"
+
+#include "cpython/line_table.h"
+
+namespace segvcatch::cpython {
+namespace {
+
+using memory::get;
+
+constexpr size_t kFramesBetweenClockReadings = 4096;
+
+uint64_t previous_of(uint64_t frame) { return get(frame + layout.frame.previous); }
+Object code_of(uint64_t frame) { return get(frame + layout.frame.code) & ~layout.reference_tag_bits; }
+
+bool is_shim(uint64_t frame) {
+  return layout.anchor == kShimFrame && get<int8_t>(frame + layout.frame.owner) >= layout.frame.first_shim_owner;
+}
+
+// In bytes; negative before the first instruction.
+int64_t instruction_offset(const Frame& frame) {
+  const uint64_t field = frame.address + layout.frame.instruction;
+  if (layout.frame.instruction_scale != 0) {
+    return get<int32_t>(field) * static_cast<int64_t>(layout.frame.instruction_scale);
+  }
+  uint64_t bytecode = frame.code + layout.code.bytecode;
+  if (layout.code.thread_bytecodes != 0) {
+    // A free-threaded build gives each thread its own copy, in an array that starts with its length.
+    const uint64_t index = get<uint32_t>(frame.address + layout.frame.thread_bytecode_index);
+    bytecode = get(get(frame.code + layout.code.thread_bytecodes) + (index + 1) * sizeof(uint64_t));
+  }
+  return static_cast<int64_t>(get(field) - bytecode);
+}
+
+// A frame that is still being set up, or one that only the interpreter uses. Tracebacks leave these out too.
+bool is_incomplete(const Frame& frame) {
+  return layout.code.first_traceable != 0 &&
+         get<int8_t>(frame.address + layout.frame.owner) != layout.frame.generator_owner &&
+         instruction_offset(frame) < int64_t{2} * get<int32_t>(frame.code + layout.code.first_traceable);
+}
+
+struct Chain {
+  size_t length;
+  View problem;
+};
+
+// Counts the frames up to the end, or up to the first that comes a second time (Brent's method).
+Chain measure_chain(uint64_t innermost, Deadline deadline) {
+  size_t length = 0;
+  size_t cycle = 0;
+  uint64_t mark = 0;
+  uint64_t frame = innermost;
+  for (; frame != 0 && frame != mark; frame = previous_of(frame), ++cycle) {
+    if (++length % kFramesBetweenClockReadings == 0 && deadline.passed()) {
+      return {length, "time ran out before the outermost Python frame"};
+    }
+    if ((length & (length - 1)) == 0) {
+      mark = frame;
+      cycle = 0;
+    }
+  }
+  if (frame == 0) return {length, {}};
+  uint64_t ahead = innermost;
+  for (size_t i = 0; i < cycle; ++i) ahead = previous_of(ahead);
+  size_t distinct = cycle;
+  for (frame = innermost; frame != ahead && distinct < length; ++distinct) {
+    frame = previous_of(frame);
+    ahead = previous_of(ahead);
+  }
+  return {distinct, "the Python frames form a loop"};
+}
+
+uint64_t next_shim(uint64_t frame, size_t frames_left) {
+  for (; frames_left > 0; --frames_left, frame = previous_of(frame)) {
+    if (is_shim(frame)) return frame;
+  }
+  return 0;
+}
+
+}  // namespace
+
+View walk_frames(uint64_t thread_state, Deadline deadline, Kept<Frame>& frames) {
+  const uint64_t cframe = layout.thread.cframe != 0 ? get(thread_state + layout.thread.cframe) : 0;
+  uint64_t address = 0;
+  if (!memory::read(layout.thread.current_frame != 0 ? thread_state + layout.thread.current_frame
+                                                     : cframe + layout.cframe.current_frame,
+                    address)) {
+    return "the innermost Python frame cannot be found";
+  }
+  Chain chain = measure_chain(address, deadline);
+  uint64_t anchor = layout.anchor == kShimFrame ? next_shim(address, chain.length) : cframe;
+  for (size_t left = chain.length; left > 0; --left, address = previous_of(address)) {
+    if (left % kFramesBetweenClockReadings == 0) clock::beat();
+    if (is_shim(address)) {
+      anchor = next_shim(previous_of(address), left - 1);
+      continue;
+    }
+    const Frame frame = {address, code_of(address), anchor};
+    if (get(frame.code + layout.object.type) != runtime.code_type) {
+      chain.problem = "a Python frame is corrupt, so frames are missing";
+    } else if (!is_incomplete(frame)) {
+      frames.add(frame);
+    }
+    const bool is_entry = layout.anchor == kCFramePerEntry && get<uint8_t>(address + layout.frame.is_entry) != 0;
+    if (is_entry || layout.anchor == kCFrameEach) anchor = get(anchor + layout.cframe.previous);
+  }
+  return chain.problem;
+}
+
+FrameText::FrameText(const Frame& frame) : first_line(get<int>(frame.code + layout.code.first_line)) {
+  add_str(get(frame.code + layout.code.name), function);
+  add_str(get(frame.code + layout.code.file), file);
+  if (layout.code.qualified_name != 0) add_str(get(frame.code + layout.code.qualified_name), qualified_name);
+  const Object table = get(frame.code + layout.code.line_table);
+  if (has_type_flag(table, layout.type.is_bytes)) {
+    const Span bytes = {table + layout.value.bytes_data, static_cast<uint64_t>(size_of(table))};
+    line = std::max<int64_t>(line_at(layout.line_table, bytes, first_line, instruction_offset(frame)), 0);
+  }
+}
+
+bool add_cached_line(View file, int64_t line, Text& text) {
+  // An entry is (size, time, lines, path). Its time is None where linecache did not read the lines from a file.
+  const Object entry = DictItems::of_dict(module_global("linecache", "cache")).find(file);
+  return has_type_named(item_of(entry, 1), "NoneType") && add_str(item_of(item_of(entry, 2), line - 1), text);
+}
+
+}  // namespace segvcatch::cpython

@@ -1,0 +1,116 @@
+#include "cpython/interpreter.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <pthread.h>
+
+#include "safe/soft_errors.h"
+#include "safe/sys.h"
+#include "unwind/arch.h"
+
+namespace segvcatch::cpython {
+namespace {
+
+using memory::get;
+
+constexpr size_t kMaxInterpreters = 4096;
+
+bool attached;
+uint64_t evaluator_size;
+uint64_t thread_id_offset;
+List<ThreadState, 1 << 16> states;
+
+// A thread state names its thread by pthread_t, which points to glibc's record of it. The kernel's id is in there.
+bool find_thread_id_offset() {
+  constexpr uint64_t kRecordBytes = 1024;
+  const pid_t own = sys::tid();
+  const auto holds_id = [own](uint64_t at) { return *reinterpret_cast<const pid_t*>(pthread_self() + at) == own; };
+  thread_id_offset = arch::kThreadIdOffset;
+  for (uint64_t at = 0; !holds_id(thread_id_offset); at += sizeof(pid_t)) {
+    if (at == kRecordBytes) return false;
+    thread_id_offset = at;
+  }
+  return true;
+}
+
+bool holds_gil(uint64_t state) {
+  if (runtime.gil_holder_at != 0) return get(runtime.gil_holder_at) == state;
+  return (get<uint32_t>(state + layout.thread.status) & layout.thread.holds_gil_bits) != 0;
+}
+
+void add_states_of(uint64_t interpreter) {
+  const size_t start = states.size();
+  uint64_t mark = 0;  // moves at each power of two, so that a loop comes back to it
+  uint64_t state = get(interpreter + runtime.first_thread);
+  for (size_t count = 1; state != 0 && state != mark && !states.full(); ++count) {
+    const uint64_t pthread = get(state + layout.thread.pthread);
+    states.add({get<pid_t>(pthread + thread_id_offset), states.size(), state, pthread, 0, holds_gil(state)});
+    if ((count & (count - 1)) == 0) mark = state;
+    state = get(state + layout.thread.next);
+  }
+  if (state == 0) return;
+  soft_errors::add("python", "the list of Python's threads has no end, so some may lack their Python frames");
+  std::sort(states.begin() + start, states.end(), [](auto& a, auto& b) { return a.address < b.address; });
+  for (size_t i = start + 1; i < states.size(); ++i) {
+    if (states[i].address == states[i - 1].address) states[i].thread = 0;
+  }
+}
+
+bool by_thread(const ThreadState& a, const ThreadState& b) { return a.thread < b.thread; }
+
+// threading._active maps each pthread_t to its Thread.
+void add_names() {
+  DictItems active = DictItems::of_dict(module_global("threading", "_active"));
+  for (Object key = 0, thread = 0; active.next(key, thread);) {
+    int64_t pthread = 0;
+    if (!read_int(key, pthread)) continue;
+    const ThreadStates found = states_of(get<pid_t>(pthread + thread_id_offset));
+    if (found.first == found.last) continue;
+    states[found.first - states.begin()].name = DictItems::of_attributes(thread).find("_name");
+  }
+}
+
+}  // namespace
+
+bool attach() {
+  layout = *segvcatch_python_layout();
+  attached = segvcatch_probe_python(&runtime) && find_thread_id_offset();
+  Dl_info place{};
+  void* symbol = nullptr;
+  if (layout.anchor == kByCounting &&
+      dladdr1(reinterpret_cast<void*>(runtime.evaluator), &place, &symbol, RTLD_DL_SYMENT) != 0 && symbol != nullptr) {
+    evaluator_size = static_cast<const Elf64_Sym*>(symbol)->st_size;
+  }
+  return attached;
+}
+
+bool is_attached() { return attached; }
+
+bool is_counted_evaluator(uint64_t instruction) { return instruction - runtime.evaluator < evaluator_size; }
+
+View run_state() {
+  uint64_t interpreter = 0;
+  if (!attached || !memory::read(runtime.first_interpreter_at, interpreter)) return {};
+  if (interpreter == 0) return "finalized";
+  return get(runtime.finalizing_at) != 0 ? "finalizing" : "running";
+}
+
+void load_thread_states() {
+  states.clear();
+  uint64_t interpreter = attached ? get(runtime.first_interpreter_at) : 0;
+  for (size_t i = 0; i < kMaxInterpreters && interpreter != 0; ++i) {
+    add_states_of(interpreter);
+    interpreter = get(interpreter + runtime.next_interpreter);
+  }
+  std::sort(states.begin(), states.end(),
+            [](auto& a, auto& b) { return a.thread != b.thread ? a.thread < b.thread : a.order < b.order; });
+  if (!states.empty()) add_names();
+}
+
+ThreadStates states_of(pid_t thread) {
+  const auto [first, last] =
+      std::equal_range(states.begin(), states.end(), ThreadState{thread, 0, 0, 0, 0, false}, by_thread);
+  return {first, last};
+}
+
+}  // namespace segvcatch::cpython

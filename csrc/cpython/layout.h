@@ -1,0 +1,93 @@
+// Where the CPython that we are built for keeps things. Every difference between versions is in layout.c, which is
+// C because CPython's internal headers are. An offset that a version lacks is 0.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum LineTableFormat { kLnotab, kLinetable, kLocations };
+
+// How to tell which native frame runs a Python frame.
+enum AnchorKind {
+  kByCounting,      // 3.9: the nth Python frame runs in the nth call of _PyEval_EvalFrameDefault
+  kCFrameEach,      // 3.10: each Python frame has a CFrame on the C stack
+  kCFramePerEntry,  // 3.11: so has each frame that is marked as an entry
+  kShimFrame,       // 3.12 and later: each entry puts a frame of its own on the C stack
+};
+
+struct PythonLayout {
+  enum LineTableFormat line_table;
+  enum AnchorKind anchor;
+  bool free_threaded;
+  uint64_t reference_tag_bits;
+
+  struct {
+    size_t type, size, local_count, shared_count;
+  } object;
+  struct {
+    size_t name, flags, dict, basic_size, dict_offset, cached_keys;
+    uint64_t is_type, is_int, is_str, is_bytes, is_dict, is_list, is_tuple, is_heap_type;
+  } type;
+  struct {
+    size_t length, state, ascii_data, compact_data, data_pointer;
+    uint32_t kind_unit, compact_bit, ascii_bit;
+  } str;
+  struct {
+    size_t int_header, int_digits, float_value, bytes_data, tuple_items, list_items, cell_content, module_dict;
+    bool int_is_tagged;
+  } value;
+  struct {
+    size_t keys, values, first_value, entry_count, indices;
+    size_t size;                    // up to 3.10
+    size_t log2_index_bytes, kind;  // from 3.11
+  } dict;
+  // Where an instance with a managed dictionary keeps its attributes.
+  struct {
+    uint64_t managed_flag, inline_flag;
+    ptrdiff_t dict, values;   // from the object; `values` is 3.11's pointer
+    bool dict_may_be_values;  // 3.12 sets the lowest bit of `dict` for that
+    size_t inline_values;     // from the object; 0 where the type's basic size gives it
+  } instance;
+  struct {
+    size_t name, qualified_name, file, first_line, line_table, flags, arguments, keyword_arguments;
+    size_t bytecode, first_traceable, thread_bytecodes;
+    size_t local_names, cell_names;
+    uint32_t optimized_flag, star_flag, double_star_flag;
+  } code;
+  struct {
+    size_t previous, code, instruction, fast_locals, locals, is_entry, owner, thread_bytecode_index;
+    size_t instruction_scale;  // where `instruction` is an index and not a pointer
+    int generator_owner, first_shim_owner;
+  } frame;
+  struct {
+    size_t current_frame, previous;
+  } cframe;
+  struct {
+    size_t next, pthread, current_frame, cframe, status;
+    uint32_t holds_gil_bits;
+  } thread;
+};
+
+extern const struct PythonLayout* segvcatch_python_layout(void);
+
+// Addresses in the running interpreter, found at import, since _PyRuntime and PyInterpreterState change even
+// within a version.
+struct PythonRuntime {
+  uint64_t first_interpreter_at, finalizing_at;
+  uint64_t gil_holder_at;  // up to 3.11
+  size_t next_interpreter, first_thread;
+  uint64_t type_type, code_type, modules;
+  uint64_t evaluator;  // _PyEval_EvalFrameDefault
+};
+
+// Needs an attached thread state. Returns false if the layout does not describe the running interpreter.
+extern bool segvcatch_probe_python(struct PythonRuntime* runtime);
+
+#ifdef __cplusplus
+}
+#endif

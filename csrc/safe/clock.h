@@ -1,0 +1,65 @@
+// Time, deadlines and waiting.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <ctime>
+
+#include "safe/text.h"
+
+namespace segvcatch {
+
+using Microseconds = int64_t;
+constexpr Microseconds kMillisecond = 1000;
+constexpr Microseconds kSecond = 1000 * kMillisecond;
+
+namespace clock {
+
+Microseconds now();       // never goes back, and moves on even if the kernel refuses to tell the time
+Microseconds calendar();  // since 1970
+void sleep(Microseconds span);
+
+constexpr timespec to_timespec(Microseconds span) { return {span / kSecond, span % kSecond * 1000}; }
+constexpr Microseconds from_timespec(const timespec& time) {
+  return static_cast<Microseconds>(static_cast<uint64_t>(time.tv_sec) * kSecond) + time.tv_nsec / 1000;
+}
+
+void add_rfc3339(Text& text, Microseconds time);  // 2026-12-25T06:12:00.123456Z
+void add_compact(Text& text, Microseconds time);  // 20261225T061200
+
+// Counts signs of life, by which the handler tells a slow collector from a stuck one.
+inline std::atomic<uint32_t> heartbeats{0};
+inline void beat() { heartbeats.fetch_add(1, std::memory_order_relaxed); }
+
+}  // namespace clock
+
+struct Deadline {
+  Microseconds time;
+
+  static Deadline after(Microseconds span) { return {clock::now() + span}; }
+  Deadline at_most(Microseconds span) const { return {std::min(time, clock::now() + span)}; }
+  Microseconds left() const { return std::max<Microseconds>(time - clock::now(), 0); }
+
+  // Every long loop asks this, which makes it a sign of life.
+  bool passed() const {
+    clock::beat();
+    return left() == 0;
+  }
+
+  // Gives no sign of life, since that would pass for the collector's.
+  void sleep_until() const {
+    while (const Microseconds span = left()) clock::sleep(span);
+  }
+};
+
+// Asks `done` at growing intervals. Returns false if the deadline came first.
+template <typename Done>
+bool wait_until(Deadline deadline, Done done) {
+  for (Microseconds pause = 20; !done(); pause = std::min(pause * 2, 5 * kMillisecond)) {
+    if (deadline.passed()) return false;
+    clock::sleep(pause);
+  }
+  return true;
+}
+
+}  // namespace segvcatch

@@ -1,0 +1,68 @@
+// Reads small files and folders, such as those under /proc.
+#pragma once
+
+#include "safe/clock.h"
+#include "safe/sys.h"
+#include "safe/text.h"
+
+namespace segvcatch::files {
+
+// Calls `visit` with each `separator`-ended record until it returns false. A longer record is cut to the buffer.
+template <typename Visit>
+void for_each_record(const sys::File& file, char separator, Visit visit) {
+  constexpr int kMaxReads = 1 << 16;  // /proc gives a page at a time; this is enough for a million mappings
+  char buffer[4 * kMaxPath];
+  View rest;
+  bool overlong = false;
+  for (int reads = 0; reads < kMaxReads; ++reads) {
+    if (!rest.empty()) std::memmove(buffer, rest.data(), rest.size());
+    const long count = file.read(buffer + rest.size(), sizeof buffer - rest.size());
+    if (count <= 0) {
+      if (!rest.empty() && !overlong) visit(View(buffer, rest.size()));
+      return;
+    }
+    clock::beat();
+    rest = View(buffer, rest.size() + count);
+    while (rest.find(separator) != View::npos) {
+      const View record = take_until(rest, separator);
+      if (!overlong && !visit(record)) return;
+      overlong = false;
+    }
+    if (rest.size() == sizeof buffer) {
+      if (!overlong && !visit(rest)) return;
+      overlong = true;
+      rest = {};
+    }
+  }
+}
+
+// Adds the start of the file at `path` to `text`, less the white space around it. Returns false if there is none.
+inline bool read_start(const char* path, Text& text) {
+  char buffer[512];
+  const long count = sys::File(path, O_RDONLY).read(buffer, sizeof buffer);
+  if (count > 0) text.add(trim(View(buffer, count)));
+  return count > 0;
+}
+
+// Calls `visit` with each number that names an entry of `folder`. Returns false if it cannot be listed.
+template <typename Visit>
+bool for_each_numbered_entry(const char* folder, Visit visit) {
+  constexpr size_t kLengthAt = 16;  // the layout of struct linux_dirent64
+  constexpr size_t kNameAt = 19;
+  constexpr int kMaxReads = 1 << 12;
+  const sys::File listing(folder, O_RDONLY | O_DIRECTORY);
+  char buffer[8192] = {};
+  for (int reads = 0; reads < kMaxReads; ++reads) {
+    const long count = sys::call(SYS_getdents64, listing.fd(), buffer, sizeof buffer);
+    if (count <= 0) return count == 0;
+    uint16_t length = 1;
+    for (long at = 0; at < count && length != 0; at += length) {
+      std::memcpy(&length, buffer + at + kLengthAt, sizeof length);
+      const View name = buffer + at + kNameAt;
+      if (!starts_with(name, ".")) visit(static_cast<int>(parse_number(name)));
+    }
+  }
+  return true;
+}
+
+}  // namespace segvcatch::files

@@ -1,0 +1,37 @@
+// Reads the program's memory through the kernel, so that a bad address is a failed read and not a second fault.
+// It refuses what the memory map shows to be a device's. One thread may use it at a time.
+#pragma once
+
+#include "safe/text.h"
+
+namespace segvcatch::memory {
+
+enum class Method : uint8_t { kNone, kVmRead, kPipe };
+
+// Chooses how to read, and forgets what was read before.
+Method open(bool allow_vm_read);
+
+// Returns how many bytes could be read before the first that could not.
+size_t read_some(uint64_t address, void* buffer, size_t size);
+
+template <typename T>
+bool read(uint64_t address, T& value) {
+  return read_some(address, &value, sizeof value) == sizeof value;
+}
+
+// Zero if it cannot be read.
+template <typename T = uint64_t>
+T get(uint64_t address) {
+  T value{};
+  return read(address, value) ? value : T{};
+}
+
+// Adds as much of the NUL-terminated string at `address` as fits. Returns false if a read failed first.
+bool read_string(uint64_t address, Text& text);
+
+template <typename T>
+uint64_t address_of(T* pointer) {
+  return reinterpret_cast<uint64_t>(pointer);
+}
+
+}  // namespace segvcatch::memory

@@ -1,0 +1,142 @@
+// Text and lists in memory of a fixed size.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+namespace segvcatch {
+
+using View = std::string_view;
+
+constexpr size_t kMaxPath = 4096;  // the kernel's PATH_MAX
+
+// View::substr can throw; these cannot.
+constexpr View first(View text, size_t count) { return {text.data(), std::min(count, text.size())}; }
+constexpr View skip(View text, size_t count) {
+  text.remove_prefix(std::min(count, text.size()));
+  return text;
+}
+constexpr bool starts_with(View text, View start) { return first(text, start.size()) == start; }
+constexpr bool ends_with(View text, View end) {
+  return text.size() >= end.size() && skip(text, text.size() - end.size()) == end;
+}
+constexpr bool contains(View text, View part) { return text.find(part) != View::npos; }
+constexpr View file_name(View path) { return skip(path, path.rfind('/') + 1); }
+
+View trim(View text);
+// Removes and returns what comes before the next `separator`, which is removed too.
+View take_until(View& text, char separator);
+// Reads digits until something else comes. Base 16 allows a leading "0x".
+uint64_t parse_number(View text, unsigned base = 10);
+
+template <typename Words>
+bool is_one_of(View word, const Words& words) {
+  return std::any_of(std::begin(words), std::end(words), [word](const char* other) { return word == other; });
+}
+
+// Builds a NUL-terminated string. What does not fit is dropped.
+class Text {
+ public:
+  Text(char* storage, size_t capacity) : data_(storage), capacity_(capacity) { clear(); }
+  Text(const Text&) = delete;
+  Text& operator=(const Text&) = delete;
+  ~Text() = default;
+
+  Text& add(View text);
+  Text& add(char character) { return add(View(&character, 1)); }
+  Text& digits(uint64_t value, unsigned base, size_t width = 1);
+  Text& number(int64_t value);
+  Text& hex(uint64_t value) { return add("0x").digits(value, 16); }
+  Text& real(double value);  // as Python prints it, but for the last of 17 digits
+  Text& error(long number);  // the meaning of an errno value of either sign
+
+  void clear() { truncate(0); }
+  void truncate(size_t size) {
+    size_ = size;
+    data_[size] = '\0';
+  }
+
+  bool full() const { return size_ + 1 == capacity_; }
+  size_t size() const { return size_; }
+  const char* c_str() const { return data_; }
+  View view() const { return {data_, size_}; }
+
+ private:
+  char* data_;
+  size_t capacity_;
+  size_t size_ = 0;
+};
+
+template <size_t Capacity>
+class TextBuffer : public Text {
+ public:
+  TextBuffer() : Text(storage_, Capacity) {}
+  explicit TextBuffer(View text) : TextBuffer() { add(text); }
+
+ private:
+  char storage_[Capacity];
+};
+
+using Path = TextBuffer<kMaxPath>;
+
+// Pool and List have no constructor, so that a static one costs no page of memory until it is used.
+
+// Holds strings, each followed by a NUL.
+template <size_t Capacity>
+class Pool {
+ public:
+  // Returns the copy, or an empty string if there is no room.
+  View keep(View text) {
+    if (text.size() >= Capacity - size_) return "";
+    char* copy = data_ + size_;
+    std::copy(text.begin(), text.end(), copy);
+    copy[text.size()] = '\0';
+    size_ += text.size() + 1;
+    return {copy, text.size()};
+  }
+  void clear() { size_ = 0; }
+  View all() const { return {data_, size_}; }
+
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (View rest = all(); !rest.empty();) visit(take_until(rest, '\0'));
+  }
+
+ private:
+  size_t size_;
+  char data_[Capacity];
+};
+
+template <typename T, size_t Capacity>
+class List {
+ public:
+  // Returns the copy, or null if there is no room.
+  T* add(const T& item) { return size_ < Capacity ? &(items_[size_++] = item) : nullptr; }
+  void clear() { size_ = 0; }
+
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  bool full() const { return size_ == Capacity; }
+  T& operator[](size_t index) { return items_[index]; }
+  const T& operator[](size_t index) const { return items_[index]; }
+  T* begin() { return items_; }
+  T* end() { return items_ + size_; }
+  const T* begin() const { return items_; }
+  const T* end() const { return items_ + size_; }
+
+ private:
+  size_t size_;
+  T items_[Capacity];
+};
+
+// The item of a list sorted by `start` whose range holds `address`, or null.
+template <typename Ranges>
+auto* find_range(Ranges& ranges, uint64_t address) {
+  auto* next = std::partition_point(ranges.begin(), ranges.end(), [=](auto& range) { return range.start <= address; });
+  return next != ranges.begin() && address < next[-1].end ? next - 1 : nullptr;
+}
+
+}  // namespace segvcatch
