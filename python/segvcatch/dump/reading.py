@@ -1,36 +1,155 @@
-"""Reads a dump from a file."""
+"""Reads a dump, in whatever form it has been saved or sent."""
 
 from __future__ import annotations
 
+import contextlib
 import json
+import math
 import os
+import stat
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
+from segvcatch.dump import limits
 from segvcatch.dump.codec import FieldError, decode
 from segvcatch.dump.errors import DumpError
-from segvcatch.dump.model import Dump
+from segvcatch.dump.limits import Unreadable
+from segvcatch.dump.model import FORMAT_VERSION, Dump
+
+Document = dict[str, Any]
 
 
 def load(path: str | os.PathLike[str]) -> Dump:
     """Read the dump at `path`, or raise DumpError."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read()
-    except OSError as error:
-        raise DumpError(f"{path}: {error.strerror}") from None
-    return parse(data, os.fspath(path))
+    return parse(read_bytes(path), os.fspath(path))
 
 
 def parse(data: bytes, name: str) -> Dump:
     """Read a dump from the bytes of a file that error messages call `name`, or raise DumpError."""
-    if not data.strip():
-        raise DumpError(f"{name}: the file is empty")
+    return from_document(read_document(data, name), name)
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
     try:
-        document = json.loads(data)
-    except ValueError:
-        raise DumpError(f"{name}: not a segvcatch dump: it is not JSON") from None
-    if not isinstance(document, dict) or "format_version" not in document or "crash_info" not in document:
-        raise DumpError(f"{name}: not a segvcatch dump: it lacks format_version or crash_info")
-    try:
-        return decode(Dump, document)
-    except FieldError as error:
+        yield
+    except (Unreadable, FieldError) as error:
         raise DumpError(f"{name}: {error}") from None
+    except OSError as error:
+        raise DumpError(f"{name}: {error.strerror or error}") from None
+    except MemoryError:
+        raise DumpError(f"{name}: there is not enough memory to read it") from None
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """The bytes of a file. A pipe is read if someone is writing to it, as with a shell's `<(…)`, and else is empty."""
+    name, without_waiting = os.fspath(path), getattr(os, "O_NONBLOCK", 0)
+    with _naming(name):
+        if "\0" in name:
+            raise Unreadable("a path cannot hold a null character")
+        mode = os.stat(name).st_mode
+        if (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and name not in (os.devnull, "/dev/stdin"):
+            raise Unreadable("not a segvcatch dump: it is a device")
+        with open(name, "rb", opener=lambda name, flags: os.open(name, flags | without_waiting)) as file:
+            if without_waiting:
+                os.set_blocking(file.fileno(), True)
+            return read_stream(file, name, os.fstat(file.fileno()).st_size)
+
+
+def read_stream(stream: BinaryIO, name: str, size: int = 0) -> bytes:
+    """All of `stream`, within the limit. `size` is how much it holds, if that is known."""
+    with _naming(name):
+        chunks: list[bytes] = []
+        total = 0
+        while chunk := stream.read(1 << 16 if not chunks else 1 << 22):
+            chunks.append(chunk)
+            total += len(chunk)
+            if max(size, total) > limits.MAX_BYTES or chunks[0].startswith(b"\x7fELF"):
+                from segvcatch.dump.foreign import binary_kind
+
+                raise binary_kind(chunks[0]) or limits.too_large()
+        return b"".join(chunks)
+
+
+def is_plain(data: bytes) -> bool:
+    """Whether `data` is whole JSON with nothing around it, so that rewriting it loses nothing."""
+    return _plain_json(data) is not None
+
+
+def _plain_json(data: bytes) -> Document | None:
+    try:
+        text = data.decode("utf-8-sig")
+        document = parse_json(text) if text.lstrip().startswith("{") else None
+    except ValueError:
+        return None
+    return document if isinstance(document, dict) else None
+
+
+def read_document(data: bytes, name: str) -> Document:
+    """The JSON of a dump, with its version checked and its fields not yet, or raise DumpError."""
+    with _naming(name):
+        if len(data) > limits.MAX_BYTES:
+            raise limits.too_large()
+        document = _plain_json(data)
+        if document is None or "format_version" not in document:
+            from segvcatch.dump.salvage import salvage
+
+            document = salvage(data, parse_json)
+        _check_kind(document)
+        _check_depth(document)
+        return document
+
+
+def from_document(document: Document, name: str) -> Dump:
+    with _naming(name):
+        return decode(Dump, document)
+
+
+def parse_json(text: str) -> object:
+    """Like `json.loads`, within the limits. A tab that was pasted into a string is let through."""
+    if len(text) > limits.MAX_CONTAINERS:
+        if text.count("{") + text.count("[") > limits.MAX_CONTAINERS:
+            raise Unreadable(f"it has more than {limits.MAX_CONTAINERS:,} objects and lists, the limit for a dump")
+        if text.count(",") > limits.MAX_VALUES:
+            raise Unreadable(f"it has more than {limits.MAX_VALUES:,} values, the limit for a dump")
+    try:
+        return json.loads(text, strict=False, parse_int=_integer, parse_float=_finite, parse_constant=str)
+    except RecursionError:
+        raise limits.too_deep() from None
+
+
+def _integer(digits: str) -> int:
+    if len(digits) > limits.MAX_DIGITS:
+        raise Unreadable(f"it has a number of more than {limits.MAX_DIGITS} digits, the limit for a dump")
+    return int(digits)
+
+
+def _finite(digits: str) -> float | str:
+    """JSON has no infinity, so one that we read could not be written again."""
+    return number if math.isfinite(number := float(digits)) else digits
+
+
+def _check_kind(document: Document) -> None:
+    if "format_version" not in document:
+        raise Unreadable("not a segvcatch dump: it is JSON, but has no format_version")
+    version = document["format_version"]
+    is_newer = type(version) is int and version > FORMAT_VERSION
+    if is_newer and not document.keys().isdisjoint(("crash_info", "threads", "pid", "id")):
+        raise Unreadable(
+            f"its format_version is {version}, which is newer than this segvcatch reads ({FORMAT_VERSION}); "
+            "upgrade with `pip install -U segvcatch`"
+        )
+    if "crash_info" not in document:
+        newer = f", or one in a newer format (format_version {version})" if is_newer else ""
+        raise Unreadable(f"not a segvcatch dump{newer}: it has no crash_info")
+    if type(version) is int and version < 1:
+        raise Unreadable(f"format_version must be 1 or more, not {version}")
+
+
+def _check_depth(document: Document) -> None:
+    level: list[Any] = [document]
+    for _ in range(limits.MAX_DEPTH):
+        groups = [each.values() if type(each) is dict else each for each in level]
+        if not (level := [value for values in groups for value in values if type(value) in (dict, list)]):
+            return
+    raise limits.too_deep()

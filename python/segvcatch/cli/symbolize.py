@@ -1,0 +1,138 @@
+"""Show a dump's stacks with names, lines and source, and what probably went wrong.
+
+The dump may be compressed, zipped, or pasted into other text. It is not changed unless --save is given.
+A library or debug file is used only if it is the very build that crashed.
+
+examples:
+  segvcatch symbolize                               the newest dump in the dump folder
+  segvcatch symbolize --all dump.json               every frame of every thread
+  segvcatch symbolize --search wheels/ dump.json    a dump from a container that is gone
+  segvcatch symbolize --markdown dump.json          a bug report to paste
+  kubectl exec POD -- cat dump.json | segvcatch symbolize -
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from segvcatch import _settings
+from segvcatch.cli.completion import complete
+from segvcatch.dump import reading
+from segvcatch.dump.errors import UserError
+from segvcatch.dump.model import Dump
+from segvcatch.dump.text import printable
+from segvcatch.dump.writing import save, to_json
+from segvcatch.render.progress import ProgressBar
+from segvcatch.render.terminal import wants_color
+from segvcatch.symbols.options import DEFAULT_CACHE_BYTES, Options
+
+_SCHEMES = ("https://", "http://", "file://")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_dump_argument(parser)
+    output = parser.add_argument_group("output").add_mutually_exclusive_group()
+    for form, summary in {
+        "json": "print the completed dump",
+        "markdown": "print a bug report in Markdown",
+        "html": "print a page that needs no other file",
+    }.items():
+        output.add_argument(f"--{form}", dest="form", action="store_const", const=form, help=summary)
+    parser.add_argument("--all", action="store_true", help="fold nothing: show every frame of every thread")
+    parser.add_argument("--save", action="store_true", help="also write the names and findings into DUMP")
+    places = parser.add_argument_group("finding symbols")
+    places.add_argument(
+        "--search",
+        metavar="PATH",
+        action="append",
+        default=[],
+        help="look for libraries and debug files in a folder, an environment, an unpacked image or a .whl; repeatable",
+    )
+    places.add_argument("--source", metavar="PATH", action="append", default=[], help="the same, for source files")
+    places.add_argument(
+        "--debuginfod",
+        metavar="URL",
+        action="append",
+        help="fetch debug files from this server; repeatable (default: those in DEBUGINFOD_URLS; '' for none)",
+    )
+    places.add_argument(
+        "--cache-size",
+        metavar="SIZE",
+        help=f"the most that fetched and unpacked files may take (default: {DEFAULT_CACHE_BYTES // 10**9}GB)",
+    )
+    places.add_argument("--unwind", action="store_true", help="unwind every saved stack again, with the files found")
+
+
+def add_dump_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dump", metavar="DUMP", nargs="?", help="a dump, or - for standard input (default: the newest)")
+
+
+def read_chosen_dump(argument: str | None) -> tuple[str, bytes]:
+    """The name and bytes of the dump that DUMP stands for. A folder stands for its newest."""
+    if argument == "-":
+        if not sys.stdin:
+            raise UserError("standard input is closed")
+        return "standard input", reading.read_stream(sys.stdin.buffer, "standard input")
+    if argument is None or os.path.isdir(argument):
+        from segvcatch.dump.folder import newest
+
+        argument = newest(argument or _settings.from_environment()[0].dir)
+    return argument, reading.read_bytes(argument)
+
+
+def run(options: argparse.Namespace) -> int:
+    wanted = _symbol_options(options)
+    name, data = read_chosen_dump(options.dump)
+    dump = reading.parse(data, name)
+    if options.save and (options.dump == "-" or not os.path.isfile(name) or not reading.is_plain(data)):
+        raise UserError(f"{name}: --save rewrites only a whole, plain JSON file; use --json and redirect the output")
+    del data
+    warnings: list[str] = []
+    with ProgressBar("Fetching symbols", in_bytes=True) as bar:
+        complete(dump, wanted._replace(progress=bar.update, warn=warnings.append))
+    for warning in dict.fromkeys(warnings):
+        print(f"segvcatch: {printable(warning)}", file=sys.stderr)
+    if options.save:
+        try:
+            save(dump, os.path.realpath(name))
+        except OSError as error:
+            raise UserError(f"{name} cannot be rewritten: {error.strerror}") from None
+    print(_render(dump, "-" if options.dump == "-" else name, options).rstrip("\n"))
+    return 0
+
+
+def _symbol_options(options: argparse.Namespace) -> Options:
+    for flag, paths in (("--search", options.search), ("--source", options.source)):
+        for path in paths:
+            if not os.path.exists(path):
+                raise UserError(f"{flag} {path}: no such file or folder")
+            if os.path.isfile(path) and path.endswith((".tar", ".tgz", ".gz", ".xz", ".bz2", ".deb", ".rpm", ".conda")):
+                raise UserError(f"{flag} {path}: of archives, only wheels and zip files are searched; unpack it first")
+    urls = " ".join(options.debuginfod or [os.environ.get("DEBUGINFOD_URLS", "")]).split()
+    if options.debuginfod and not all(url.startswith(_SCHEMES) for url in urls):
+        raise UserError("--debuginfod needs a URL that starts with https://, http:// or file://")
+    try:
+        cache_bytes = _settings.parse_size(options.cache_size or DEFAULT_CACHE_BYTES)
+    except ValueError as error:
+        raise UserError(f"--cache-size {options.cache_size} is not valid: {error}") from None
+    # DEBUGINFOD_URLS may also hold words that elfutils alone understands, such as ima:enforcing.
+    servers = [url for url in urls if url.startswith(_SCHEMES)]
+    return Options(options.search, options.source, servers, options.unwind, cache_bytes=cache_bytes)
+
+
+def _render(dump: Dump, path: str, options: argparse.Namespace) -> str:
+    if options.form == "json":
+        return to_json(dump, indent=2 if sys.stdout.isatty() else None)
+    if options.form == "markdown":
+        from segvcatch.render.markdown import bug_report
+
+        return bug_report(dump)
+    if options.form == "html":
+        from segvcatch.render.html import dump_page
+
+        return dump_page(dump)
+    from segvcatch.render.text import full_report
+
+    return full_report(dump, path, unfold=options.all, color=wants_color(sys.stdout))

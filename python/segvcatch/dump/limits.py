@@ -1,0 +1,19 @@
+"""How large a dump may be. Each limit lies well above what real jobs produce, and a file past one is refused."""
+
+MAX_BYTES = 256 << 20  # once unpacked; a torch job's dump has under 300 KB, and 500 threads add about 1 MB
+MAX_CONTAINERS = 2_000_000  # objects and lists: 2,000 threads with 500 frames each come to about this
+MAX_VALUES = 24_000_000
+MAX_DEPTH = 64  # the format nests 7 deep
+MAX_DIGITS = 400  # of a number; Python 3.9 takes quadratic time to read a longer one
+
+
+class Unreadable(Exception):
+    """Why some bytes are not a dump. The reader puts the file's name before it."""
+
+
+def too_large(when: str = "") -> Unreadable:
+    return Unreadable(f"it is larger than {MAX_BYTES >> 20} MiB{when}, the limit for a dump")
+
+
+def too_deep() -> Unreadable:
+    return Unreadable(f"it nests more than {MAX_DEPTH} deep, the limit for a dump")

@@ -1,0 +1,130 @@
+"""The cache under $XDG_CACHE_HOME/segvcatch: results in `records/`, downloaded and unpacked files in `files/`.
+
+Many processes may share it, so everything appears by a rename. It may be missing, read-only or damaged, and then
+it only saves no time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+import zlib
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+from segvcatch import __version__
+from segvcatch.dump.writing import PARTIAL_SUFFIX, replace_file
+from segvcatch.symbols.files import names_in, open_regular, read_regular
+
+MAX_RECORD_BYTES = 4 << 20
+MAX_RECORDS_BYTES = 64 << 20
+_BLOCK_BYTES = 4096  # the least that a file takes on disk
+_ABANDONED_SECONDS = 3600
+
+
+class TooLarge(OSError):
+    """A file would not fit in the cache."""
+
+
+def cache_home() -> str | None:
+    home = os.environ.get("XDG_CACHE_HOME", "")
+    home = home if os.path.isabs(home) else os.path.join(os.path.expanduser("~"), ".cache")
+    return home if os.path.isabs(home) else None
+
+
+def _folder(kind: str) -> str:
+    # Nothing can be made or found below the null device.
+    return os.path.join(cache_home() or os.devnull, "segvcatch", kind)
+
+
+def _record_place(key: str) -> tuple[str, bytes]:
+    heading = json.dumps([__version__, key]).encode()
+    return os.path.join(_folder("records"), f"{zlib.crc32(heading):08x}"), heading
+
+
+def load_record(key: str) -> dict[str, Any]:
+    """What was saved under `key`, or an empty record."""
+    path, heading = _record_place(key)
+    checksum, _, rest = read_regular(path, MAX_RECORD_BYTES).partition(b"\n")
+    if checksum != b"%d" % zlib.crc32(rest) or not rest.startswith(heading + b"\n"):
+        return {}
+    record: dict[str, Any] = json.loads(rest[len(heading) :])
+    return record
+
+
+def save_record(key: str, record: dict[str, Any]) -> None:
+    path, heading = _record_place(key)
+    rest = heading + b"\n" + json.dumps(record, separators=(",", ":")).encode()
+    with contextlib.suppress(OSError):
+        if len(rest) > MAX_RECORD_BYTES - _BLOCK_BYTES:
+            os.unlink(path)  # it starts afresh, with the addresses of the next crash
+            return
+        os.makedirs(_folder("records"), 0o700, exist_ok=True)
+        replace_file(path, b"%d\n" % zlib.crc32(rest) + rest)
+        if path.endswith("0"):  # listing the folder at every crash would cost more than the record saves
+            _trim(_folder("records"), MAX_RECORDS_BYTES)
+
+
+def file_path(name: str) -> str:
+    return os.path.join(_folder("files"), name)
+
+
+def open_file(name: str) -> BinaryIO | None:
+    """A kept file, which then counts as used just now."""
+    path = file_path(name)
+    if file := open_regular(path):
+        with contextlib.suppress(OSError):
+            os.utime(path, ns=(time.time_ns(), os.fstat(file.fileno()).st_mtime_ns))
+    return file
+
+
+def keep_file(name: str, chunks: Iterable[bytes], limit: int) -> BinaryIO:
+    """Write a file, and remove those that were used longest ago until all of them fit in `limit`."""
+    import tempfile
+
+    folder, partial = _folder("files"), None
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        descriptor, partial = tempfile.mkstemp(PARTIAL_SUFFIX, dir=folder)
+        file: BinaryIO = open(descriptor, "w+b")  # noqa: SIM115
+    except OSError:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        for chunk in chunks:
+            if file.tell() + len(chunk) > limit:
+                raise TooLarge(f"it is larger than the cache's limit of {limit:,} bytes")
+            file.write(chunk)
+        if not partial:
+            return file
+        file.close()  # Windows cannot rename an open file
+        _trim(folder, limit - os.path.getsize(partial))
+        os.replace(partial, file_path(name))
+        return open(file_path(name), "rb")
+    except BaseException:
+        file.close()
+        if partial:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+        raise
+
+
+def forget_file(name: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(file_path(name))
+
+
+def _trim(folder: str, limit: int) -> None:
+    files = []
+    for name in names_in(folder):
+        with contextlib.suppress(OSError):
+            status = os.stat(path := os.path.join(folder, name))
+            if not name.endswith(PARTIAL_SUFFIX) or time.time() - status.st_mtime > _ABANDONED_SECONDS:
+                files.append((max(status.st_atime, status.st_mtime), max(status.st_size, _BLOCK_BYTES), path))
+    total = 0
+    for _, size, path in sorted(files, reverse=True):
+        total += size
+        if total > limit:
+            with contextlib.suppress(OSError):
+                os.unlink(path)

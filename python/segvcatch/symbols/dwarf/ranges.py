@@ -1,0 +1,112 @@
+"""Which addresses belong to an entry, and to which unit an address belongs."""
+
+from __future__ import annotations
+
+import struct
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+
+from segvcatch.symbols.dwarf import forms
+from segvcatch.symbols.dwarf.numbers import fixed, initial_length, unsigned
+from segvcatch.symbols.dwarf.units import Attributes, DebugInfo, Unit
+from segvcatch.symbols.limits import BrokenFile
+
+Range = tuple[int, int]  # the end is the first address after it
+
+AT_HIGH_PC, AT_RNGLISTS_BASE = 0x12, 0x74
+_BASE_INDEX, _INDEX_INDEX, _INDEX_LENGTH, _OFFSETS, _BASE, _START_END, _START_LENGTH = range(1, 8)
+_NEW_BASE = (1 << 64) - 1
+_WINDOW_BYTES, _LONGEST_ITEM = 512, 32
+
+
+def within(ranges: Iterable[Range], addresses: list[int], lowest: int) -> list[int]:
+    """Those of the sorted `addresses` that lie in `ranges`. Code that was discarded starts below `lowest`."""
+    found: set[int] = set()
+    for start, end in ranges:
+        if start >= lowest:
+            found.update(addresses[bisect_left(addresses, start) : bisect_left(addresses, end)])
+    return sorted(found)
+
+
+def ranges_of(unit: Unit, attributes: Attributes) -> Iterable[Range]:
+    if forms.AT_RANGES in attributes:
+        form, offset = attributes[forms.AT_RANGES]
+        base = unit.address(unit.root_attributes.get(forms.AT_LOW_PC, (forms.ADDR, 0)))
+        if form == forms.RNGLISTX:
+            offset = unit.indexed(".debug_rnglists", AT_RNGLISTS_BASE, offset, unit.offset_size)
+            offset += unit.root_number(AT_RNGLISTS_BASE)
+        return _range_list(unit, offset, base) if unit.version >= 5 else _old_range_list(unit, offset, base)
+    if forms.AT_LOW_PC not in attributes or AT_HIGH_PC not in attributes:
+        return ()
+    start, (form, end) = unit.address(attributes[forms.AT_LOW_PC]), attributes[AT_HIGH_PC]
+    is_address = form == forms.ADDR or form in forms.ADDRESS_INDEXES
+    return [(start, unit.address((form, end)) if is_address else start + end)]
+
+
+def _old_range_list(unit: Unit, offset: int, base: int) -> Iterator[Range]:
+    section = unit.info.elf.section(".debug_ranges")
+    while data := section.read(offset, _WINDOW_BYTES):
+        for start, end in struct.iter_unpack("<QQ", data):
+            if start == _NEW_BASE:
+                base = end
+            elif start or end:
+                yield base + start, base + end
+            else:
+                return
+        offset += len(data)
+
+
+def _range_list(unit: Unit, offset: int, base: int) -> Iterator[Range]:
+    section = unit.info.elf.section(".debug_rnglists")
+    data, position = section.read(offset, _WINDOW_BYTES), 0
+    while kind := data[position]:
+        if kind > _START_LENGTH:
+            raise BrokenFile("a list of address ranges is damaged")
+        first, position = fixed(data, position + 1, 8) if kind >= _BASE else unsigned(data, position + 1)
+        if kind <= _INDEX_LENGTH:
+            first = unit.indexed_address(first)
+        if kind in (_BASE, _BASE_INDEX):
+            base = first
+        else:
+            second, position = fixed(data, position, 8) if kind == _START_END else unsigned(data, position)
+            if kind == _OFFSETS:
+                yield base + first, base + second
+            elif kind in (_INDEX_LENGTH, _START_LENGTH):
+                yield first, first + second
+            else:
+                yield first, unit.indexed_address(second) if kind == _INDEX_INDEX else second
+        if position > _WINDOW_BYTES - _LONGEST_ITEM:
+            offset += position
+            data, position = section.read(offset, _WINDOW_BYTES), 0
+
+
+def units_for(info: DebugInfo, addresses: list[int]) -> dict[int, list[int]]:
+    """The sorted `addresses`, grouped by the offset of the first unit that claims each."""
+    owners: dict[int, int] = {}
+    indexed = set()
+    for offset, ranges in _address_index(info):
+        indexed.add(offset)
+        for address in within(ranges, addresses, info.elf.lowest_code):
+            owners.setdefault(address, offset)
+    # Clang writes no index, and a library may mix its units with GCC's.
+    for offset in info.unit_offsets() if len(owners) < len(addresses) else ():
+        if offset not in indexed:
+            unit = Unit(info, offset)  # not kept: most units hold none of the addresses
+            for address in within(ranges_of(unit, unit.root_attributes), addresses, info.elf.lowest_code):
+                owners.setdefault(address, offset)
+            if len(owners) == len(addresses):
+                break
+    groups: dict[int, list[int]] = {}
+    for address in sorted(owners):
+        groups.setdefault(owners[address], []).append(address)
+    return groups
+
+
+def _address_index(info: DebugInfo) -> Iterator[tuple[int, Iterable[Range]]]:
+    data, start = info.elf.section(".debug_aranges").whole(), 0
+    while start < len(data):
+        end, position, offset_size = initial_length(data, start)
+        offset, position = fixed(data, position + 2, offset_size)
+        first = start + (position + 2 - start + 15) // 16 * 16
+        yield offset, [(low, low + size) for low, size in struct.iter_unpack("<QQ", data[first:end]) if size]
+        start = end

@@ -1,0 +1,83 @@
+"""Names the package that owns each module's file: a wheel, a conda, Debian or RPM package, or Python itself."""
+
+from __future__ import annotations
+
+import posixpath
+
+from segvcatch.dump.model import Dump, Module, Package
+from segvcatch.symbols import cache
+from segvcatch.symbols.elf import open_elf
+from segvcatch.symbols.files import is_local, status_of
+from segvcatch.symbols.limits import DAMAGE, OutOfTime
+from segvcatch.symbols.locate import is_file_of
+from segvcatch.symbols.search import Places
+
+_PYTHON_ISSUES = "https://github.com/python/cpython/issues"
+
+
+def name_packages(dump: Dump, places: Places, deadline: float | None) -> dict[str, Package]:
+    """Fill in each module's package, and return the package that installed each path.
+
+    The two differ for the interpreter's files, whose package is "python" whoever installed them.
+    """
+    installers = _installers(dump, places, deadline)
+    for module in dump.modules:
+        if _is_interpreter(module, dump):
+            module.package = module.package or Package("python", dump.python.version, "python", _PYTHON_ISSUES)
+        else:
+            module.package = module.package or installers.get(module.path)
+    return installers
+
+
+def _is_interpreter(module: Module, dump: Dump) -> bool:
+    folder, name = posixpath.split(module.path)
+    if folder.endswith("/lib-dynload") or module.path == dump.python.executable:
+        return True
+    if name.startswith("libpython"):
+        return name.startswith("libpython" + ".".join((dump.python.version or "3").split(".")[:2]))
+    return name.startswith("python") and not name.removeprefix("python").strip("0123456789.dt")
+
+
+def _installers(dump: Dump, places: Places, deadline: float | None) -> dict[str, Package]:
+    # Installing a file changes its ctime, so an answer holds for as long as that does not change.
+    key = f"packages of {dump.python.prefix}"
+    known = cache.load_record(key)
+    found: dict[str, Package] = {}
+    unknown: dict[str, tuple[Module, list[object]]] = {}
+    for module in dump.modules:
+        if module.package and module.package.kind != "python":
+            continue
+        for path in [module.path, *places.files_named(posixpath.basename(module.path))]:
+            if not is_local(path) or not (status := status_of(path)):
+                continue
+            version: list[object] = [module.code_id or module.content_id, status.st_size, status.st_ctime_ns]
+            if path in known and known[path][0] == version:
+                if known[path][1]:
+                    found.setdefault(module.path, Package(*known[path][1]))
+            elif _holds(path, module):
+                unknown[path] = module, version
+    if unknown:
+        from segvcatch.symbols.packages.owners import owners_of
+
+        try:
+            for path, owner in owners_of(list(unknown), deadline):
+                module, version = unknown[path]
+                known[path] = [version, owner and [owner.name, owner.version, owner.kind, owner.url]]
+                if owner:
+                    found.setdefault(module.path, owner)
+        except OutOfTime:
+            pass
+        cache.save_record(key, known)
+    return found
+
+
+def _holds(path: str, module: Module) -> bool:
+    """After an upgrade the same path belongs to another version, which is not the one that crashed."""
+    if module.file_change == "overwritten" or not (elf := open_elf(path)):
+        return False
+    try:
+        return is_file_of(module, elf)
+    except DAMAGE:
+        return False
+    finally:
+        elf.close()

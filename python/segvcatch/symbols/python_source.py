@@ -1,0 +1,76 @@
+"""Quotes the source lines of Python frames, from files that are as they were when the job loaded them."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import struct
+import zlib
+
+from segvcatch.dump.model import Dump, Frame, Source
+from segvcatch.symbols.files import is_local, read_regular, status_of
+from segvcatch.symbols.search import Places
+from segvcatch.symbols.source_files import PYTHON_SUFFIXES, Text, copies
+
+_MAX_DECORATOR_LINES = 100
+
+
+def quote_python(dump: Dump, *places: Places) -> None:
+    frames_by_file: dict[str | None, list[Frame]] = {}
+    for thread in dump.threads:
+        for frame in thread.frames:
+            if not frame.is_native:
+                frames_by_file.setdefault(frame.file, []).append(frame)
+    for source in dump.sources:
+        frames = frames_by_file.pop(source.path, [])
+        if source.crc32 is None or all(frame.source_line for frame in frames):
+            continue
+        path = posixpath.join(dump.process.working_directory or "", source.path)
+        for _, data in copies(path, PYTHON_SUFFIXES, *places):
+            if len(data) == source.size and zlib.crc32(data) == source.crc32:
+                text = Text(data)
+                if _is_what_was_loaded(dump, source, path, text, frames):
+                    for frame in frames:
+                        frame.source_line = frame.source_line or text.line(frame.line)
+                break
+
+
+def _is_what_was_loaded(dump: Dump, source: Source, path: str, text: Text, frames: list[Frame]) -> bool:
+    """The checksum shows that this is the file as it was at the crash. It may have been edited under the job."""
+    if source.time and dump.process.armed_time and source.time <= dump.process.armed_time:
+        return True
+    if source.path == _main_script(dump):
+        return False  # it was loaded before segvcatch was
+    same_as_compiled = _matches_bytecode(path, dump.python.version or "")
+    named = {(frame.function, frame.first_line) for frame in frames if not (frame.function or "<").startswith("<")}
+    if same_as_compiled is False or not (named or same_as_compiled):
+        return False
+    return all(_defines(text, function or "", first_line or 0) for function, first_line in named)
+
+
+def _main_script(dump: Dump) -> str | None:
+    main = next((thread for thread in dump.threads if thread.thread_id == dump.pid), None)
+    frames = [frame for frame in main.frames if not frame.is_native] if main else []
+    return frames[-1].file if frames and frames[-1].function == "<module>" else None
+
+
+def _matches_bytecode(path: str, version: str) -> bool | None:
+    """Whether the file has the time and size that its import noted in __pycache__; None if that is unknown."""
+    if not is_local(path) or not (status := status_of(path)):
+        return None
+    folder, name = os.path.split(path)
+    tag = "".join(version.split(".")[:2])
+    header = read_regular(os.path.join(folder, "__pycache__", f"{name.removesuffix('.py')}.cpython-{tag}.pyc"), 16)
+    if len(header) < 16 or header[4]:  # a flag says that a hash stands there instead
+        return None
+    return struct.unpack("<II", header[8:]) == (int(status.st_mtime) & 0xFFFFFFFF, status.st_size & 0xFFFFFFFF)
+
+
+def _defines(text: Text, name: str, first_line: int) -> bool:
+    """A code object starts at its first decorator, if it has any."""
+    lines = _MAX_DECORATOR_LINES if (text.line(first_line) or "").startswith("@") else 1
+    for number in range(first_line, first_line + lines):
+        if definition := re.match(r"(?:async\s+def|def|class)\s+(\w+)", text.line(number) or ""):
+            return definition[1] == name.rpartition(".")[2]
+    return False

@@ -1,0 +1,75 @@
+"""The order of the work: first what a report cannot do without, since a deadline may cut the rest short."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, closing
+
+from segvcatch.dump.model import Dump, Frame, Module
+from segvcatch.symbols.demangle import demangle, demangle_type
+from segvcatch.symbols.locate import Finder
+from segvcatch.symbols.native_frames import ModuleFrames
+from segvcatch.symbols.options import Options
+from segvcatch.symbols.packages import name_packages
+from segvcatch.symbols.python_source import quote_python
+from segvcatch.symbols.search import Places
+
+MODULES_AT_ONCE = 48  # each keeps a few files open, and a process may have as few as 256
+
+
+def run_stages(dump: Dump, options: Options) -> None:
+    finder = Finder(options)
+    with closing(finder.places), closing(Places(options.source, options.warn)) as sources:
+        _name_exception(dump)
+        for module in dump.modules:
+            module.debug_id = module.debug_id or _debug_id(module.code_id)
+        quote_python(dump, sources, finder.places)
+        installers = name_packages(dump, finder.places, options.deadline)
+        groups = _frames_by_module(dump)
+        for start in range(0, len(groups), MODULES_AT_ONCE):
+            with ExitStack() as stack:
+                batch = [
+                    ModuleFrames(stack.enter_context(closing(finder.find(module))), frames)
+                    for module, frames in groups[start : start + MODULES_AT_ONCE]
+                ]
+                for each in batch:
+                    each.add_names()
+                for each in batch:
+                    each.add_lines(options.deadline)
+                    each.finish(installers.get(each.library.module.path), sources, finder.places)
+
+
+def _frames_by_module(dump: Dump) -> list[tuple[Module, list[Frame]]]:
+    """The crashing thread's modules first, from the fault outward. The capture's own names are demangled on the way."""
+    groups: dict[int, tuple[Module, list[Frame]]] = {}
+    names: dict[str, str] = {}
+    for thread in sorted(dump.threads, key=lambda thread: thread.thread_id != dump.crash_info.crashing_thread):
+        for frame in thread.frames:
+            if not frame.is_native:
+                continue
+            if frame.symbol and not frame.function:
+                if frame.symbol not in names:
+                    names[frame.symbol] = demangle(frame.symbol, frame.module or "")
+                frame.function = names[frame.symbol]
+            if module := dump.module_at(frame.instruction):
+                groups.setdefault(id(module), (module, []))[1].append(frame)
+    return list(groups.values())
+
+
+def _name_exception(dump: Dump) -> None:
+    crash, exception = dump.crash_info, dump.crash_info.exception
+    if not exception or not exception.symbol:
+        return
+    exception.type = demangle_type(exception.symbol)
+    message = None if exception.message_is_guess else exception.message
+    # A fault in a catch block has an exception too, but it is not the cause. Nor is it that of a failed assert.
+    if crash.signal == "SIGABRT" and crash.assertion in (None, "", exception.message, exception.symbol):
+        crash.assertion = f"{exception.type}: {message}" if message else exception.type
+
+
+def _debug_id(build_id: str | None) -> str | None:
+    """Breakpad's form, as rust-minidump prints it: the build id's first 16 bytes as a GUID, and an age of 0."""
+    try:
+        guid = bytes.fromhex(build_id or "")[:16].ljust(16, b"\0")
+    except ValueError:
+        return None
+    return (guid[3::-1] + guid[5:3:-1] + guid[7:5:-1] + guid[8:]).hex().upper() + "0" if build_id else None

@@ -1,0 +1,73 @@
+"""Names addresses from an ELF symbol table, in one pass for all of them."""
+
+from __future__ import annotations
+
+import struct
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import compress
+from typing import NamedTuple
+
+from segvcatch.symbols.elf import Elf
+from segvcatch.symbols.sections import Section
+
+_ENTRY = struct.Struct("<IBxHQQ")  # name, type and binding, section, value, size
+_ENTRIES_AT_ONCE = 1 << 15
+_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC = 0, 2, 10
+_BINDING_RANK = {1: 0, 2: 1}  # global, then weak, then the rest
+_MAX_ALIASES = 64
+
+
+class Symbol(NamedTuple):
+    start: int
+    names: list[str]  # the best first; the others are its aliases
+
+
+def find_symbols(elf: Elf, table_name: str, addresses: list[int]) -> dict[int, Symbol]:
+    """The symbol that holds each of the sorted `addresses`. The nearest one before an address is not enough."""
+    header = elf.named.get(table_name)
+    if not header or not addresses:
+        return {}
+    # For each address: the innermost extent that holds it, and the entries that have that extent.
+    best: dict[int, tuple[tuple[int, int], list[tuple[int, int]]]] = {}
+    for name, info, section, start, size in _nearby_entries(elf.contents(header), addresses):
+        index = bisect_left(addresses, start)
+        while index < len(addresses) and addresses[index] < start + size:
+            if section and name and info & 15 in (_STT_FUNC, _STT_NOTYPE, _STT_GNU_IFUNC):
+                extent, entries = best.get(addresses[index], ((-1, 0), []))
+                if (start, -size) > extent:
+                    best[addresses[index]] = (start, -size), [(name, info)]
+                elif (start, -size) == extent and len(entries) < _MAX_ALIASES:
+                    entries.append((name, info))
+            index += 1
+    strings = elf.contents(elf.headers[header.link])
+    symbols = {address: Symbol(extent[0], _ranked(entries, strings)) for address, (extent, entries) in best.items()}
+    return {address: symbol for address, symbol in symbols.items() if symbol.names}
+
+
+def _nearby_entries(table: Section, addresses: list[int]) -> Iterator[tuple[int, int, int, int, int]]:
+    """The entries that may hold an address: those that start in its 64 KB or the 64 KB before, and all larger ones.
+
+    libtorch has half a million entries. Sifting them by two of their 16-bit columns runs no Python code for each.
+    """
+    blocks = {((address >> 16) - before) & 0xFFFF for address in addresses for before in (0, 1)}
+    for offset in range(0, table.size, _ENTRIES_AT_ONCE * _ENTRY.size):
+        data = table.read(offset, _ENTRIES_AT_ONCE * _ENTRY.size)
+        places = range(0, len(data), _ENTRY.size)
+        columns = memoryview(data).cast("H")
+        chosen = set(compress(places, map(blocks.__contains__, columns[5::12])))
+        if data[18::24].strip(b"\0") or data[19::24].strip(b"\0"):
+            chosen.update(compress(places, columns[9::12]))
+        for place in sorted(chosen):
+            yield _ENTRY.unpack_from(data, place)
+
+
+def _ranked(entries: list[tuple[int, int]], strings: Section) -> list[str]:
+    ranked = []
+    for offset, info in entries:
+        name, _, version = strings.string(offset).partition("@")
+        is_obsolete = bool(version) and not version.startswith("@")  # cfree@GLIBC_2.2.5, beside free
+        is_resolver = info & 15 == _STT_GNU_IFUNC  # it bears the name of the function that it chooses
+        underscores = len(name) - len(name.lstrip("_"))
+        ranked.append((is_resolver, is_obsolete, _BINDING_RANK.get(info >> 4, 2), underscores, len(name), name))
+    return [name for *_, name in sorted(ranked) if name]
