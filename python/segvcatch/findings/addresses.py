@@ -1,0 +1,41 @@
+"""Describes a bad address."""
+
+from __future__ import annotations
+
+from segvcatch.findings.scene import Scene
+from segvcatch.stacks.wording import size
+
+# x86 has 48 bits of address; the rest must repeat the top one.
+_CANONICAL_BITS = 47
+# Further than this from a mapping, an address has nothing to do with it.
+NEARBY = 1 << 30
+
+
+def is_canonical(address: int) -> bool:
+    return address >> _CANONICAL_BITS in (0, (1 << 64 - _CANONICAL_BITS) - 1)
+
+
+def surroundings(scene: Scene, address: int) -> list[str]:
+    """What lies next to an address that is in no mapping, and what its bits suggest."""
+    mappings = scene.dump.memory_map
+    below = max((m for m in mappings if m.end <= address), key=lambda mapping: mapping.end, default=None)
+    above = min((m for m in mappings if m.start > address), key=lambda mapping: mapping.start, default=None)
+    sides = [(address - below.end, "past the end of", below)] if below else []
+    sides += [(above.start - address, "before", above)] if above else []
+    sides.sort(key=lambda side: side[0])
+    places = [
+        f"{size(distance) if distance else 'just'} {relation} {scene.mapping_name(m)} ({size(m.end - m.start)})"
+        for distance, relation, m in sides
+        if distance < NEARBY
+    ]
+    if not scene.is_arm and not is_canonical(address):
+        lines = [f"{address:#x} is not canonical: no address has such upper bits."]
+    elif places:
+        lines = [f"{address:#x} is {', and '.join(places)}."]
+    elif sides:
+        lines = [f"{address:#x} is far from every mapping: the nearest is {size(sides[0][0])} away."]
+    else:
+        lines = []
+    if address >> 40 and all(32 <= byte < 127 for byte in address.to_bytes(8, "little").rstrip(b"\0")) and not places:
+        lines.append("Its bytes are all printable, as if text had overwritten a pointer.")
+    return lines

@@ -1,0 +1,32 @@
+"""One thread called exit() while another still worked."""
+
+from __future__ import annotations
+
+from segvcatch.dump.model import Finding
+from segvcatch.findings.scene import Scene, describe, thread_label
+from segvcatch.stacks.calls import all_calls
+
+ID = "exit-race"
+
+
+def find(scene: Scene) -> Finding | None:
+    if not scene.is_own_doing or scene.stated("interpreter-shutdown"):
+        return None
+    for thread in scene.dump.threads:
+        if thread is scene.thread or not any(frame.function == "exit" for frame in thread.frames):
+            continue
+        calls = all_calls(scene.dump, thread)
+        for call, caller in zip(calls, calls[1:]):
+            if call.function == "exit" and call.role == "runtime" and not call.frame.is_guess:
+                who = thread_label(scene.dump, thread)
+                return Finding(
+                    ID,
+                    "likely",
+                    f"The process was exiting on {who} while {scene.thread_label} still ran {scene.where}.",
+                    [
+                        f"{describe(caller)} called exit(), which destroys the global objects of every library.",
+                        *scene.fault_evidence(),
+                    ],
+                    "Find out why that code called exit(): its message, earlier in the log, may be the real error.",
+                )
+    return None

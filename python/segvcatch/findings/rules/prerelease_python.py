@@ -1,0 +1,36 @@
+"""The interpreter is an alpha, a beta or a release candidate."""
+
+from __future__ import annotations
+
+import re
+
+from segvcatch.dump.model import Finding
+from segvcatch.findings.scene import Scene
+from segvcatch.stacks.imports import import_chain
+from segvcatch.stacks.owners import is_extension
+from segvcatch.stacks.wording import chain_text
+
+ID = "prerelease-python"
+_STAGES = {"a": "an alpha", "b": "a beta", "rc": "a release candidate"}
+
+
+def find(scene: Scene) -> Finding | None:
+    python = scene.dump.python
+    if not (match := re.match(r"(\d+\.\d+)\.\d+(a|b|rc)\d", python.version or "")):
+        return None
+    series, stage = match.groups()
+    evidence = [
+        f"{python.executable or 'The interpreter'} is {_STAGES[stage]} of Python {series}.",
+        "Wheels are built for the final release, whose internals may differ.",
+    ]
+    advice = f"Install the latest final release of Python {series} or of an earlier series, and a new environment."
+    # A mismatch shows where an extension meets the interpreter. Elsewhere the version is a bystander.
+    chain, site = import_chain(scene.dump, scene.calls), scene.site
+    at_boundary = any(call.role == "interpreter" for call in scene.natives[:1])
+    at_boundary |= bool(chain and site and site.module and (site.module.package or is_extension(site.module)))
+    if not (at_boundary and scene.is_own_doing) or any(map(scene.stated, scene.found)):
+        return Finding(ID, "hint", f"This Python, {python.version}, is a pre-release.", evidence, advice)
+    if chain:
+        evidence.append(f"The crash came while importing {chain_text(chain)}.")
+    summary = f"This Python, {python.version}, is a pre-release, and may be the cause of the crash {scene.where}."
+    return Finding(ID, "likely", summary, evidence, advice)

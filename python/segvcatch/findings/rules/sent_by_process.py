@@ -1,0 +1,40 @@
+"""The signal was sent, and no instruction caused it."""
+
+from __future__ import annotations
+
+from segvcatch.dump.model import Confidence, Finding
+from segvcatch.findings.scene import Scene
+
+ID = "sent-by-process"
+
+
+def find(scene: Scene) -> Finding | None:
+    if scene.is_fault or scene.is_abort or _is_handlers_raise(scene):
+        return None
+    sender, dump = scene.crash.sender, scene.dump
+    confidence: Confidence = "certain"
+    advice = "Look in this program for the call that sends the signal: os.kill, raise or pthread_kill."
+    if scene.is_interrupted:
+        who, confidence = "another thread of this process", "likely"
+    elif sender is None:
+        who, advice = "a process or a timer", "Look for what sends this signal."
+    elif sender.pid == dump.pid:
+        who = f"this process itself (pid {sender.pid})"
+    else:
+        details = [sender.name, "the parent" if sender.pid and sender.pid == dump.process.parent_pid else None]
+        about = ", ".join([*filter(None, details), f"uid {sender.uid}"])
+        who = f"pid {sender.pid} ({about})" if sender.pid else f"a process outside this container ({about})"
+        advice = (
+            "Read the sender's log for its reason. "
+            "Watchdogs and time limits send such signals to a job that seems stuck, and the stacks show where it was."
+        )
+    evidence = [f"The signal's code is {scene.code}, which only a sent signal has."]
+    if not scene.is_own_doing:
+        evidence.append("The stack shows what the signal interrupted, not a fault.")
+    return Finding(ID, confidence, f"{scene.signal} was sent by {who}; no instruction faulted.", evidence, advice)
+
+
+def _is_handlers_raise(scene: Scene) -> bool:
+    """A handler that raises its signal again leaves the interrupted frame's registers further down the stack."""
+    outer = [call for call in scene.natives if call.frame is not scene.natives[0].frame]
+    return scene.is_raised and any(call.frame.trust == "context" or "restore_rt" in call.function for call in outer)

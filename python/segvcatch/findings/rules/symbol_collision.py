@@ -1,0 +1,113 @@
+"""Two libraries define one variable with different sizes, and the loader gave both the same memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from segvcatch.dump.model import Finding, Memory, Module, SymbolCollision
+from segvcatch.findings.scene import Scene
+from segvcatch.stacks.owners import library_label, owner, role
+from segvcatch.stacks.wording import count
+from segvcatch.symbols.demangle import demangle
+
+ID = "symbol-collision"
+WORD = 8
+# A fault is this close after the pointer that led to it, if it is at a field of what that pointed to.
+FIELD_REACH = 4096
+# Any process holds small numbers by chance, but a larger one that equals the bad pointer is that pointer.
+DISTINCTIVE = 1 << 16
+
+
+def find(scene: Scene) -> Finding | None:
+    """Many collisions are harmless, so one is stated only if a fact ties it to this crash."""
+    hint = None
+    for collision in scene.dump.symbol_collisions if scene.is_own_doing else ():
+        intruder, host = scene.dump.module_at(collision.module), scene.dump.module_at(collision.bound_to)
+        if intruder is None or host is None:
+            continue
+        near = any(scene.is_at_work(module) and role(scene.dump, module) == "library" for module in (intruder, host))
+        if tie := next(_ties(scene, collision, near), None):
+            return _finding(scene, collision, intruder, host, tie)
+        if near and (hint is None or collision.size > collision.bound_size):
+            hint = _finding(scene, collision, intruder, host, None)
+    return hint
+
+
+def _ties(scene: Scene, collision: SymbolCollision, near: bool) -> Iterator[str]:
+    start = collision.address
+    spill = range(start + collision.bound_size, start + collision.size)
+    shared = range(start, start + max(collision.size, collision.bound_size))
+    for address, word in _words(collision.memory):
+        spilled = address + WORD > spill.start and address < spill.stop
+        if (near or spilled) and _is_bad_pointer(scene, word, near):
+            kind = "overwritten" if spilled else "shared"
+            yield f"The bad pointer, {word:#x}, lies at {address:#x}, in the bytes that are {kind}."
+    if scene.address is not None and scene.address in shared:
+        yield "The faulting address is within that variable."
+    if not (near and scene.is_fault):
+        return
+    for address in _addressed_by(scene.crash.caller_code if scene.is_jump else scene.crash.code, scene):
+        if address in spill:
+            yield f"The code just before the fault uses {address:#x}, in the bytes that are overwritten."
+    for name, value in scene.registers.items():
+        if value in shared:
+            yield f"At the fault, the register {name} points into those bytes."
+
+
+def _words(memory: Memory | None) -> Iterator[tuple[int, int]]:
+    if memory is None:
+        return
+    for offset in range(-memory.address % WORD, len(memory.data) - WORD + 1, WORD):
+        yield memory.address + offset, int.from_bytes(memory.data[offset : offset + WORD], "little")
+
+
+def _is_bad_pointer(scene: Scene, word: int, near: bool) -> bool:
+    if not word or not scene.is_memory_fault or (word < DISTINCTIVE and not near):
+        return False
+    if scene.address is None:
+        return word >= DISTINCTIVE and word in scene.registers.values() and not scene.dump.mapping_at(word)
+    if scene.is_jump or word == scene.address:
+        return word == scene.address
+    return 0 <= scene.address - word < FIELD_REACH and word in scene.registers.values()
+
+
+def _addressed_by(code: Memory | None, scene: Scene) -> Iterator[int]:
+    """What x86 code before the fault may address relative to its PC.
+
+    Instructions cannot be decoded backwards, so this tries every four bytes. The odds that other bytes happen to
+    name one given variable are about one in ten million.
+    """
+    if code is None or scene.is_arm:
+        return
+    stop = len(code.data) if scene.is_jump else (scene.pc or 0) - code.address
+    for end in range(4, min(stop, len(code.data)) + 1):
+        yield code.address + end + int.from_bytes(code.data[end - 4 : end], "little", signed=True)
+
+
+def _finding(scene: Scene, collision: SymbolCollision, intruder: Module, host: Module, tie: str | None) -> Finding:
+    name, excess = demangle(collision.symbol), collision.size - collision.bound_size
+    first, second = owner(scene.dump, host), owner(scene.dump, intruder)
+    if first == second:
+        first, second = host.filename, intruder.filename
+    evidence = [
+        f"{library_label(intruder)} defines {name} with {count(collision.size, 'byte')}, but the loader bound it to "
+        f"the {count(collision.bound_size, 'byte')} of {library_label(host)}, at {collision.address:#x}."
+    ]
+    if excess > 0:
+        evidence.append(f"Writing to it overwrites the {count(excess, 'byte')} that follow in {host.filename}.")
+    if host.load_order is not None and intruder.load_order is not None:
+        order = sorted((host, intruder), key=lambda module: module.load_order or 0)
+        evidence.append(f"{order[0].filename} was loaded before {order[1].filename}.")
+    advice = (
+        f"Import {second} before {first}, or use them in separate processes, and avoid RTLD_GLOBAL. "
+        f"Ask both projects to hide {name} (-fvisibility=hidden, or a version script)."
+    )
+    if tie is None:
+        summary = f"{second} and {first} share the variable {name} at different sizes; nothing ties it to this crash."
+        return Finding(ID, "hint", summary, evidence, advice)
+    effect = f"overwrote memory of {first}" if excess > 0 else f"was confused with that of {first}"
+    summary = (
+        f"The {collision.size}-byte variable {name} of {second} {effect}, "
+        f"which defines the same name with {count(collision.bound_size, 'byte')}."
+    )
+    return Finding(ID, "likely", summary, [*evidence, tie], advice)

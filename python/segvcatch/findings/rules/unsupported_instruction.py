@@ -1,0 +1,41 @@
+"""The CPU does not have an instruction that the code uses."""
+
+from __future__ import annotations
+
+from segvcatch.dump.model import Finding
+from segvcatch.findings.scene import Scene
+from segvcatch.stacks.wording import listing
+
+ID = "unsupported-instruction"
+# Variables that make a library pick its kernels without asking the CPU.
+_OVERRIDES = ("OPENBLAS_CORETYPE", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS", "NUMBA_CPU_NAME")
+
+
+def find(scene: Scene) -> Finding | None:
+    if scene.signal != "SIGILL" or not scene.is_fault or not (instruction := scene.instruction):
+        return None
+    # Bytes that belong to no known extension are more likely data or damaged code than a newer instruction.
+    if instruction.is_trap or not instruction.features:
+        return None
+    system = scene.dump.system_info
+    present = set((system.cpu_features or "").split())
+    missing = [feature for feature in instruction.features if feature not in present]
+    needs = listing(missing or instruction.features[-1:])
+    evidence = [f"The instruction is {instruction.text}.", *scene.fault_evidence()]
+    environment = scene.dump.process.environment
+    evidence += [f"{name}={environment[name]} is set." for name in _OVERRIDES if name in environment]
+    advice = (
+        f"Use a build for this CPU (one made with -march=native on another machine is the usual cause), or a CPU with "
+        f"{needs}. Unset any variable that forces a library's kernels, such as {listing(_OVERRIDES[:2])}."
+    )
+    name = instruction.mnemonic or "an instruction"
+    if missing and present:
+        evidence.append(f"The features of this CPU ({system.cpu_info or 'of unknown model'}) do not include {needs}.")
+        summary = f"This CPU lacks {needs}, which {name} needs {scene.where}."
+        return Finding(ID, "certain", summary, evidence, advice)
+    if present:
+        if instruction.mnemonic is None and not needs.startswith("amx"):
+            needs = f"a later extension of {needs}"
+        else:
+            evidence.append(f"The CPU lists {needs}, so the kernel or the hypervisor may not have enabled it.")
+    return Finding(ID, "likely", f"This CPU refused {name}, which needs {needs}, {scene.where}.", evidence, advice)

@@ -1,0 +1,1 @@
+"""Reads a stack as a person would: whose code each frame is, what is plumbing, and what repeats."""

@@ -1,0 +1,42 @@
+"""Small phrases that findings and reports share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+MAX_CHAIN = 12
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(amount: int) -> str:
+    """Such as "24 bytes" or "8 MiB"."""
+    units = ("KiB", "MiB", "GiB", "TiB", "PiB")
+    power = min((amount.bit_length() - 1) // 10, len(units))
+    if power < 1:
+        return count(amount, "byte")
+    return f"{min(amount, 1 << 64) / 1024**power:.1f}".removesuffix(".0") + f" {units[power - 1]}"
+
+
+def listing(items: Sequence[str], most: int = 4) -> str:
+    """Such as "a, b and c", or "a, b and 7 more"."""
+    items = [*items[: most - 1], f"{len(items) - most + 1:,} more"] if len(items) > most else items
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def chain_text(names: Sequence[str]) -> str:
+    """Such as "a > b > c", with the middle of a long chain counted."""
+    if len(names) > MAX_CHAIN:
+        keep = MAX_CHAIN // 2 - 1
+        names = [*names[:keep], f"({len(names) - 2 * keep} more)", *names[-keep:]]
+    return " > ".join(names)
+
+
+def clip(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def base_name(path: str | None) -> str:
+    return (path or "").rpartition("/")[2]
