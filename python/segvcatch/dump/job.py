@@ -23,6 +23,8 @@ _LAUNCHERS = {
 _GPU_LIBRARIES = {"libcudart": "cuda", "libcudnn": "cudnn", "libnccl": "nccl"}
 _GPU_FILE = r"(libcudart|libcudnn|libnccl)(?:-[0-9a-f]{8})?\.so(?:\.([\d.]+))?"
 _RAY_TITLE = "ray::"
+_NO_RAY_JOB = "ffffffff"  # in a worker that was started before it had a job
+_NUMBER_NODES = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS", "OMPI_", "PMI", "JOB_COMPLETION_INDEX")
 
 
 def identify(dump: Dump) -> None:
@@ -30,6 +32,8 @@ def identify(dump: Dump) -> None:
     variables = {name: value for name, value in dump.process.environment.items() if value}
     title = " ".join(dump.process.command_line).strip()
     is_ray = title.startswith(_RAY_TITLE)
+    if is_ray:  # a worker inherits these from whatever started its node
+        variables = {name: value for name, value in variables.items() if not name.startswith(_NUMBER_NODES)}
     found = Job(
         host=dump.system_info.hostname or variables.get("HOSTNAME"),
         launcher="ray" if is_ray else _launcher(variables),
@@ -62,7 +66,7 @@ def _launcher(variables: Mapping[str, str]) -> str | None:
 def _job_id(variables: Mapping[str, str]) -> str | None:
     if (run := variables.get("TORCHELASTIC_RUN_ID", "none")) != "none":
         return run
-    if ray_job := variables.get("RAY_JOB_ID"):
+    if (ray_job := variables.get("RAY_JOB_ID", _NO_RAY_JOB)) != _NO_RAY_JOB:
         return ray_job
     if "SLURM_ARRAY_JOB_ID" in variables and "SLURM_ARRAY_TASK_ID" in variables:
         return f"{variables['SLURM_ARRAY_JOB_ID']}_{variables['SLURM_ARRAY_TASK_ID']}"

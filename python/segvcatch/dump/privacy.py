@@ -30,7 +30,8 @@ _QUOTED = r"""\"[^"\n]*"?|'[^'\n]*'?"""
 _SCHEME = r"(?:(?i:bearer|basic|token) +)?"
 _LABEL = re.compile(_NAME + r"""(?:\\?["'])?(?:[ \t]{0,4}(?:=(?!=)|:(?!:))[ \t]{0,4}|(?P<space>[ \t]{1,4}))""")
 _VALUE = re.compile(rf"""[bf]?(?:{_QUOTED})|{_SCHEME}[^\s&"']+""")
-_USER_INFO = re.compile(r"""(?<=://)[^\s/"']+(?=@)""")
+# The second form is a password with a slash, as AWS's have. Digits and a slash are a port and a path.
+_USER_INFO = re.compile(r"""(?<=://)(?:[^\s/"']+|[^\s/:@"']+:(?!\d+/)[^\s@"']{1,200})(?=@)""")
 _KNOWN_SHAPES = re.compile(
     r"(?<![\w-])(?:(?:AKIA|ASIA)[A-Z0-9]{16}|(?:gh[pousr]|hf|[rs]k_live)_[A-Za-z0-9]{16,}|AIza[\w-]{30,}"
     r"|(?:github_pat_|glpat-|sk-|xox[abprs]-|pypi-|sntry[su]_|wandb_v1_)[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]+\.[\w-]*)"

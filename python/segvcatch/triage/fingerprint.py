@@ -119,8 +119,7 @@ def _cycle(dump: Dump, frames: list[Frame]) -> list[str]:
         if not frame.is_native:
             own[_python_key(frame)] += 1
         elif (part := _part(dump, frame)) != "carrier":
-            counts = interpreter if part == "interpreter" else own
-            counts[_bare(frame.function) if frame.function else _library(dump, frame)] += 1
+            (own if part == "own" else interpreter).update(_names(dump, frame, inlines=part == "own"))
         if frame.omitted_after:
             break
     cycles = (sorted(key for key, count in counts.items() if count >= _CYCLE_REPEATS) for counts in (own, interpreter))
@@ -136,10 +135,12 @@ def _part(dump: Dump, frame: Frame) -> str:
 
 
 def _native_part(dump: Dump, frames: list[Frame]) -> list[str]:
-    """The innermost functions of the libraries that Python called, or else those of the interpreter."""
+    """The innermost functions of the libraries that Python called and the outermost, or else the interpreter's."""
     parts = [(frame, _part(dump, frame)) for frame in takewhile(lambda frame: frame.is_native, frames)]
     if own := [frame for frame, part in parts if part == "own"]:
-        return _first_distinct(_native_keys(dump, own, inlines=True), _NATIVE_NAMES)
+        # Many operations share a library's inner loops, and the function that Python called tells them apart.
+        entry = _names(dump, own[-1], inlines=False)
+        return [*_first_distinct(_native_keys(dump, own, inlines=True), _NATIVE_NAMES), *entry]
     if parts and parts[0][1] == "interpreter":
         interpreter = [frame for frame, part in parts if part == "interpreter"]
         return _first_distinct(_native_keys(dump, interpreter, inlines=False), _INTERPRETER_NAMES)
@@ -156,12 +157,17 @@ def _native_keys(dump: Dump, frames: list[Frame], inlines: bool) -> Iterator[str
         else:
             yield f"{_library(dump, top)}+{top.module_offset}"
     for frame in frames:
-        names = [inline.function for inline in frame.inlines] if inlines else []
-        for name in filter(None, [*names, frame.function]):
-            if not (bare := _bare(name)).startswith(_LANGUAGE_HELPERS):
-                yield bare
-        if not frame.function:
-            yield _library(dump, frame)
+        yield from _names(dump, frame, inlines)
+
+
+def _names(dump: Dump, frame: Frame, inlines: bool) -> Iterator[str]:
+    """With its inlined calls, a frame reads the same however much the compiler inlined."""
+    names = [inline.function for inline in frame.inlines] if inlines else []
+    for name in filter(None, [*names, frame.function]):
+        if not (bare := _bare(name)).startswith(_LANGUAGE_HELPERS):
+            yield bare
+    if not frame.function:
+        yield _library(dump, frame)
 
 
 def _first_distinct(keys: Iterable[str], count: int) -> list[str]:

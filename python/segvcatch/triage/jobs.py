@@ -37,7 +37,8 @@ def _role(one: Scanned, first: Scanned) -> Role:
     if one.crash.fingerprint == first.crash.fingerprint and not one.failure.is_victim:
         return "same_bug"
     # Ranks wait for each other. Other processes of a job, such as Ray's tasks, need not.
-    return "followed" if one.failure.is_victim or one.crash.rank is not None else "later"
+    has_peers = one.crash.rank is not None and one.world_size != 1
+    return "followed" if one.failure.is_victim or has_peers else "later"
 
 
 def _missing_culprit(members: Sequence[Scanned], world_size: int | None) -> str:

@@ -28,6 +28,7 @@ MAX_COMPRESSED_BYTES = 190_000  # 200 KB is known to be safe, and the envelope a
 MAX_FRAMES = 250
 _OUTERMOST_SHARE = 5  # a fifth of the frames kept of a deep stack are its outermost, which show how it began
 _NAME_BYTES, _PATH_BYTES, _TAG_BYTES, _MESSAGE_BYTES = 256, 256, 200, 1000
+_BAG_BYTES = 7000  # Sentry trims a context at 8 KB
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "arm64"}
 
 
@@ -127,7 +128,13 @@ def _values(values: dict[str, Scalar], count: int) -> Json:
         is_text = isinstance(value, str) or (isinstance(value, float) and not math.isfinite(value))
         return _cut(value, _MESSAGE_BYTES) if is_text or is_huge else value
 
-    return {_cut(name, 100) or "_": plain(value) for name, value in islice(values.items(), count)}
+    kept, room = {}, _BAG_BYTES
+    for name, value in islice(values.items(), count):
+        pair = {_cut(name, 100) or "_": plain(value)}
+        if (size := len(to_bytes(pair))) <= room:
+            kept.update(pair)
+            room -= size
+    return kept
 
 
 def _exception(dump: Dump, frames: int) -> Json:

@@ -11,6 +11,7 @@ import contextlib
 import hashlib
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -38,7 +39,7 @@ def state_folder(dump_folder: str) -> str:
 @contextlib.contextmanager
 def locked(path: str, deadline: float) -> Iterator[None]:
     """Hold the lock of the file at `path`, making it if need be. Raises TimeoutError if it is not free in time."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    _make_state_folder(os.path.dirname(path))
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o600)
     try:
         while not _try_lock(descriptor):
@@ -48,6 +49,15 @@ def locked(path: str, deadline: float) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def _make_state_folder(folder: str) -> None:
+    """It gets the dump folder's mode, so that all who share the one can use the other."""
+    dump_folder = os.path.dirname(folder) or os.curdir
+    os.makedirs(dump_folder, mode=0o700, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder, 0o700)
+        shutil.copymode(dump_folder, folder)
 
 
 def _try_lock(descriptor: int) -> bool:

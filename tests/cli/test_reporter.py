@@ -1,0 +1,93 @@
+import json
+import signal
+import sys
+
+import pytest
+
+from support import made_up
+from support.crashing import crashing_thread, functions, run
+from support.delivering import NULL_READ
+from support.servers import Receiver, closed_port
+
+CRASH = f"{NULL_READ}segvcatch.set_context(step=1840, api_key='hunter2hunter2')\nload_sample()"
+ON = {"SEGVCATCH_REPORT": 1}
+
+
+def reporter(path, before="", env=None):
+    """The reporter alone, as the collector starts it. Gives the report and what follows it."""
+    code = f"import sys\nfrom segvcatch.cli import reporter\ndef fail(*_): raise OSError\n{before}\n"
+    code += "reporter.main(sys.argv[1:])"
+    return run([sys.executable, "-c", code, path, "plain", "20", "40"], env=env).stdout.split("\0")
+
+
+def test_the_report_is_printed_and_the_names_are_saved_before_the_process_dies(crash):
+    crashed = crash(CRASH, env=ON)
+    lines = crashed.stderr.splitlines()
+    assert crashed.status == -signal.SIGSEGV
+    assert len(lines) <= 50
+    assert lines[-1].endswith(str(crashed.path))
+    assert "step=1840" in lines[0]
+    assert "ffi_call" in functions(crashing_thread(crashed.raw), "native")
+    assert list(crashed.folder.iterdir()) == [crashed.path]
+
+
+def test_the_dump_has_reached_both_destinations_when_the_process_is_gone(cli, crash):
+    with Receiver() as server, Receiver() as sentry:
+        cli.set(SEGVCATCH_UPLOAD_URL=server.url, SEGVCATCH_SENTRY_DSN=sentry.dsn, SEGVCATCH_UPLOAD_TOKEN="t0ken-value")
+        crashed = crash(CRASH, env=ON, arguments=["t0ken-value"])
+        assert (server.keys, len(sentry.requests)) == ([crashed.raw["id"]], 1)
+        assert cli("upload", crashed.folder).out.count("1 already there") == 2
+    for request in (*server.requests, *sentry.requests):
+        assert not any(secret in request.content for secret in (b"hunter2", b"t0ken-value", b"stack_memory"))
+    assert "stack_memory" in crashing_thread(crashed.raw)
+
+
+def test_a_silent_destination_neither_holds_the_process_nor_starves_the_other(cli, crash):
+    with Receiver("silent") as sentry, Receiver() as server:
+        cli.set(SEGVCATCH_UPLOAD_URL=server.url, SEGVCATCH_SENTRY_DSN=sentry.dsn)
+        crashed = crash(CRASH, env={**ON, "SEGVCATCH_TIMEOUT": 6})
+        assert (crashed.status, len(server.requests)) == (-signal.SIGSEGV, 1)
+        assert "no answer in time" in crashed.stderr.splitlines()[-1]
+        sentry.answers = [200]
+        assert cli("upload", crashed.folder).status == 0
+    assert (len(server.requests), len(sentry.requests)) == (1, 2)
+
+
+def test_a_failed_upload_is_told_and_the_log_still_ends_with_the_dumps_path(cli, crash):
+    with closed_port() as port:
+        crashed = crash(CRASH, env={**ON, "SEGVCATCH_UPLOAD_URL": f"http://me:hunter2@127.0.0.1:{port}/"})
+    last = crashed.stderr.splitlines()[-1]
+    assert "Connection refused" in last
+    assert last.endswith(str(crashed.path))
+    assert "hunter2" not in last
+
+
+def test_a_crash_loop_keeps_the_first_dump_and_the_latest_and_says_so(crash, tmp_path):
+    variables = {**ON, "SEGVCATCH_DIR": tmp_path / "dumps", "SEGVCATCH_MAX_DUMPS": 2}
+    crashes = [crash(CRASH, env=variables) for _ in range(4)]
+    paths = [crashed.stderr.split()[-1] for crashed in crashes]
+    assert sorted(map(str, crashes[0].paths)) == sorted([paths[0], paths[-1]])
+    assert ["removed 1 dump (1 repeat)" in crashed.stderr for crashed in crashes] == [False, False, True, True]
+
+
+@pytest.mark.parametrize("step", ["complete", "save", "log_report", "kubernetes.log_path", "folder.may_be_over"])
+def test_a_step_that_fails_costs_only_itself(cli, step):
+    path = cli.add()
+    with Receiver() as server:
+        parts = reporter(path, f"reporter.{step} = fail", {"SEGVCATCH_UPLOAD_URL": server.url})
+    assert len(server.requests) == 1
+    assert (len(parts) == 2 and "SIGSEGV" in parts[0]) == (step != "log_report")
+    stages = [error["stage"] for error in json.loads(path.read_text())["soft_errors"]]
+    assert ("reporter" in stages) == (step == "complete")
+
+
+def test_a_dump_that_cannot_be_read_leaves_the_report_to_the_native_side(tmp_path):
+    assert reporter(tmp_path / "gone.json") == [""]
+
+
+def test_with_no_destination_nothing_for_sending_is_imported(tmp_path):
+    path = made_up.save(made_up.null_read(), tmp_path)
+    spy = "import os; leave = os._exit; os._exit = lambda _: (print(*sys.modules, flush=True), leave(0))"
+    modules = set(reporter(path, spy)[1].split())
+    assert "segvcatch.render.text" in modules
+    assert not modules & {"segvcatch.upload", "segvcatch.dump.privacy", "ssl", "urllib.request", "rich"}

@@ -1,0 +1,107 @@
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from segvcatch.cli import run as command
+from support.crashing import read_dump, run, segvcatch
+from support.delivering import NULL_READ
+
+RUN = [sys.executable, "-m", "segvcatch", "run"]
+COUNTER = """
+import signal, sys
+wanted = {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+print("ready", flush=True)
+while True:
+    print(signal.Signals(signal.sigwait(wanted)).name, flush=True)
+"""
+
+
+@contextlib.contextmanager
+def running(source):
+    with subprocess.Popen([*RUN, sys.executable, "-c", source], stdout=subprocess.PIPE, start_new_session=True) as job:
+        try:
+            assert job.stdout.readline() == b"ready\n"
+            yield job
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGKILL)
+
+
+def test_a_script_and_every_python_below_it_are_armed_with_no_change_to_them(tmp_path):
+    (tmp_path / "job.py").write_text(
+        f"""{NULL_READ}
+import multiprocessing, subprocess, sys
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--help"]:
+        subprocess.run([sys.executable, __file__], cwd="/")
+        worker = multiprocessing.get_context("spawn").Process(target=load_sample)
+        worker.start()
+        worker.join()
+    load_sample()
+""".replace("__file__", repr(str(tmp_path / "job.py")))
+    )
+    result = segvcatch("run", "job.py", "--help", cwd=tmp_path, env={"SEGVCATCH_DIR": "dumps", "SEGVCATCH_REPORT": 0})
+    assert result.returncode == -signal.SIGSEGV
+    assert len({read_dump(path)["pid"] for path in (tmp_path / "dumps").glob("*.json")}) == 3
+
+
+def test_streams_arguments_descriptors_and_the_exit_status_pass_through(tmp_path):
+    with (tmp_path / "extra").open("w") as extra:
+        script = f'cat; echo "$1" >&2; echo more > /dev/fd/{extra.fileno()}; exit 7'
+        result = segvcatch("run", "--", "sh", "-c", script, "sh", "--", stdin=b"input", pass_fds=[extra.fileno()])
+    assert (result.returncode, result.stdout, result.stderr) == (7, "input", "--\n")
+    assert (tmp_path / "extra").read_text() == "more\n"
+
+
+def test_the_command_starts_with_the_signals_that_it_would_have_had():
+    show = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
+    assert run(["nohup", *RUN, *show]).stdout == run(["nohup", *show]).stdout != ""
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_reaches_the_command_once_whether_it_is_sent_to_us_or_to_the_group(send):
+    with running(COUNTER) as job:
+        for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR1):
+            send(job.pid, number)
+            assert job.stdout.readline() == f"{number.name}\n".encode()
+            # Signals are passed on in order, so a copy would come before this one.
+            os.kill(job.pid, signal.SIGTERM)
+            assert job.stdout.readline() == b"SIGTERM\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_we_die_of_the_commands_signal_and_it_does_not_outlive_us(number):
+    with running("import time; print('ready', flush=True); time.sleep(600)") as job:
+        job.send_signal(number)
+        assert (job.wait(), job.stdout.read()) == (-number, b"")
+
+
+def test_a_death_by_sigkill_is_told():
+    result = segvcatch("run", "sh", "-c", "kill -KILL $$")
+    assert result.returncode == -signal.SIGKILL
+    assert "killed by SIGKILL" in result.stderr
+    assert "out-of-memory" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"), [(3, 4, "counted 1 out-of-memory kill "), (3, 3, "counted no"), (None, None, "dmesg")]
+)
+def test_only_kills_that_the_cgroup_counted_during_the_run_are_blamed_on_memory(monkeypatch, before, after, words):
+    monkeypatch.setattr(command, "oom_kills", lambda: after)
+    assert words in command._memory_verdict(before)
+
+
+def test_a_command_that_cannot_start_gets_one_line_and_a_shells_status(tmp_path):
+    results = [segvcatch("run", *arguments) for arguments in (["no-such-program"], [tmp_path], [])]
+    assert [(result.returncode, result.stderr.count("\n")) for result in results] == [(127, 1), (126, 1), (2, 1)]
+
+
+def test_a_python_without_the_package_runs_as_usual(tmp_path):
+    run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"])
+    result = segvcatch("run", tmp_path / "bare" / "bin" / "python", "-c", "print('fine')")
+    assert (result.returncode, result.stdout, result.stderr) == (0, "fine\n", "")
