@@ -12,6 +12,7 @@ from segvcatch.symbols.options import Options
 from segvcatch.symbols.packages import name_packages
 from segvcatch.symbols.python_source import quote_python
 from segvcatch.symbols.search import Places
+from segvcatch.symbols.unwind import unwind_again
 
 MODULES_AT_ONCE = 48  # each keeps a few files open, and a process may have as few as 256
 
@@ -24,6 +25,7 @@ def run_stages(dump: Dump, options: Options) -> None:
             module.debug_id = module.debug_id or _debug_id(module.code_id)
         quote_python(dump, sources, finder.places)
         installers = name_packages(dump, finder.places, options.deadline)
+        unwind_again(dump, finder)
         groups = _frames_by_module(dump)
         for start in range(0, len(groups), MODULES_AT_ONCE):
             with ExitStack() as stack:

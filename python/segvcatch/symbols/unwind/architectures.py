@@ -1,0 +1,40 @@
+"""The registers of each architecture, as a dump names them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Architecture(NamedTuple):
+    machine: str  # as `uname -m` and libunwind's symbols spell it
+    registers: tuple[str, ...]  # in the order of libunwind's numbers
+    pc: str
+    sp: str
+    return_address: str  # where a step leaves the caller's PC
+    callee_saved: tuple[str, ...]
+    signal_return: bytes  # the code to which a signal's handler returns
+    address_mask: int  # leaves out a pointer's signature
+
+
+ARCHITECTURES = {
+    "amd64": Architecture(
+        machine="x86_64",
+        registers=("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)), "rip"),
+        pc="rip",
+        sp="rsp",
+        return_address="rip",
+        callee_saved=("rbx", "rbp", "r12", "r13", "r14", "r15"),
+        signal_return=bytes.fromhex("48c7c00f000000 0f05"),
+        address_mask=(1 << 64) - 1,
+    ),
+    "arm64": Architecture(
+        machine="aarch64",
+        registers=(*(f"x{n}" for n in range(29)), "fp", "lr", "sp", "pc"),
+        pc="pc",
+        sp="sp",
+        return_address="lr",
+        callee_saved=(*(f"x{n}" for n in range(19, 29)), "fp", "lr"),
+        signal_return=bytes.fromhex("681180d2 010000d4"),
+        address_mask=(1 << 48) - 1,
+    ),
+}

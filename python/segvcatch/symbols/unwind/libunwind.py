@@ -1,0 +1,154 @@
+"""Steps from a frame to its caller with libunwind's remote API, through cffi."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from functools import cache
+from typing import Any, Callable, NamedTuple
+
+from segvcatch.symbols.limits import DAMAGE
+from segvcatch.symbols.unwind.architectures import ARCHITECTURES, Architecture
+
+Registers = dict[str, int]
+Read = Callable[[int, int], bytes]  # up to a number of bytes at an address
+
+MAX_READS = 50_000  # in one step; a table may hold an expression that loops for ever
+_LOCK = threading.Lock()  # an armed process has cut out the mutexes of this copy of libunwind
+
+
+class Unavailable(Exception):
+    """Why this machine cannot unwind a dump."""
+
+
+class Table(NamedTuple):
+    """A sorted index of unwind entries, as in `.eh_frame_hdr`: pairs of 32-bit offsets from `base`."""
+
+    base: int
+    entries_at: int
+    length: int
+
+
+class Step(NamedTuple):
+    caller: Registers | None  # None at the thread's start
+
+
+class _Attempt:
+    """What the accessors read, and what they saw."""
+
+    def __init__(self, registers: Registers, table: Table, read: Read) -> None:
+        self.registers, self.table, self.read = registers, table, read
+        self.found_entry = False
+        self.reads = self.last_read = 0
+
+
+class Libunwind:
+    def __init__(self, architecture: Architecture, folder: str) -> None:
+        import cffi  # type: ignore[import-untyped]
+
+        self.architecture = architecture
+        self._ffi = ffi = cffi.FFI()
+        with open(os.path.join(folder, "libunwind_api.h"), encoding="utf-8") as header:
+            ffi.cdef(header.read().replace("#pragma once", ""))
+        names = ("create_addr_space", "init_remote", "step", "get_reg", "dwarf_search_unwind_table")
+        prefix = f"_U{architecture.machine}_"
+        ffi.cdef("".join(f"void {prefix}{name}(void);" for name in names))
+        with open(os.path.join(folder, "load_order.txt"), encoding="utf-8") as order:
+            paths = [os.path.join(folder, name) for name in order.read().split()]
+        self._libraries = [ffi.dlopen(path, ffi.RTLD_LOCAL | ffi.RTLD_NOW) for path in paths]
+        self._constants = self._libraries[-1]
+        functions = [ffi.cast(f"unw_{name}_fn", getattr(self._libraries[-1], prefix + name)) for name in names]
+        create, self._init, self._step, self._get_register, self._search = functions
+        self._attempt = _Attempt({}, Table(0, 0, 0), lambda address, size: b"")
+        self._cursor, self._word = ffi.new("unw_cursor_t *"), ffi.new("unw_word_t *")
+        self._space = create(self._accessors(), 0)
+
+    def _accessors(self) -> Any:
+        accessors = self._ffi.new("unw_accessors_t *")
+        failure = -self._constants.UNW_EINVAL
+        functions: dict[str, Callable[..., int | None]] = {
+            "find_proc_info": self._find_entry,
+            "put_unwind_info": lambda *_: None,
+            "get_dyn_info_list_addr": lambda *_: -self._constants.UNW_ENOINFO,
+            "access_mem": lambda space, address, value, write, _: self._read_memory(address, value, write),
+            "access_reg": lambda space, number, value, write, _: self._read_register(number, value, write),
+            "access_fpreg": lambda *_: failure,
+        }
+        self._callbacks = []  # libunwind keeps pointers to them
+        for name, function in functions.items():
+            error = None if name == "put_unwind_info" else failure
+            self._callbacks.append(self._ffi.callback(self._ffi.typeof(getattr(accessors, name)), function, error))
+            setattr(accessors, name, self._callbacks[-1])
+        return accessors
+
+    def _find_entry(self, space: Any, pc: int, info: Any, need_unwind_info: int, argument: Any) -> int:
+        table, index = self._attempt.table, self._ffi.new("unw_dyn_info_t *")
+        index.start_ip, index.end_ip, index.format = pc, pc + 1, self._constants.UNW_INFO_FORMAT_REMOTE_TABLE
+        index.segbase, index.table_data, index.table_len = table.base, table.entries_at, table.length
+        result: int = self._search(space, pc, index, info, need_unwind_info, argument)
+        self._attempt.found_entry = result == 0
+        return result
+
+    def _read_memory(self, address: int, value: Any, write: int) -> int:
+        attempt = self._attempt
+        attempt.reads, attempt.last_read = attempt.reads + 1, address
+        try:
+            data = b"" if write or attempt.reads > MAX_READS else attempt.read(address, 8)
+        except DAMAGE:
+            data = b""
+        value[0] = int.from_bytes(data, "little")
+        return 0 if data else -int(self._constants.UNW_EINVAL)
+
+    def _read_register(self, number: int, value: Any, write: int) -> int:
+        names = self.architecture.registers
+        if write or not 0 <= number < len(names) or names[number] not in self._attempt.registers:
+            return -int(self._constants.UNW_EBADREG)
+        value[0] = self._attempt.registers[names[number]]
+        return 0
+
+    def _register(self, name: str) -> int | None:
+        failed = self._get_register(self._cursor, self.architecture.registers.index(name), self._word)
+        return None if failed else int(self._word[0])
+
+    def step(self, registers: Registers, instruction: int, table: Table, read: Read) -> Step | None:
+        """The caller of the frame that runs `instruction`, or None if `table` does not lead to it."""
+        architecture = self.architecture
+        with _LOCK:
+            # Each step has a new cursor. libunwind takes a first frame's PC as it stands, hence the instruction.
+            self._attempt = attempt = _Attempt({**registers, architecture.pc: instruction}, table, read)
+            if self._init(self._cursor, self._space, self._ffi.NULL) < 0:
+                return None
+            result = self._step(self._cursor)
+            last_read, sp = attempt.last_read, self._register(architecture.sp)
+            if result < 0 or not attempt.found_entry or sp is None:  # with no entry, libunwind guesses
+                return None
+            if result == 0:
+                # A return address that the table calls undefined ends a thread. A zero read from the stack is damage.
+                return None if registers[architecture.sp] <= last_read < sp else Step(None)
+            if (pc := self._register(architecture.return_address)) is None:
+                return None
+            saved = {name: value for name in architecture.callee_saved if (value := self._register(name)) is not None}
+            return Step({**saved, architecture.sp: sp, architecture.pc: pc & architecture.address_mask})
+
+
+def libunwind_for(cpu_arch: str | None) -> Libunwind:
+    """The package's own copy of libunwind, or raise Unavailable."""
+    architecture = ARCHITECTURES.get(cpu_arch or "")
+    if sys.platform != "linux" or not architecture or architecture.machine != os.uname().machine:
+        raise Unavailable(f"that takes Linux on the dump's own architecture ({cpu_arch})")
+    with _LOCK:
+        return _load(architecture)
+
+
+@cache
+def _load(architecture: Architecture) -> Libunwind:
+    import segvcatch
+
+    folders = [os.path.join(path, "_libs") for path in segvcatch.__path__]
+    if not (folder := next((each for each in folders if os.path.exists(f"{each}/load_order.txt")), None)):
+        raise Unavailable("this installation of segvcatch was built without libunwind")
+    try:
+        return Libunwind(architecture, folder)
+    except (ImportError, OSError, AttributeError, MemoryError) as error:  # MemoryError: callbacks are forbidden here
+        raise Unavailable(f"libunwind cannot be loaded through cffi: {error}") from None
