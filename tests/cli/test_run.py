@@ -76,7 +76,8 @@ def test_a_signal_reaches_the_command_once_whether_it_is_sent_to_us_or_to_the_gr
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_we_die_of_the_commands_signal_and_it_does_not_outlive_us(number):
-    with running("import time; print('ready', flush=True); time.sleep(600)") as job:
+    # A shell starts its background jobs with SIGINT ignored, and the tests may be one.
+    with running("from signal import *; signal(SIGINT, SIG_DFL); print('ready', flush=True); pause()") as job:
         job.send_signal(number)
         assert (job.wait(), job.stdout.read()) == (-number, b"")
 

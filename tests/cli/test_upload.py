@@ -1,4 +1,9 @@
+import contextlib
 import json
+import os
+import pty
+import subprocess
+import sys
 
 import pytest
 
@@ -62,3 +67,27 @@ def test_a_dump_with_no_names_is_completed_for_sending_and_its_file_is_left_alon
     assert "ffi_call" in functions(crashing_thread(sent), "native")
     assert sent["findings"][0]["id"] == "null-dereference"
     assert crashed.path.read_bytes() == before
+
+
+def test_a_terminal_shows_a_progress_bar(cli):
+    cli.add(), cli.add()
+    screen, terminal = pty.openpty()
+    with Receiver("slow") as server, open(screen, "rb", buffering=0) as reader:
+        cli.set(SEGVCATCH_UPLOAD_URL=server.url, TERM="xterm")
+        with subprocess.Popen([sys.executable, "-m", "segvcatch", "upload"], stdout=terminal, stderr=terminal):
+            os.close(terminal)
+            shown = b""
+            with contextlib.suppress(OSError):  # a terminal ends with EIO
+                while chunk := reader.read(4096):
+                    shown += chunk
+    assert b"Sending dumps" in shown
+    assert b"2 sent" in shown
+
+
+def test_the_commands_that_need_memory_say_why_a_sent_copy_has_none(cli, crash, tmp_path):
+    cli.set(SEGVCATCH_UPLOAD_URL=(tmp_path / "sent").as_uri())
+    cli("upload", crash(f"{NULL_READ}load_sample()").path)
+    [copy] = (tmp_path / "sent").iterdir()
+    assert '"data":"' not in copy.read_text()
+    for result in (cli("symbolize", "--unwind", copy), cli("export", "--minidump", copy)):
+        assert "SEGVCATCH_UPLOAD_MEMORY=1" in result.out + result.err

@@ -85,6 +85,8 @@ def revealing_dump():
     dump.process.command_line = ["python", "--token", f"two {SECRET}", f"+db.secret=a {SECRET}", "--lr", "3"]
     dump.process.environment = {"MASTER_ADDR": f"tcp://me:{SECRET}@head"}
     dump.crash_info.pointees = [model.Pointee("rdi", model.Memory(1, b"heap"))]
+    dump.crash_info.caller_code = model.Memory(1, b"call")
+    dump.symbol_collisions = [model.SymbolCollision("flag", memory=model.Memory(1, b"global"))]
     dump.threads[0].stack_memory = model.Memory(1, b"stack")
     dump.threads[0].context = {"token": SECRET}
     return dump

@@ -83,7 +83,7 @@ def test_an_earlier_failure_of_the_rank_is_not_overwritten(cli, tmp_path):
 def test_torchruns_root_cause_is_our_report_for_the_rank_that_crashed(cli, tmp_path, where, context):
     (tmp_path / "train.py").write_text(JOB)
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    variables = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1, "PYTEST_CURRENT_TEST": ""}
     command = [*launch, "--nproc-per-node", "2", "train.py", where]
     result = segvcatch("run", *command, cwd=tmp_path, env=variables, timeout=300)
     cause = result.stderr.rpartition("Root Cause")[2]

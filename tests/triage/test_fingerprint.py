@@ -43,7 +43,7 @@ def groups(cli, crash):
 
 
 def test_one_bug_has_one_fingerprint_whatever_the_addresses_paths_depth_and_build(builds, groups):
-    calls = [("first", 1), ("first", 1), ("first", 900), ("rebuilt", 30)]
+    calls = [("first", 900), ("first", 0), ("first", 1), ("rebuilt", 30)]
     assert groups([(builds[name], f"lib.nested({depth})") for name, depth in calls]) == [[0, 1, 2, 3]]
 
 

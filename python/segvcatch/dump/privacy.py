@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 
 from segvcatch.dump.codec import decode, encode
-from segvcatch.dump.model import Dump, Frame, Scalar
+from segvcatch.dump.model import Dump, Frame, Local, Memory, Record, Scalar
 
 MASK = "***"
 # A shorter value of a secret variable, such as "1" or "true", would match innocent text.
@@ -97,6 +97,7 @@ def for_sending(dump: Dump, keep_memory: bool) -> Dump:
     copy = decode(Dump, encode(dump))
     if not keep_memory:
         _withhold(copy)
+        copy.withheld = list(dict.fromkeys([*copy.withheld, "memory", "local_values"]))
     known = _known_secrets()
     text = lru_cache(maxsize=None)(partial(_mask, known=known))
     source = lru_cache(maxsize=None)(partial(_mask, known=known, literals_only=True))
@@ -124,16 +125,19 @@ def for_sending(dump: Dump, keep_memory: bool) -> Dump:
     return copy
 
 
-def _withhold(dump: Dump) -> None:
-    dump.crash_info.code = None
-    for pointee in dump.crash_info.pointees:
-        pointee.memory = None
-    for thread in dump.threads:
-        thread.stack_memory = None
-        for frame in thread.frames:
-            for local in frame.locals:
-                local.value = None
-    dump.withheld = list(dict.fromkeys([*dump.withheld, "memory", "local_values"]))
+def _withhold(record: Record) -> None:
+    """Goes by type and not by name, so that a field of memory that is added to the model is withheld too."""
+    if isinstance(record, Local):
+        record.value = None
+    for name, value in vars(record).items():
+        if isinstance(value, Memory):
+            setattr(record, name, None)
+        elif isinstance(value, Record):
+            _withhold(value)
+        elif isinstance(value, list) and value and isinstance(value[0], Record):
+            value[:] = [item for item in value if not isinstance(item, Memory)]
+            for item in value:
+                _withhold(item)
 
 
 def _mask_arguments(arguments: list[str], text: Callable[[str], str]) -> list[str]:
