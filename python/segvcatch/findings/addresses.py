@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from segvcatch.findings.scene import Scene
+from segvcatch.findings.scene import Scene, is_canonical
 from segvcatch.stacks.wording import size
 
-# x86 has 48 bits of address; the rest must repeat the top one.
-_CANONICAL_BITS = 47
 # Further than this from a mapping, an address has nothing to do with it.
 NEARBY = 1 << 30
-
-
-def is_canonical(address: int) -> bool:
-    return address >> _CANONICAL_BITS in (0, (1 << 64 - _CANONICAL_BITS) - 1)
 
 
 def surroundings(scene: Scene, address: int) -> list[str]:
@@ -24,14 +18,15 @@ def surroundings(scene: Scene, address: int) -> list[str]:
     sides += [(above.start - address, "before", above)] if above else []
     sides.sort(key=lambda side: side[0])
     places = [
-        f"{size(distance) if distance else 'just'} {relation} {scene.mapping_name(m)} ({size(m.end - m.start)})"
+        f"{size(distance) if distance else 'just'} {relation} {scene.mapping_name(m)}"
         for distance, relation, m in sides
         if distance < NEARBY
     ]
     if not scene.is_arm and not is_canonical(address):
         lines = [f"{address:#x} is not canonical: no address has such upper bits."]
     elif places:
-        lines = [f"{address:#x} is {', and '.join(places)}."]
+        gap = f"in a gap of {size(above.start - below.end)}: " if above and below and len(places) > 1 else ""
+        lines = [f"{address:#x} is {gap}{', and '.join(places)}."]
     elif sides:
         lines = [f"{address:#x} is far from every mapping: the nearest is {size(sides[0][0])} away."]
     else:

@@ -32,6 +32,7 @@ _X86_MNEMONICS = (
     ("vpopcnt[bw]|vpshufbitqmb", "avx512_bitalg"),
 )
 _EVEX, _VEX3, _VEX2, _XOP = 0x62, 0xC4, 0xC5, 0x8F
+_SERIALIZE = bytes.fromhex("0f01e8")
 _MAP_0F38, _FP16_MAPS = 2, (5, 6)
 _PREFIX_F3 = 2  # in the field "pp", which is 3 for F2
 # Opcodes of the map 0F38 under a VEX prefix.
@@ -82,6 +83,8 @@ def x86_features(code: bytes, mnemonic: str, groups: Sequence[str]) -> list[str]
         elif first == _VEX3 and second & 31 == _MAP_0F38 and fourth in _VEX_OPCODES and not mnemonic:
             features.append(_VEX_OPCODES[fourth])
         features.insert(0, "avx")
+    elif code.startswith(_SERIALIZE):
+        features.append("serialize")
     elif first == _XOP and second & 31 >= 8 and not features:
         features.append("xop")
     return list(dict.fromkeys(features))

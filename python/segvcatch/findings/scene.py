@@ -48,6 +48,11 @@ class Scene:
         return self.is_fault and self.signal in ("SIGSEGV", "SIGBUS")
 
     @property
+    def is_protection_fault(self) -> bool:
+        """Whether x86 refused the instruction before it touched memory. The kernel then gives the address as 0."""
+        return self.is_memory_fault and self.code == "SI_KERNEL"
+
+    @property
     def is_raised(self) -> bool:
         """Whether the process sent the signal to one of its own threads, as raise() does."""
         sender = self.crash.sender
@@ -74,8 +79,16 @@ class Scene:
 
     @property
     def address(self) -> int | None:
-        """The address of a memory fault. For a general protection fault the kernel gives 0, which means nothing."""
-        return self.crash.address if self.is_memory_fault and self.code != "SI_KERNEL" else None
+        """The address of a memory fault, where the kernel knows it."""
+        return self.crash.address if self.is_memory_fault and not self.is_protection_fault else None
+
+    @property
+    def bad_address(self) -> int | None:
+        """`address`, or else the one that the kernel did not report because no address has such bits."""
+        if not self.is_protection_fault or not self.instruction:
+            return self.address
+        tried = [*(operand.address for operand in self.instruction.operands), self.instruction.target]
+        return next((address for address in tried if address and not is_canonical(address)), None)
 
     @property
     def is_jump(self) -> bool:
@@ -216,6 +229,11 @@ class Scene:
     @property
     def thread_label(self) -> str:
         return thread_label(self.dump, self.thread)
+
+
+def is_canonical(address: int) -> bool:
+    """x86 has 48 bits of address, and the rest must repeat the top one."""
+    return address >> 47 in (0, (1 << 17) - 1)
 
 
 def thread_label(dump: Dump, thread: Thread) -> str:

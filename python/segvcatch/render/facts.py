@@ -47,7 +47,7 @@ def process(dump: Dump) -> str:
     elif dump.process.fork:
         parts.append(f"forked from pid {dump.process.fork.parent_pid}")
     if job.task:
-        parts.append(f"task {clip(job.task, 60)}")
+        parts.append(f"task {clip(job.task, 200)}")
     if job.rank is not None:
         parts.append(f"rank {job.rank}" + (f" of {job.world_size}" if job.world_size else ""))
     host = job.host or dump.system_info.hostname

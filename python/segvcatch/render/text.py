@@ -50,16 +50,12 @@ def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) ->
 
     tail = _labelled("Message", _at_most(_message(dump), LOG_MESSAGE))
     tail += _labelled("Symbols", _symbols_advice_at_fault(dump), "faint")
-    best = facts.stated_findings(dump)[:1]
-    others = [facts.claim(finding) for finding in dump.findings if finding not in best]
-    tail += _labelled("Also", _at_most(others, LOG_OTHER_FINDINGS))
-    for finding in best:
-        tail += _reasons(finding, _at_most(finding.evidence, LOG_EVIDENCE), _at_most(_steps(finding), LOG_ADVICE))
-    tail = [BLANK, *tail, BLANK] if tail else [BLANK]
-    tail += [
-        [(verdict(dump), "alarm")],
-        [(f"Full report: segvcatch symbolize {shlex.quote(os.fspath(path))}", "plain")],
-    ]
+    tail += _labelled("Also", _at_most([facts.claim(finding) for finding in dump.findings[1:]], LOG_OTHER_FINDINGS))
+    for best in dump.findings[:1]:
+        tail += [BLANK] if tail else []
+        tail += _reasons(best, _at_most(best.evidence, LOG_EVIDENCE), _at_most(_steps(best), LOG_ADVICE))
+    tail = [BLANK, *tail, BLANK, *_answer(dump)] if tail else [BLANK, *_answer(dump)]
+    tail.append([(f"Full report: segvcatch symbolize {shlex.quote(os.fspath(path))}", "plain")])
 
     stack = brief_stack_lines(dump, dump.crashed or Thread(), LOG_LINES - len(head) - len(tail))
     return join(head + stack + tail, color)
@@ -71,7 +67,6 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
     for label, value in [("Dump", os.fspath(path)), *facts.circumstances(dump), *facts.versions(dump)]:
         lines += _labelled(label, [value])
     lines += _labelled("Last events", [facts.breadcrumb_text(crumb) for crumb in dump.breadcrumbs])
-    lines += _labelled("Incomplete", facts.gaps(dump), "warning")
     lines += _libraries(dump, unfold)
 
     groups = [[thread] for thread in threads.other_threads(dump)] if unfold else threads.same_stacks(dump)
@@ -83,12 +78,20 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
     lines += stack_lines(dump, crashed or Thread(), unfold=unfold)
     lines += _registers(crashed) if unfold else [[("  (--all shows the frames that are folded)", "faint")]]
 
-    if message := _message(dump):
-        lines += [BLANK, *_labelled("Message", message)]
+    # These stand near the end, where the reader of a long report starts.
+    for label, texts in (("Incomplete", facts.gaps(dump)), ("Message", _message(dump))):
+        lines += [BLANK, *_labelled(label, texts, "warning")] if texts else []
     for finding in reversed(dump.findings):
-        lines += [BLANK, *_labelled("Finding", [facts.claim(finding)], "strong")]
-        lines += _reasons(finding, finding.evidence, _steps(finding))
-    return join([*lines, BLANK, [(verdict(dump), "alarm")]], color)
+        title, *reasons = _reasons(finding, finding.evidence, _steps(finding))
+        lines += [BLANK, title, *_labelled("Meaning", [finding.summary]), *reasons]
+    return join([*lines, BLANK, *_answer(dump)], color)
+
+
+def _answer(dump: Dump) -> list[Line]:
+    """The last sentence is the best finding's. A mere hint comes after a sentence that says where the crash was."""
+    hints = [] if facts.stated_findings(dump) else dump.findings[:1]
+    sentences = [verdict(dump), *map(facts.claim, hints)]
+    return [[(sentence, "alarm")] for sentence in sentences]
 
 
 def _headline(dump: Dump) -> str:
@@ -122,19 +125,16 @@ def _steps(finding: Finding) -> list[str]:
 
 
 def _reasons(finding: Finding, evidence: Sequence[str], steps: Sequence[str]) -> list[Line]:
-    guide = _labelled("See", [f"{facts.GUIDE}#{finding.id} in segvcatch"], "faint")
-    return [*_labelled("Evidence", evidence), *_labelled("Next step", steps), *guide]
+    title = _labelled("Finding", [f"{finding.id} ({finding.confidence})"], "strong")
+    title[0].append((f"  see {facts.GUIDE} in segvcatch", "faint"))
+    return [*title, *_labelled("Evidence", evidence), *_labelled("Next step", steps)]
 
 
 def _symbols_advice_at_fault(dump: Dump) -> list[str]:
     """How to name the frame that crashed, if it has no name."""
     frames = dump.crashed.frames[:1] if dump.crashed else []
     modules = [dump.module_at(frame.instruction) for frame in frames if not frame.function]
-    return [_advice_line(m.filename, m.symbols_advice) for m in modules if m and m.symbols_advice]
-
-
-def _advice_line(filename: str, advice: str) -> str:
-    return advice if filename in advice else f"{filename}: {advice}"
+    return [f"{module.filename}: {module.symbols_advice}" for module in modules if module and module.symbols_advice]
 
 
 def _libraries(dump: Dump, unfold: bool) -> list[Line]:

@@ -36,9 +36,13 @@ def same_stacks(dump: Dump) -> list[list[Thread]]:
 
 def title(threads: list[Thread]) -> str:
     """Such as `Thread 4121 "MainThread", holding the GIL`, or the names of a group."""
-    labels = [f'{t.thread_id} "{clip(t.thread_name, 60)}"' if t.thread_name else str(t.thread_id) for t in threads]
+    labels = [_label(thread) for thread in threads]
     text = f"Thread {labels[0]}" if len(labels) == 1 else f"{len(labels):,} threads, {listing(labels)}"
     return f"{text}, holding the GIL" if threads[0].holds_gil else text
+
+
+def _label(thread: Thread) -> str:
+    return f'{thread.thread_id} "{clip(thread.thread_name, 60)}"' if thread.thread_name else str(thread.thread_id)
 
 
 def overview(dump: Dump) -> str | None:
@@ -49,7 +53,7 @@ def overview(dump: Dump) -> str | None:
         doing = activity(dump, group[0])
         tally[doing] += len(group)
         if group[0].holds_gil:
-            holder = f"; {title(group[:1]).replace('Thread', 'thread', 1).replace(', holding', ' holds')}"
+            holder = f"; thread {_label(group[0])} holds the GIL"
     if not tally:
         return None
     total, top = sum(tally.values()), tally.most_common(MAX_ACTIVITIES)
@@ -68,7 +72,8 @@ def activity(dump: Dump, thread: Thread) -> str:
     library = next((call for call in calls if call.role not in ("runtime", "ours")), calls[0])
     top = [call for call in calls[:WAIT_DEPTH] if call.role == "runtime" or call.frame is calls[0].frame]
     idle = any(_WAITING.search(call.function) for call in top)
-    return f"{'idle ' if idle else ''}in {library_stem(library.module) if library.module else 'generated code'}"
+    place = library_stem(library.module) if library.module else "generated code"
+    return f"{'idle ' if idle else ''}in {'the interpreter' if library.role == 'interpreter' else place}"
 
 
 def _python_activity(dump: Dump, python: list[Call]) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from segvcatch.dump.model import Dump, Frame, Inline, Module, Thread
+from segvcatch.stacks.names import display_name
 from segvcatch.stacks.owners import installed_name, role
-from segvcatch.symbols.demangle import short_name
 
 # The functions by which the interpreter makes any call. They say nothing about what the program was doing.
 _DISPATCH = re.compile(
@@ -47,7 +47,7 @@ class Call:
     @property
     def name(self) -> str:
         """The function without its parameters. Empty if it is unknown."""
-        return short_name(self.function) if self.frame.is_native and self.function else self.function
+        return display_name(self.function) if self.frame.is_native and self.function else self.function
 
     @property
     def identity(self) -> tuple[object, ...]:

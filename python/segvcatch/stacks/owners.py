@@ -51,7 +51,7 @@ def package_label(module: Module | None) -> str | None:
 def owner(dump: Dump, module: Module | None) -> str:
     """The shortest words that tell a user whose code `module` is."""
     if module is None:
-        return "code outside any library"
+        return "generated code"
     if role(dump, module) == "interpreter":
         return f"Python {dump.python.version}" if dump.python.version else "Python"
     if module.package and module.package.kind in ("wheel", "conda"):

@@ -10,7 +10,7 @@ _INT3 = b"\xcc"
 
 
 def find(scene: Scene) -> Finding | None:
-    if not scene.is_fault or not (scene.signal in ("SIGILL", "SIGTRAP") or scene.code == "SI_KERNEL"):
+    if not scene.is_fault or not (scene.signal in ("SIGILL", "SIGTRAP") or scene.is_protection_fault):
         return None
     code, instruction = scene.crash.code, scene.instruction
     # After x86's breakpoint, the PC is already at the next instruction.

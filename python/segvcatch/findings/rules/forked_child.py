@@ -42,6 +42,10 @@ def _tie(scene: Scene) -> str | None:
         return None
     if re.match(_UNSAFE, site.module.filename):
         return f"The crash is in {describe(site)}, a run-time that keeps threads or a device."
+    starters = [scene.dump.module_at(start) for start in fork.thread_starts]
+    # Without its threads, a library may crash in any way, but it does not come to write to a read-only file.
+    if any(module is site.module for module in starters) and not scene.crash.file:
+        return f"The crash is in {describe(site)}, a library that had threads of its own in the parent."
     if call := next((call for call in scene.natives if re.match(_THREAD_CALLS, call.function)), None):
         return f"The crash is in {describe(call)}, which deals with another thread."
     return None

@@ -37,13 +37,9 @@ def find(scene: Scene) -> Finding | None:
 
 
 def _poison(scene: Scene) -> Iterator[str]:
-    if not scene.is_memory_fault:
-        return
-    addresses = [scene.address]
-    if scene.address is None and (instruction := scene.instruction):
-        addresses = [instruction.target, *(operand.address for operand in instruction.operands)]
+    address = scene.bad_address
     # Arm ignores the top byte of an address.
-    if any(address and abs((address ^ POISON) & ~(0xFF << 56)) < 1 << 16 for address in addresses):
+    if address and (address ^ POISON) & ~(0xFF << 56) < 1 << 16:
         yield "The bad pointer is made of 0xdd bytes, with which Python's debug allocator fills freed memory."
 
 

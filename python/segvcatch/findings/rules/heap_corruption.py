@@ -37,8 +37,7 @@ def find(scene: Scene) -> Finding | None:
     return Finding(
         ID,
         "certain" if complained else "likely",
-        f"The heap was damaged earlier{f' ({message})' if complained else ''}; the allocator only noticed it "
-        f"{scene.where}, so this stack may be innocent.",
+        f"The heap was corrupted earlier, so this stack may be innocent: the allocator only noticed it {scene.where}.",
         evidence,
         "Suspect the native calls just before this one, and the indexes and shapes that they were given. "
         "To find the writer, run `PYTHONMALLOC=malloc valgrind python …`, which stops at the bad write. "

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from segvcatch.dump.model import Finding
-from segvcatch.findings.addresses import is_canonical
-from segvcatch.findings.scene import Scene
+from segvcatch.findings.scene import Scene, is_canonical
 
 ID = "misaligned-access"
 VECTOR_BYTES = 16  # narrower operands of x86 may lie anywhere
@@ -13,7 +12,7 @@ VECTOR_BYTES = 16  # narrower operands of x86 may lie anywhere
 def find(scene: Scene) -> Finding | None:
     if scene.code == "BUS_ADRALN" and not scene.is_jump:
         fact = f"The kernel reports an alignment fault at {scene.address or 0:#x}."
-    elif scene.code == "SI_KERNEL" and scene.is_memory_fault and (instruction := scene.instruction):
+    elif scene.is_protection_fault and (instruction := scene.instruction):
         wide = (each for each in instruction.operands if each.size >= VECTOR_BYTES and is_canonical(each.address))
         if not (operand := next((each for each in wide if each.address % each.size), None)):
             return None

@@ -16,7 +16,7 @@ def find(scene: Scene) -> Finding | None:
     if scene.is_abort and ("stack smashing detected" in scene.message or scene.native_named("__stack_chk_fail")):
         function = describe(scene.site) if scene.site else "a function"
         evidence = [f"The stack protector found its guard overwritten as {function} was about to return."]
-    elif scene.code == "SI_KERNEL" and scene.instruction and scene.instruction.mnemonic == "ret":
+    elif scene.is_protection_fault and scene.instruction and scene.instruction.mnemonic == "ret":
         evidence = [f"{describe(scene.natives[0])} faulted at `ret`: its return address is no address at all."]
     else:
         return None

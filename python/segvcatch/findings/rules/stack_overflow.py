@@ -40,7 +40,7 @@ def find(scene: Scene) -> Finding | None:
             clip(call.name or f"{call.frame.module}+{call.frame.module_offset or 0:#x}", MAX_NAME) for call in turn
         ]
         what = (
-            f"{listing(list(dict.fromkeys(names)), 3)} recursed {'' if cycle.exact else 'about '}{cycle.turns:,} deep"
+            f"{listing(list(dict.fromkeys(names)), 2)} recursed {'' if cycle.exact else 'about '}{cycle.turns:,} deep"
         )
         evidence.append(f"The cycle is {chain_text([*names, names[0]])}.")
         where = scene.located(scene.responsible([call for call in turn if call.frame.is_native]) or scene.site)

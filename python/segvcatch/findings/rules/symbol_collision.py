@@ -16,6 +16,8 @@ WORD = 8
 FIELD_REACH = 4096
 # Any process holds small numbers by chance, but a larger one that equals the bad pointer is that pointer.
 DISTINCTIVE = 1 << 16
+# Where the faulting function's start is unknown, only this many bytes of code count: a load and a test of its result.
+UNKNOWN_FUNCTION_WINDOW = 12
 
 
 def find(scene: Scene) -> Finding | None:
@@ -46,12 +48,12 @@ def _ties(scene: Scene, collision: SymbolCollision, near: bool) -> Iterator[str]
         yield "The faulting address is within that variable."
     if not (near and scene.is_fault):
         return
-    for address in _addressed_by(scene.crash.caller_code if scene.is_jump else scene.crash.code, scene):
+    for address in _addressed_before_fault(scene):
         if address in spill:
             yield f"The code just before the fault uses {address:#x}, in the bytes that are overwritten."
     for name, value in scene.registers.items():
-        if value in shared:
-            yield f"At the fault, the register {name} points into those bytes."
+        if value in spill:
+            yield f"At the fault, the register {name} points into the bytes that are overwritten."
 
 
 def _words(memory: Memory | None) -> Iterator[tuple[int, int]]:
@@ -71,16 +73,20 @@ def _is_bad_pointer(scene: Scene, word: int, near: bool) -> bool:
     return 0 <= scene.address - word < FIELD_REACH and word in scene.registers.values()
 
 
-def _addressed_by(code: Memory | None, scene: Scene) -> Iterator[int]:
+def _addressed_before_fault(scene: Scene) -> Iterator[int]:
     """What x86 code before the fault may address relative to its PC.
 
     Instructions cannot be decoded backwards, so this tries every four bytes. The odds that other bytes happen to
     name one given variable are about one in ten million.
     """
-    if code is None or scene.is_arm:
+    code = scene.crash.caller_code if scene.is_jump else scene.crash.code
+    frames = [call.frame for call in scene.natives if not call.inlined][scene.is_jump :]
+    if code is None or scene.is_arm or not frames:
         return
-    stop = len(code.data) if scene.is_jump else (scene.pc or 0) - code.address
-    for end in range(4, min(stop, len(code.data)) + 1):
+    # The bytes before the function's start are another function's.
+    stop = (frames[0].offset or 0) - code.address
+    window = UNKNOWN_FUNCTION_WINDOW if frames[0].function_offset is None else frames[0].function_offset
+    for end in range(max(stop - window, 0) + 4, min(stop, len(code.data)) + 1):
         yield code.address + end + int.from_bytes(code.data[end - 4 : end], "little", signed=True)
 
 

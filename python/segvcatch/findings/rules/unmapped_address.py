@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from segvcatch.dump.model import Finding
-from segvcatch.findings.addresses import is_canonical, surroundings
+from segvcatch.findings.addresses import surroundings
 from segvcatch.findings.scene import Scene
 
 ID = "unmapped-address"
@@ -11,11 +11,11 @@ _LOW_HALF = (1 << 32) - 1
 
 
 def find(scene: Scene) -> Finding | None:
-    if scene.signal != "SIGSEGV" or scene.stated("null-dereference", "stack-overflow", "wild-jump", "stack-corruption"):
+    if not scene.is_memory_fault or scene.stated("null-dereference", "stack-overflow", "wild-jump", "stack-corruption"):
         return None
     address, evidence = scene.data_address, []
-    if scene.code == "SI_KERNEL" and (instruction := scene.instruction):
-        address = next((each.address for each in instruction.operands if not is_canonical(each.address)), None)
+    if scene.is_protection_fault and (instruction := scene.instruction):
+        address = scene.bad_address
         evidence.append(
             f"The kernel reports such an address as 0; it follows from the registers of {instruction.text}."
         )

@@ -14,14 +14,16 @@ _OVERRIDES = ("OPENBLAS_CORETYPE", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIO
 def find(scene: Scene) -> Finding | None:
     if scene.signal != "SIGILL" or not scene.is_fault or not (instruction := scene.instruction):
         return None
-    # Bytes that belong to no known extension are more likely data or damaged code than a newer instruction.
-    if instruction.is_trap or not instruction.features:
+    if instruction.is_trap:
         return None
+    evidence = [f"The instruction is {instruction.text}.", *scene.fault_evidence()]
+    if not instruction.features:
+        summary = "This CPU refused the instruction: it is newer than the CPU, or privileged, or the code is damaged."
+        return Finding(ID, "hint", summary, evidence, "Try the job on a newer CPU, and install the library again.")
     system = scene.dump.system_info
     present = set((system.cpu_features or "").split())
     missing = [feature for feature in instruction.features if feature not in present]
     needs = listing(missing or instruction.features[-1:])
-    evidence = [f"The instruction is {instruction.text}.", *scene.fault_evidence()]
     environment = scene.dump.process.environment
     evidence += [f"{name}={environment[name]} is set." for name in _OVERRIDES if name in environment]
     advice = (

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from segvcatch.dump.model import Finding
-from segvcatch.findings.addresses import is_canonical, surroundings
-from segvcatch.findings.scene import Scene, describe
+from segvcatch.findings.addresses import surroundings
+from segvcatch.findings.scene import Scene, describe, is_canonical
 
 ID = "wild-jump"
 
 
 def find(scene: Scene) -> Finding | None:
-    instruction = scene.instruction if scene.code == "SI_KERNEL" else None
+    instruction = scene.instruction if scene.is_protection_fault else None
     if scene.is_jump and scene.code != "BUS_ADRERR":
         target, caller = scene.address, next(iter(scene.natives[1:]), None)
     elif instruction and instruction.is_branch and all(is_canonical(each.address) for each in instruction.operands):

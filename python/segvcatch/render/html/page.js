@@ -1,0 +1,28 @@
+"use strict";
+const items = [...document.querySelectorAll(".item")];
+const folds = [...document.querySelectorAll("details")];
+const filter = document.getElementById("filter");
+let openBefore = null; // which folds were open before the filter opened its matches
+
+function applyFilter() {
+  const wanted = filter.value.trim().toLowerCase();
+  const matches = (element) => element.textContent.toLowerCase().includes(wanted);
+  openBefore ??= folds.map((fold) => fold.open);
+  folds.forEach((fold, index) => (fold.open = wanted ? matches(fold) : openBefore[index]));
+  for (const item of items) item.hidden = !matches(item);
+  for (const row of document.querySelectorAll(".row")) row.classList.toggle("match", wanted !== "" && matches(row));
+  const shown = items.filter((item) => !item.hidden).length;
+  document.getElementById("matches").textContent = wanted ? `${shown} of ${items.length}` : "";
+  if (!wanted) openBefore = null;
+}
+
+if (filter) {
+  filter.addEventListener("input", applyFilter);
+  document.getElementById("open-all").addEventListener("click", () => folds.forEach((fold) => (fold.open = true)));
+  document.getElementById("fold-all").addEventListener("click", () => folds.forEach((fold) => (fold.open = false)));
+}
+
+addEventListener("hashchange", () => {
+  const target = document.getElementById(location.hash.slice(1));
+  if (target) target.open = true;
+});

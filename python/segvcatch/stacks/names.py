@@ -1,0 +1,46 @@
+"""Cuts a native function's name down to what a reader can take in."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from segvcatch.symbols.demangle import short_name
+
+# A name keeps its template arguments if they leave it no longer than this.
+MAX_TEMPLATED = 48
+_LAMBDA = "::{lambda"
+
+
+@lru_cache(maxsize=4096)
+def display_name(function: str) -> str:
+    function = function.replace("(anonymous namespace)::", "")
+    bare = function.removesuffix(" const")
+    bare = bare[: _group_start(bare, len(bare))] if bare.endswith(")") else bare
+    if "<" in bare and "(" not in bare and len(bare) <= MAX_TEMPLATED:
+        return bare
+    name = short_name(function)
+    # A generic loop or thread pool has the lambda that it runs inlined, and only the lambda says what the work was.
+    if "{lambda" not in name and (end := function.find(_LAMBDA)) > 0 and (author := _name_before(function, end)):
+        return f"{name}<lambda in {author}>"
+    return name
+
+
+def _group_start(text: str, end: int) -> int:
+    """Where the brackets that close just before `end` open."""
+    depth = 0
+    for index in reversed(range(end)):
+        depth += (text[index] in ")>") - (text[index] in "(<")
+        if not depth:
+            return index
+    return 0
+
+
+def _name_before(text: str, end: int) -> str:
+    """The unqualified name of the function whose signature ends at `end`."""
+    end = len(text[:end].removesuffix(" const"))
+    while end and text[end - 1] in ")>":
+        end = _group_start(text, end)
+    start = end
+    while start and (text[start - 1].isalnum() or text[start - 1] == "_"):
+        start -= 1
+    return text[start:end]

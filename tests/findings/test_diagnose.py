@@ -1,0 +1,48 @@
+import re
+from pathlib import Path
+
+from segvcatch.dump.model import Dump, Finding
+from segvcatch.dump.privacy import for_sending
+from segvcatch.findings import diagnose
+from segvcatch.findings.rules import RULES, heap_corruption
+from support import made_up
+from support.diagnosing import diagnosed, stated, x86_only
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_rule_that_fails_costs_only_itself(monkeypatch):
+    monkeypatch.setattr(heap_corruption, "find", lambda scene: 1 / 0)
+    dump = made_up.null_read()
+    diagnose(dump)
+    diagnose(dump)
+    assert stated(dump) == ["null-dereference"]
+    assert [error.message.partition(":")[0] for error in dump.soft_errors] == ["the rule heap-corruption failed"]
+
+
+def test_empty_dump_has_no_findings():
+    assert diagnosed(Dump()).findings == []
+
+
+def test_diagnosing_again_changes_nothing():
+    dump = diagnosed(made_up.null_read())
+    before = list(dump.findings)
+    assert diagnosed(dump).findings == before
+
+
+def test_finding_of_a_newer_release_is_kept():
+    dump = diagnosed(made_up.null_read(findings=[Finding("cosmic-ray", "likely", "A bit flipped.")]))
+    assert stated(dump) == ["null-dereference", "cosmic-ray"]
+
+
+@x86_only
+def test_copy_without_memory_keeps_the_finding_that_needed_it(explain):
+    dump = explain("lib.use_xop()")
+    assert diagnosed(for_sending(dump, keep_memory=False)).findings == dump.findings != []
+
+
+def test_each_rule_is_listed_and_documented():
+    files = {path.stem for path in Path(heap_corruption.__file__).parent.glob("[a-z]*.py")}
+    ids = sorted(rule.ID for rule in RULES)
+    assert ids == sorted(name.replace("_", "-") for name in files)
+    assert ids == sorted(re.findall(r"(?m)^### (\S+)$", (ROOT / "docs/findings.md").read_text(encoding="utf-8")))

@@ -1,0 +1,82 @@
+"""stack-overflow, stack-corruption and heap-corruption."""
+
+import re
+
+import pytest
+
+from support.diagnosing import said, stated, x86_only
+
+LIMIT_STACK = ("sh", "-c", 'ulimit -s 2048; exec "$@"', "sh")
+
+
+def test_overflow_gives_the_cycle_its_depth_the_size_and_the_limit_to_raise(explain):
+    dump = explain("lib.parse_forever()", wrapper=LIMIT_STACK)
+    assert stated(dump) == ["stack-overflow"]
+    text = said(dump, "stack-overflow")
+    assert re.search(r"The cycle is (parse_sum > parse_term > parse_sum|parse_term > parse_sum > parse_term)\.", text)
+    assert "stack of 2 MiB" in text
+    assert "ulimit -s 65536" in text
+    frames = sum(1 + frame.omitted_after for frame in dump.crashed.frames)
+    assert int(re.search(r"about ([\d,]+) deep", text)[1].replace(",", "")) == pytest.approx(frames / 2, abs=30)
+
+
+def test_overflow_of_a_python_thread_points_to_threading(explain):
+    dump = explain("threading.stack_size(512 << 10); threading.Thread(target=lib.parse_forever).start()")
+    assert "stack of 512 KiB" in said(dump, "stack-overflow")
+    assert "threading.stack_size" in said(dump, "stack-overflow")
+
+
+def test_overflow_of_a_native_thread_is_found(explain):
+    dump = explain("lib.start_thread_for(lib.parse_forever); lib.wait_forever()", wrapper=LIMIT_STACK)
+    assert stated(dump) == ["stack-overflow"]
+    assert "Native code started this thread" in said(dump, "stack-overflow")
+
+
+def test_overflow_by_one_large_frame_claims_no_recursion(explain):
+    dump = explain("lib.use_huge_array()", wrapper=LIMIT_STACK)
+    assert stated(dump) == ["stack-overflow"]
+    assert "The frame of use_huge_array alone takes 12 MiB" in said(dump, "stack-overflow")
+    assert "cycle" not in said(dump, "stack-overflow")
+
+
+def test_overflow_inside_malloc_is_no_heap_corruption(explain):
+    assert stated(explain("lib.allocate_forever()", wrapper=LIMIT_STACK)) == ["stack-overflow"]
+
+
+def test_null_write_at_the_bottom_of_a_deep_recursion_is_no_overflow(explain):
+    assert stated(explain("lib.descend_then(c_long(20_000), lib.write_null)")) == ["null-dereference"]
+
+
+def test_stray_write_to_a_stacks_guard_page_is_no_overflow(explain):
+    dump = explain("lib.start_thread_for(lib.touch_below_own_stack); lib.wait_forever()")
+    assert "stack-overflow" not in stated(dump)
+    assert stated(dump)
+
+
+def test_stack_protector_names_the_function(explain):
+    dump = explain("lib.overrun_guarded(c_size_t(64))")
+    assert stated(dump) == ["stack-corruption"]
+    assert "overrun_guarded" in said(dump, "stack-corruption")
+
+
+@x86_only
+def test_return_to_overwritten_address_is_not_null(explain):
+    assert stated(explain("lib.overrun_unguarded(c_size_t(64))")) == ["stack-corruption"]
+
+
+def test_double_free_warns_that_the_stack_may_be_innocent(explain):
+    dump = explain("lib.free_twice()")
+    assert stated(dump) == ["heap-corruption"]
+    assert "double free" in said(dump, "heap-corruption")
+    assert "may be innocent" in dump.findings[0].summary
+    assert "valgrind" in dump.findings[0].advice
+
+
+def test_fault_inside_free_is_likely_heap_corruption(explain):
+    finding = explain("lib.free_wild()").findings[0]
+    assert (finding.id, finding.confidence) == ("heap-corruption", "likely")
+
+
+def test_overrun_that_pythons_debug_allocator_finds_is_heap_corruption(explain):
+    source = "data = bytearray(40); ctypes.memset(ctypes.byref(ctypes.c_char.from_buffer(data)), 1, 46); del data"
+    assert stated(explain(source, env={"PYTHONMALLOC": "debug"})) == ["heap-corruption"]
