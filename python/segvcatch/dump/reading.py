@@ -106,14 +106,14 @@ def from_document(document: Document, name: str) -> Dump:
 
 
 def parse_json(text: str) -> object:
-    """Like `json.loads`, within the limits. A tab that was pasted into a string is let through."""
+    """Like `json.loads`, within the limits."""
     if len(text) > limits.MAX_CONTAINERS:
         if text.count("{") + text.count("[") > limits.MAX_CONTAINERS:
             raise Unreadable(f"it has more than {limits.MAX_CONTAINERS:,} objects and lists, the limit for a dump")
         if text.count(",") > limits.MAX_VALUES:
             raise Unreadable(f"it has more than {limits.MAX_VALUES:,} values, the limit for a dump")
     try:
-        return json.loads(text, strict=False, parse_int=_integer, parse_float=_finite, parse_constant=str)
+        return json.loads(text, parse_int=_integer, parse_float=_finite, parse_constant=str)
     except RecursionError:
         raise limits.too_deep() from None
 

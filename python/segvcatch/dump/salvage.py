@@ -46,7 +46,7 @@ def salvage(data: bytes, parse: Parse, wrappings: int = 0) -> dict[str, Any]:
         whole = None
     if isinstance(whole, list) and len(whole) == 1:  # as `jq --slurp` leaves it
         whole = whole[0]
-    if isinstance(whole, dict) and "\n" not in "".join(whole):
+    if isinstance(whole, dict):
         return whole
     if isinstance(whole, list):
         raise Unreadable("not a segvcatch dump: it is a JSON list; if it lists dumps, save each in a file of its own")

@@ -52,7 +52,7 @@ def _demangle_cxx_or_rust(symbol: str) -> str:
         name: str = demangle_symbol(symbol, DemangleOptions(return_type=False, parameters=parameters))
         if name != symbol:
             break
-    return name
+    return name or symbol
 
 
 @lru_cache(maxsize=4096)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Callable
 
@@ -10,11 +11,13 @@ from segvcatch.symbols.files import read_regular
 from segvcatch.symbols.limits import check_time
 
 MAX_LISTING_BYTES = 256 << 20
-_STEM_LETTERS = 4
+_LETTERS = re.compile(r"(?:lib)?_*([a-z]*)")
 
 
 def _stem(name: str) -> str:
-    return name.lower().removeprefix("lib").lstrip("_")[:_STEM_LETTERS].partition(".")[0]
+    """What a file's name and its package's often share: "ssl" for libssl.so.3 and for libssl3."""
+    match = _LETTERS.match(name.lower())
+    return match[1] if match else ""
 
 
 def search_listings(
@@ -23,13 +26,17 @@ def search_listings(
     """Each of `paths` that is listed, with the name of its package.
 
     `listings` gives the path of each package's list, and `spell` the ways in which a list may spell a path. There
-    may be thousands, so those go first whose names start as a file's or its top folder's does.
+    may be thousands, so those go first whose names are like a file's or its top folder's.
     """
-    stems = tuple({stem for path in paths for part in (path, os.path.basename(path)) if (stem := _stem(part))})
-    wanted: dict[bytes, dict[str, list[bytes]]] = {}  # by folder, as one search for that rules out all its files
+    stems = {_stem(part) for path in paths for part in (path, os.path.basename(path))}
+    # By the end of their folder, as one search for that rules out all the files in it.
+    wanted: dict[bytes, dict[str, list[bytes]]] = {}
     for path in paths:
-        wanted.setdefault(spell(path)[0].rpartition(b"/")[0][-24:].partition(b"/")[2], {})[path] = spell(path)
-    for name in sorted(listings, key=lambda name: (not _stem(name).startswith(stems), "-dev" in name, len(name))):
+        spellings = spell(path)
+        wanted.setdefault(spellings[0].rpartition(b"/")[0].partition(b"/")[2], {})[path] = spellings
+    for name in sorted(
+        listings, key=lambda name: ("-dev" in name, _stem(name) not in stems, "lib" not in name, len(name))
+    ):
         check_time(deadline)
         data = b"\n" + read_regular(listings[name], MAX_LISTING_BYTES)
         for folder, files in list(wanted.items()):

@@ -1,0 +1,110 @@
+"""llvm-symbolizer is the reference. docs/symbols.md explains each kind of difference that is allowed here."""
+
+import json
+import os
+import random
+import sys
+import sysconfig
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from segvcatch.dump.model import Dump, Frame, Module, Thread
+from segvcatch.symbols import locate, symbolize
+from segvcatch.symbols.demangle import demangle, short_name
+from segvcatch.symbols.elf import SHF_EXECINSTR, open_elf
+from support.libraries import build, needs, tool
+
+pytestmark = [pytest.mark.wide, needs("llvm-symbolizer")]
+ADDRESSES = 1000
+
+
+def libpython(_):
+    if not sysconfig.get_config_var("Py_ENABLE_SHARED"):
+        return os.path.realpath(sys.executable)
+    return os.path.join(*sysconfig.get_config_vars("LIBDIR", "INSTSONAME"))
+
+
+def libc(_):
+    with open("/proc/self/maps") as maps:
+        return next(line.split()[-1] for line in maps if line.rstrip().endswith("/libc.so.6"))
+
+
+def cxx_library(folder):
+    return str(build(folder, "-DMUCH_CODE"))
+
+
+@pytest.fixture(scope="module", params=[libpython, libc, cxx_library])
+def sample(request, tmp_path_factory):
+    """A library, its debug file, its build id, seeded addresses in its code, and the symbols that hold each."""
+    path = request.param(tmp_path_factory.mktemp("sample"))
+    with closing(open_elf(path)) as elf:
+        code = max((header for header in elf.headers if header.flags & SHF_EXECINSTR), key=lambda header: header.size)
+        build_id, has_lines = elf.build_id, elf.has_lines
+    debug = path if has_lines else f"{locate.DEBUG_ROOT}/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
+    if not os.path.exists(debug):
+        pytest.skip(f"needs the debug information of {path}")
+    addresses = random.Random(4).sample(range(code.address, code.address + code.size), ADDRESSES)
+    rows = [line.split() for line in tool("nm", "--print-size", "--defined-only", debug).splitlines()]
+    extents = [(int(row[0], 16), int(row[1], 16), row[3].partition("@")[0]) for row in rows if len(row) == 4]
+    holders = {a: {demangle(name) for start, size, name in extents if start <= a < start + size} for a in addresses}
+    return path, debug, build_id, holders
+
+
+def our_frames(path, build_id, addresses):
+    frames = [Frame(offset=address, trust="context") for address in addresses]
+    module = Module(0, 1 << 40, os.path.basename(path), path, build_id)
+    symbolize(Dump(modules=[module], threads=[Thread(frames=frames, unwound=True)]))
+    return frames
+
+
+def last_word(name):
+    return short_name(demangle(name)).rpartition("::")[2].replace("{lambda}", "operator()").partition("@")[0]
+
+
+def difference(frame, theirs, holders):
+    """None if the two agree, and else the kind of their difference."""
+    ours = [*frame.inlines, frame]
+    if not frame.function and not holders:
+        return None if not any(call["Line"] for call in theirs) or frame.line == theirs[-1]["Line"] else "unexplained"
+    our_places = [(call.line, call.line and os.path.normpath(call.file)) for call in ours]
+    their_places = [
+        (call["Line"] or None, (call["Line"] and os.path.normpath(call["FileName"])) or None) for call in theirs
+    ]
+    if len(ours) != len(theirs) or not all(map(is_same_place, our_places, their_places)):
+        return "unexplained"
+    for call, other in zip(frame.inlines, theirs):
+        if last_word(call.function) != last_word(other["FunctionName"].removeprefix("__GI_")):
+            return "an inlined function's asm label" if other["FunctionName"].startswith("__GI_") else "unexplained"
+    their_name = demangle(theirs[-1]["FunctionName"].partition("@")[0])
+    if frame.function in holders and their_name in holders:
+        return None  # the same symbol, or another name for it
+    return "unexplained"
+
+
+def is_same_place(ours, theirs):
+    # LLVM 14 joins a relative compilation folder to itself.
+    return ours[0] == theirs[0] and (not ours[0] or theirs[1].endswith(ours[1].lstrip("./")))
+
+
+def test_functions_files_lines_and_inlined_calls_agree(sample):
+    path, debug, build_id, holders = sample
+    output = tool("llvm-symbolizer", f"--obj={debug}", "--output-style=JSON", "--no-demangle", *map(hex, holders))
+    pairs = list(zip(our_frames(path, build_id, holders), json.loads(output)))
+    kinds = [difference(frame, answer["Symbol"], holders[frame.offset]) for frame, answer in pairs]
+    print(path, Counter(kinds))
+    assert [pair for pair, kind in zip(pairs, kinds) if kind == "unexplained"][:3] == []
+    assert kinds.count(None) >= 0.99 * ADDRESSES
+    assert sum(bool(frame.line) for frame, _ in pairs) > 0.9 * ADDRESSES
+    assert sum(bool(frame.inlines) for frame, _ in pairs) > 0.1 * ADDRESSES
+
+
+def test_no_address_of_a_stripped_library_gets_a_wrong_name(sample, tmp_path, monkeypatch):
+    path, _, build_id, holders = sample
+    monkeypatch.setattr(locate, "DEBUG_ROOT", str(tmp_path))
+    tool("strip", "--remove-section=.gnu_debuglink", path, "-o", tmp_path / "stripped.so")
+    frames = our_frames(str(tmp_path / "stripped.so"), build_id, holders)
+    with_names = [frame for frame in frames if frame.function]
+    assert 0 < len(with_names) < ADDRESSES
+    assert [frame for frame in with_names if frame.function not in holders[frame.offset]] == []

@@ -1,0 +1,188 @@
+"""Debug files are fetched from a real HTTP server on loopback, which may fail in every way."""
+
+import contextlib
+import http.server
+import json
+import os
+import pty
+import socket
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from support.crashing import crashing_thread, functions, segvcatch
+from support.libraries import CALLS, FUNCTIONS, build, crash_in, named, split_off, tool
+
+
+class Server(http.server.ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files, self.requests = {}, []
+        self.send = lambda handler, data: handler.wfile.write(data)
+        self.ended = threading.Event()
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        data = self.server.files.get(self.path, 404)
+        if isinstance(data, int):
+            self.send_error(data)
+            return
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        with contextlib.suppress(ConnectionError):
+            self.server.send(self, data)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with Server() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.ended.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def served(server, library, dump, tmp_path):
+    """The path at which the server has the debug file of `library`, which is stripped."""
+    path = f"/buildid/{named(dump).module.code_id}/debuginfo"
+    server.files[path] = split_off(library, tmp_path / "away" / "debug").read_bytes()
+    return path
+
+
+def fetch(dump, *urls, **options):
+    warnings = []
+    return named(dump, debuginfod=urls, warn=warnings.append, **options), warnings
+
+
+def test_a_debug_file_is_fetched_once_and_a_miss_is_remembered(server, served, dump):
+    result, warnings = fetch(dump, server.url + "/")
+    assert (result.calls, warnings) == (CALLS, [])
+    assert served in server.requests and len(server.requests) > 1
+    server.requests.clear()
+    assert fetch(dump, server.url)[0].calls == CALLS
+    assert server.requests == []
+
+
+def test_the_library_itself_is_fetched_when_there_is_no_debug_file(server, library, dump):
+    tool("strip", "--strip-debug", library)
+    server.files[f"/buildid/{named(dump).module.code_id}/executable"] = library.read_bytes()
+    library.unlink()
+    assert fetch(dump, server.url)[0].functions == FUNCTIONS
+
+
+def test_the_command_asks_the_servers_of_the_variable_or_the_flag(server, served, dump):
+    def names(*flags, **env):
+        return functions(crashing_thread(json.loads(segvcatch("symbolize", "--json", *flags, dump, env=env).stdout)))
+
+    assert "geometry::poke(int)" not in names("--debuginfod", "", DEBUGINFOD_URLS=server.url)
+    assert server.requests == []
+    assert "geometry::poke(int)" in names(DEBUGINFOD_URLS=f"ima:ignore {server.url}/empty {server.url}")
+
+
+def test_the_reporter_asks_no_server(server, served, library, tmp_path):
+    path = crash_in(library, tmp_path / "reported", env={"SEGVCATCH_REPORT": 1, "DEBUGINFOD_URLS": server.url})
+    assert "draw" in functions(crashing_thread(json.loads(path.read_text())))
+    assert server.requests == []
+
+
+def test_elfutils_own_cache_is_used_and_its_empty_file_is_a_miss(server, served, dump, cache):
+    folder = cache.parent / "debuginfod_client" / served.split("/")[2]
+    folder.mkdir(parents=True)
+    (folder / "debuginfo").touch()
+    assert named(dump).module.symbols == "exports"
+    (folder / "debuginfo").write_bytes(server.files[served])
+    assert named(dump).calls == CALLS
+
+
+@pytest.mark.parametrize("fault", ["another build", "a page", "cut off", "error 500"])
+def test_a_bad_answer_is_reported_and_not_kept(server, served, dump, tmp_path, fault):
+    good = server.files[served]
+    if fault == "cut off":
+        server.send = lambda handler, data: handler.wfile.write(data[:-100])
+    else:
+        other = build(tmp_path / "other", "-O1").read_bytes()
+        server.files[served] = {"another build": other, "a page": b"<html>Sign in</html>", "error 500": 500}[fault]
+    result, warnings = fetch(dump, server.url)
+    assert result.module.symbols == "exports"
+    assert len(warnings) == 1 and server.url in warnings[0]
+    server.files[served], server.send = good, lambda handler, data: handler.wfile.write(data)
+    assert fetch(dump, server.url)[0].calls == CALLS
+
+
+@pytest.mark.parametrize("pause", [None, 0.02], ids=["silent", "dripping"])
+def test_a_slow_server_is_dropped_after_one_time_out(server, served, dump, monkeypatch, pause):
+    def drip(handler, data):
+        for byte in data:
+            if server.ended.wait(pause):
+                return
+            handler.wfile.write(bytes([byte]))
+
+    server.send = drip
+    monkeypatch.setenv("DEBUGINFOD_TIMEOUT", "0.3")
+    result, warnings = fetch(dump, server.url)
+    assert result.module.symbols == "exports"
+    assert len(warnings) == 1 and "going on without it" in warnings[0]
+    assert server.requests in ([served], [])
+
+
+def test_the_next_server_is_asked_when_one_is_down(server, served, dump):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        result, warnings = fetch(dump, f"http://127.0.0.1:{unused.getsockname()[1]}", server.url)
+    assert result.calls == CALLS
+    assert len(warnings) == 1 and "refused" in warnings[0]
+
+
+def test_the_cache_stays_within_its_limit(server, served, dump, cache):
+    size = len(server.files[served])
+    result, warnings = fetch(dump, server.url, cache_bytes=size - 1)
+    assert result.module.symbols == "exports" and "limit" in warnings[0]
+    old = cache / "files" / "old.debuginfo"
+    old.write_bytes(bytes(200_000))
+    os.utime(old, (1, 1))
+    assert fetch(dump, server.url, cache_bytes=200_000)[0].calls == CALLS
+    assert not old.exists()
+    assert sum(path.stat().st_size for path in old.parent.iterdir()) <= 200_000
+
+
+def test_a_download_works_without_a_cache(server, served, dump, tmp_path, monkeypatch):
+    (tmp_path / "a file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a file"))
+    assert fetch(dump, server.url)[0].calls == CALLS
+
+
+def test_a_build_id_cannot_steer_a_request_or_a_write(server, dump, cache):
+    document = json.loads(dump.read_text())
+    for module in document["modules"]:
+        module["code_id"] = "../../../escape"
+    dump.write_text(json.dumps(document))
+    fetch(dump, server.url)
+    assert server.requests == [] and not (cache / "files").exists()
+
+
+def test_a_long_download_shows_a_bar_on_a_terminal(server, served, dump):
+    def slowly(handler, data):
+        handler.wfile.write(data[:100])
+        server.ended.wait(0.5)
+        handler.wfile.write(data[100:])
+
+    server.send = slowly
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "segvcatch", "symbolize", "--debuginfod", server.url, dump]
+    shown = b""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env={**os.environ, "TERM": "xterm"}):
+        os.close(theirs)
+        with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+            while chunk := terminal.read(4096):
+                shown += chunk
+    assert b"Fetching symbols for libshapes.so" in shown
