@@ -31,7 +31,7 @@ find_package(pybind11 3 CONFIG REQUIRED)
 # No fortified calls: their longjmp check aborts on a jump between stacks, which safe/guard.cpp makes on purpose.
 add_compile_options(-Wall -Wextra -Wshadow -ffunction-sections -fdata-sections -U_FORTIFY_SOURCE
                     $<$<BOOL:${SEGVCATCH_WERROR}>:-Werror>)
-include_directories(csrc)
+include_directories(csrc ${PROJECT_BINARY_DIR})
 
 # Everything that can run at a crash. It does not depend on Python's headers.
 file(GLOB capture_sources CONFIGURE_DEPENDS
@@ -56,4 +56,3 @@ target_link_options(_native PRIVATE
   LINKER:-z,nodelete  # libc points into this code for good
 )
 install(TARGETS _native DESTINATION segvcatch)
-install(FILES csrc/unwind/libunwind_api.h DESTINATION segvcatch/_libs)

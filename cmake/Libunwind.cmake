@@ -6,7 +6,7 @@ find_library(SEGVCATCH_LIBUNWIND NAMES libunwind-${SEGVCATCH_ARCH}.so.8 PATHS $E
              DOC "libunwind's library with the remote API")
 if(NOT SEGVCATCH_LIBUNWIND)
   message(FATAL_ERROR
-    "segvcatch needs libunwind 1.6 or later, and libunwind-${SEGVCATCH_ARCH}.so.8 was not found. Install it:\n"
+    "segvcatch needs libunwind, and libunwind-${SEGVCATCH_ARCH}.so.8 was not found. Install it:\n"
     "  Debian, Ubuntu:  sudo apt-get install libunwind8\n"
     "  Fedora, RHEL:    sudo dnf install libunwind\n"
     "  conda:           conda install -c conda-forge libunwind\n"
@@ -14,6 +14,7 @@ if(NOT SEGVCATCH_LIBUNWIND)
 endif()
 
 execute_process(
-  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_LIST_DIR}/bundle_libunwind.py ${SEGVCATCH_LIBUNWIND} ${PROJECT_BINARY_DIR}/_libs
+  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_LIST_DIR}/bundle_libunwind.py ${SEGVCATCH_LIBUNWIND}
+          ${PROJECT_SOURCE_DIR}/csrc/unwind/libunwind_api.h ${PROJECT_BINARY_DIR}/_libs
   COMMAND_ERROR_IS_FATAL ANY)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/_libs DESTINATION segvcatch)

@@ -1,13 +1,15 @@
 """Copies libunwind and the libraries that it needs into a folder, under private names and with their licences.
 
-usage: bundle_libunwind.py LIBRARY FOLDER
+usage: bundle_libunwind.py LIBRARY HEADER FOLDER
 
 A private SONAME keeps the loader from handing our copy to a program that asks for the system's, or the reverse.
-"lib" becomes "sgv": the length stays, so the names are changed in place and no ELF tool is needed.
+"lib" becomes "sgv": the length stays, so the names are changed in place and no ELF tool is needed. HEADER is our
+declaration of the API, which goes along in the form that fits this libunwind.
 """
 
 from __future__ import annotations
 
+import ctypes
 import glob
 import json
 import shutil
@@ -76,13 +78,40 @@ def bundle(library: Path, folder: Path, order: list[str]) -> None:
         print(f"warning: no licence found for {library}; add it before you pass this wheel on", file=sys.stderr)
 
 
-def main(library: Path, folder: Path) -> None:
+def has_load_offset(library: Path) -> bool:
+    """Whether unw_dyn_info_t has the field that libunwind 1.6 put in its middle. No symbol tells, so this asks it."""
+    try:
+        loaded = ctypes.CDLL(str(library))
+    except OSError:
+        return True  # a cross build
+    prefix = "_U" + library.name.removeprefix("libunwind-").partition(".")[0]
+    reads: list[int] = []
+
+    def access_mem(_space: int, address: int, *_: int) -> int:
+        reads.append(address)
+        return -1
+
+    callback = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 5)(access_mem)
+    create = loaded[f"{prefix}_create_addr_space"]
+    create.restype = ctypes.c_void_p
+    space = ctypes.c_void_p(create((ctypes.c_void_p * 16)(0, 0, 0, ctypes.cast(callback, ctypes.c_void_p)), 0))
+    # A remote table with one entry: at address 8 as the old layout reads this, and at 4096 as the new one does.
+    table = (ctypes.c_uint64 * 11)(0, 0, 0, 2, 0, 2, 0, 0, 1, 8, 4096)
+    loaded[f"{prefix}_dwarf_search_unwind_table"](space, ctypes.c_uint64(1), table, (ctypes.c_uint64 * 16)(), 0, None)
+    return reads[0] >= 4096
+
+
+def main(library: Path, header: Path, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     order: list[str] = []
     bundle(library, folder, order)
     (folder / "load_order.txt").write_text("".join(f"{name}\n" for name in order))
+    declarations = header.read_text()
+    if not has_load_offset(library):
+        declarations = "".join(line for line in declarations.splitlines(True) if "load_offset" not in line)
+    (folder / header.name).write_text(declarations)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(*map(Path, sys.argv[1:4]))

@@ -1,4 +1,11 @@
 // The extension module. It only configures: nothing here runs on the crash path.
+#include <Python.h>
+
+// pybind11 makes sure of the GIL with these two, which deadlock in a subinterpreter before Python 3.12. It is only
+// ever entered from Python, so it has the GIL already.
+#define PyGILState_Ensure() PyGILState_LOCKED
+#define PyGILState_Release(state) static_cast<void>(state)
+
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 

@@ -153,15 +153,18 @@ bool redirect_exports(const std::vector<void*>& definers, const std::vector<Redi
   return succeeded;
 }
 
-void replace_imports(void* library, std::initializer_list<Import> imports) {
+bool replace_imports(void* library, std::initializer_list<Import> imports) {
+  bool succeeded = true;
   for_each_library([&](const Library& candidate) {
     if (!candidate.is(library)) return;
     candidate.for_each_slot([&](uint64_t& slot, const Elf64_Sym& symbol) {
       for (const Import& import : imports) {
-        if (View(import.name) == candidate.name_of(symbol)) candidate.store(slot, address_of(import.replacement));
+        if (View(import.name) != candidate.name_of(symbol)) continue;
+        succeeded &= candidate.store(slot, address_of(import.replacement));
       }
     });
   });
+  return succeeded;
 }
 
 }  // namespace segvcatch::patch

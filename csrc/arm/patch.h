@@ -21,7 +21,7 @@ struct Import {
   void* replacement;
 };
 
-// Redirects the calls of one library, which was loaded with RTLD_NOW.
-void replace_imports(void* library, std::initializer_list<Import> imports);
+// Redirects the calls of one library, which was loaded with RTLD_NOW. Returns false if a write was refused.
+bool replace_imports(void* library, std::initializer_list<Import> imports);
 
 }  // namespace segvcatch::patch

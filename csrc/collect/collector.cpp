@@ -69,10 +69,6 @@ void work() {
 }
 
 int collector_main(void* /*unused*/) {
-  sys::call(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
-  sys::call(SYS_prctl, PR_SET_NAME, "segvcatch");
-  const long parent = sys::call(SYS_getppid);
-  if (parent > 0 && parent != crash.pid) return 0;
   // Before Linux 5.16, a signal that dumps core kills every process that shares the memory.
   for (const int signal : signals::kFatal) {
     signals::set_handler(signal, [](int number, siginfo_t* info, void* context) {
@@ -80,6 +76,10 @@ int collector_main(void* /*unused*/) {
     });
   }
   catch_own_faults();
+  sys::call(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
+  sys::call(SYS_prctl, PR_SET_NAME, "segvcatch");
+  const long parent = sys::call(SYS_getppid);
+  if (parent > 0 && parent != crash.pid) return 0;
   work();
   // A ptrace stop ends when the tracer does, and a thread that ran on could exit 0 and hide the crash.
   const bool must_hold = threads::any_traced();
@@ -158,6 +158,7 @@ void start_watchdog(signals::Handler on_timeout) {
 }  // namespace
 
 void handle_crash(signals::Handler on_timeout) {
+  catch_own_faults();
   crash.note_circumstances();
   budget = share_out(config.timeout);
   progress.dump_tried = progress.reporter_tried = false;
@@ -165,11 +166,12 @@ void handle_crash(signals::Handler on_timeout) {
   progress.result.clear();
   soft_errors::clear();
   console::open();
-  if (delegate()) return;
-  progress.options.in_handler = true;
-  start_watchdog(on_timeout);
-  catch_own_faults();
-  work();
+  if (!delegate()) {
+    progress.options.in_handler = true;
+    start_watchdog(on_timeout);
+    guard::adopt_this_thread();
+    work();
+  }
   sys::change_mask(SIG_BLOCK, sys::kAllSignals);
 }
 
@@ -179,6 +181,7 @@ bool survive_own_fault(int signal, siginfo_t* info, void* context) {
     arch::set_system_call_result(*static_cast<ucontext_t*>(context), -ENOSYS);
     return true;
   }
+  if (info->si_code == SI_USER) return true;  // one more kill, and no fault of ours
   guard::abandon_step();
   return false;
 }

@@ -40,7 +40,7 @@ void clear() {
 bool load() {
   clear();
   // /proc/self describes the main thread, which has no memory once it has exited.
-  for (const char* path : {"/proc/thread-self/maps", "/proc/self/maps"}) {
+  for (const char* path : {"/proc/self/maps", "/proc/thread-self/maps"}) {
     if (mappings.empty()) files::for_each_record(sys::File(path, O_RDONLY), '\n', add_line);
   }
   return !mappings.empty();

@@ -1,6 +1,6 @@
 #pragma once
 
-/* The part of libunwind's remote API that segvcatch uses, for libunwind 1.6 and later on x86_64 and aarch64.
+/* The part of libunwind's remote API that segvcatch uses, for libunwind 1.2 and later on x86_64 and aarch64.
    Both the C++ compiler and cffi read this file, so it has no other preprocessor line, and whoever includes it
    provides <stdint.h>. A test compares it with libunwind's own headers.
 
@@ -29,7 +29,7 @@ typedef struct {
   unw_word_t gp;
   int32_t format;
   int32_t pad;
-  unw_word_t load_offset;
+  unw_word_t load_offset; /* the build drops this line for a libunwind that lacks the field */
   unw_word_t name_ptr;
   unw_word_t segbase;    /* the address of .eh_frame_hdr */
   unw_word_t table_len;  /* in words: one for each entry */

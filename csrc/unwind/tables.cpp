@@ -1,11 +1,10 @@
 #include "unwind/tables.h"
 
 #include <dlfcn.h>
-#include <sys/mman.h>
 
+#include "_libs/libunwind_api.h"  // the build's copy of unwind/libunwind_api.h
 #include "arm/patch.h"
 #include "safe/memory.h"
-#include "unwind/libunwind_api.h"
 #include "unwind/modules.h"
 
 namespace segvcatch::tables {
@@ -71,14 +70,15 @@ unw_accessors_t accessors() {
 // libunwind takes mutexes, blocks signals around them, and opens a pipe for its local API. One thread uses our
 // copy at a time and never through that API, so these calls are cut out. That keeps locks off the crash path, even
 // after a collector was killed while it held one, and saves four system calls a frame.
-void cut_out_locks(void* handle) {
+bool cut_out_locks(void* handle) {
   static int (*const succeed)() = [] { return 0; };
   static int (*const fail)() = [] { return -1; };
   const auto stand_in = [](const char* name, auto* function) {
     return patch::Import{name, reinterpret_cast<void*>(function)};
   };
-  patch::replace_imports(handle, {stand_in("pthread_mutex_lock", succeed), stand_in("pthread_mutex_unlock", succeed),
-                                  stand_in("sigprocmask", succeed), stand_in("pipe2", fail)});
+  return patch::replace_imports(handle,
+                                {stand_in("pthread_mutex_lock", succeed), stand_in("pthread_mutex_unlock", succeed),
+                                 stand_in("sigprocmask", succeed), stand_in("pipe2", fail)});
 }
 
 template <typename Function>
@@ -103,10 +103,14 @@ std::string load(const std::vector<std::string>& paths) {
       !resolve(handle, "dwarf_search_unwind_table", library.search_table)) {
     return "it lacks a function of the remote API";
   }
-  cut_out_locks(handle);
   unw_accessors_t ours = accessors();
   library.space = create(&ours, 0);
-  return available() ? "" : "it could not create an address space";
+  if (!available()) return "it could not create an address space";
+  // libunwind maps its pools on its first cursor. That is better done now, unless it would also open its pipe.
+  Attempt attempt{};
+  unw_cursor_t cursor;
+  if (cut_out_locks(handle)) library.init_remote(&cursor, library.space, &attempt);
+  return {};
 }
 
 bool available() { return library.space != nullptr; }
@@ -139,11 +143,7 @@ Outcome step(Registers& registers, uint64_t instruction) {
 bool covers(uint64_t instruction) {
   Attempt attempt{};
   unw_proc_info_t info{};
-  if (!available()) return false;
-  // libunwind sets itself up on its first cursor.
-  unw_cursor_t cursor;
-  library.init_remote(&cursor, library.space, &attempt);
-  return search(instruction, &info, 0, attempt) == 0;
+  return available() && search(instruction, &info, 0, attempt) == 0;
 }
 
 }  // namespace segvcatch::tables

@@ -13,9 +13,9 @@ try:
 except ImportError as _error:
     from segvcatch import _absent as _native  # type: ignore[no-redef]
 
-    _why_absent = str(_error) if _error.path and _error.path.endswith(".so") else "it is not built for this system"
+    why_absent = str(_error) if _error.path and _error.path.endswith(".so") else "it is not built for this system"
 else:
-    _why_absent = ""
+    why_absent = ""
 
 set_context = _native.set_context
 context = _native.context
@@ -84,8 +84,8 @@ def _prepare() -> None:
 def enable() -> None:
     """Arm the process, and give the calling thread an alternate signal stack. The import has done this already."""
     global _prepared
-    if _why_absent:
-        _warn([f"crashes will not be caught, since the extension cannot be loaded: {_why_absent}"])
+    if why_absent:
+        _warn([f"crashes will not be caught, since the extension cannot be loaded: {why_absent}"])
         return
     if not _prepared:
         _prepare()
@@ -127,9 +127,16 @@ def report_to(fd: int) -> None:
     _native.report_to(fd)
 
 
+def _is_our_command() -> bool:
+    """Someone who reads a dump on a laptop needs no warning that the reading itself is not armed."""
+    program = os.path.basename(sys.argv[0]) if getattr(sys, "argv", None) else ""
+    is_module_run = program == "-m" and "segvcatch" in getattr(sys, "orig_argv", ["segvcatch"])
+    return is_module_run or program in ("segvcatch", "segvcatch.exe")
+
+
 def arm_at_import() -> None:
     wanted, problems = _settings.switch("SEGVCATCH", default=True)
-    if not wanted:
+    if not wanted or (why_absent and _is_our_command()):
         return
     _warn(problems + _bad_variables)
     try:

@@ -14,7 +14,9 @@ from pathlib import Path
 
 import jsonschema
 
-HANG_SECONDS = 90  # far above SEGVCATCH_TIMEOUT, so that only a real hang meets it
+HANG_SECONDS = 60  # far above SEGVCATCH_TIMEOUT, so that only a real hang meets it
+# ci/aarch64 crashes an emulated Python, and reads its dumps with this one.
+TARGET_PYTHON = os.environ.get("TEST_TARGET_PYTHON", sys.executable)
 
 
 @functools.cache
@@ -89,7 +91,7 @@ class Crash:
         return document
 
 
-def crash_script(folder, source, *, env=None, python=sys.executable, wrapper=(), arguments=(), before=""):
+def crash_script(folder, source, *, env=None, python=TARGET_PYTHON, wrapper=(), arguments=(), before=""):
     """Run `source` after `import segvcatch`, in `folder`. The reporter is off unless `env` turns it on."""
     folder.mkdir(parents=True, exist_ok=True)
     script = folder / "job.py"

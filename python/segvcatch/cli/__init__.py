@@ -6,16 +6,19 @@ COMMANDS. Only the chosen command's module is imported, since start-up is most o
 
 from __future__ import annotations
 
-import argparse
 import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from segvcatch import __version__
 from segvcatch.dump.errors import UserError
 from segvcatch.dump.text import printable
+
+if TYPE_CHECKING:
+    import argparse
 
 COMMANDS = {
     "symbolize": "show a dump's stacks with names, and what probably went wrong",
@@ -41,6 +44,8 @@ BAD_INPUT, INTERRUPTED, READER_GONE = 2, 130, 141
 
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    import argparse  # the reporter lives in this package, and has no use for it
+
     parser = argparse.ArgumentParser(
         prog="segvcatch",
         description="Explain the native crashes of Python processes that ran with `import segvcatch`.",

@@ -1,0 +1,41 @@
+"""Runs a script that is meant to crash, for `demo` and `doctor`."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from typing import TextIO
+
+from segvcatch import _arming
+from segvcatch.dump.errors import UserError
+
+
+def require_extension() -> None:
+    if _arming.why_absent:
+        raise UserError(f"no crash can be caught here, since the extension cannot be loaded: {_arming.why_absent}")
+
+
+def _forbid_core_file() -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def run_script(
+    path: str, source: str, variables: dict[str, str], stderr: TextIO | int
+) -> subprocess.CompletedProcess[str]:
+    """Write `source` to `path` and run it in the user's environment, changed by `variables`."""
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(source)
+    # Inside a real job, this crash must not pass for the job's own.
+    not_the_jobs = {"TORCHELASTIC_ERROR_FILE": "", "SEGVCATCH_TERMINATION_LOG": os.devnull}
+    return subprocess.run(
+        [sys.executable, path],
+        env={**os.environ, **not_the_jobs, **variables},
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        text=True,
+        errors="replace",
+        preexec_fn=_forbid_core_file,
+    )
