@@ -35,7 +35,9 @@ def test_null_given_to_libc_is_blamed_on_its_caller(explain):
 
 
 def test_null_given_to_libc_through_ctypes_is_not_blamed_on_python(explain):
-    assert explain("ctypes.CDLL(None).strlen(None)").findings[0].summary.startswith("Null pointer read in libc")
+    finding = explain("ctypes.CDLL(None).strlen(None)").findings[0]
+    assert finding.summary.startswith("Null pointer read in libc")
+    assert "whoever wrote that ctypes or cffi call" in finding.advice
 
 
 def test_the_users_line_is_named_rather_than_a_packages(explain):

@@ -68,7 +68,9 @@ def test_wheel_that_crashes_in_a_system_library_of_another_version(run, site):
     path = library_from(source, site / "audio" / "libaudio.so", "-l:liblzma.so.5")
     installed(site, "audio", "2.0.2")
     log = run(f"ctypes.CDLL({str(path)!r}).decode()").stderr
-    assert re.search(r"audio 2\.0\.2 called into the system's liblzma\S+ \(liblzma5 \d\S+\)", last_sentence(log))
+    assert re.search(
+        r"audio 2\.0\.2 called into (the system|conda)'s liblzma\S+ \(liblzma5? \d\S+\)", last_sentence(log)
+    )
     assert re.search(r"decode \(libaudio\.so.*calls lzma_code", log)
 
 

@@ -6,7 +6,9 @@ import pytest
 
 from support.diagnosing import hints, library_from, said, stated
 
-with_gil = pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="needs a build with the GIL")
+with_gil = pytest.mark.skipif(
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="needs the GIL, and malloc for objects"
+)
 FORK = "\nif os.fork() == 0: lib.write_null()\nos.wait(); os._exit(0)"
 
 
@@ -88,6 +90,14 @@ def test_object_that_the_debug_allocator_has_poisoned(explain, careless):
     assert "0xdd" in said(dump, "freed-python-object")
 
 
+@with_gil
+@pytest.mark.parametrize("size", [700, 64 << 20])
+def test_object_whose_header_malloc_has_taken_back(explain, careless, size):
+    dump = explain(careless + f"api.use_after_free(ctypes.py_object(lambda: bytes({size})))")
+    assert stated(dump)[0] == "freed-python-object"
+
+
+@with_gil
 def test_local_that_lost_its_last_reference_is_named(explain, careless):
     source = """
 def fit(size):

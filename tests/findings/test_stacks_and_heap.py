@@ -79,4 +79,7 @@ def test_fault_inside_free_is_likely_heap_corruption(explain):
 
 def test_overrun_that_pythons_debug_allocator_finds_is_heap_corruption(explain):
     source = "data = bytearray(40); ctypes.memset(ctypes.byref(ctypes.c_char.from_buffer(data)), 1, 46); del data"
-    assert stated(explain(source, env={"PYTHONMALLOC": "debug"})) == ["heap-corruption"]
+    dump = explain(source, env={"PYTHONMALLOC": "debug"})
+    if any(module.symbols == "exports" and "python3" in module.filename for module in dump.modules):
+        pytest.skip("this Python is stripped, so its allocator's check has no name")
+    assert stated(dump) == ["heap-corruption"]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from segvcatch.findings.scene import Scene, is_canonical
 from segvcatch.stacks.wording import size
 
+# Linux maps nothing this low, so that a field of a null object always faults.
+NULL_ZONE = 64 << 10
 # Further than this from a mapping, an address has nothing to do with it.
 NEARBY = 1 << 30
 

@@ -104,6 +104,11 @@ class Scene:
         return self.crash.access if self.crash.access in ("read", "write") else "access"
 
     @property
+    def access_phrase(self) -> str:
+        """Starts a sentence about an address."""
+        return {"read": "Read of", "write": "Write to"}.get(self.access, "Access to")
+
+    @property
     def message(self) -> str:
         return self.crash.assertion or ""
 
@@ -221,6 +226,8 @@ class Scene:
     def report_to(self) -> str:
         """Whom to tell, as the object of "report it to"."""
         module = self.site.module if self.site else None
+        if self.site and self.site.role in ("runtime", "bridge") and any(c.role == "bridge" for c in self.natives):
+            return "whoever wrote that ctypes or cffi call"
         if module and module.package:
             name = "CPython" if module.package.kind == "python" else module.package.name
             return f"{name} ({module.package.url})" if module.package.url else name

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 MAX_CHAIN = 12
 
@@ -24,6 +25,13 @@ def listing(items: Sequence[str], most: int = 4) -> str:
     """Such as "a, b and c", or "a, b and 7 more"."""
     items = [*items[: most - 1], f"{len(items) - most + 1:,} more"] if len(items) > most else items
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def ranges(ranks: Iterable[int]) -> str:
+    """Such as "0-2, 5 and 7-511"."""
+    groups = groupby(enumerate(sorted(set(ranks))), lambda pair: pair[1] - pair[0])
+    runs = ([rank for _, rank in run] for _, run in groups)
+    return listing([f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs], 8)
 
 
 def chain_text(names: Sequence[str]) -> str:

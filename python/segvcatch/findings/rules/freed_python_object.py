@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from segvcatch.dump.model import Finding, Pointee
+from segvcatch.findings.addresses import NULL_ZONE
 from segvcatch.findings.scene import Scene
 
 ID = "freed-python-object"
@@ -13,16 +14,21 @@ ID = "freed-python-object"
 POISON = 0xDDDDDDDDDDDDDDDD
 # Python's allocator links a freed block, by its first word, to another in the same pool.
 POOL_BYTES = 16 << 10
-FIELD_REACH = 4096
+FIELD_REACH = PAGE = 4096
+TYPE_BYTES = 512
+# A block that malloc maps by itself starts 16 bytes into a page. An object's count and type are its first two words.
+HEADER_OF_MAPPED_BLOCK = (16, 24)
 # Registers that hold a first argument, or that a function keeps its own objects in. The others hold leftovers.
-_ARGUMENTS = ("rdi", "rbx", "rbp", "r12", "r13", "r14", "r15", "x0", *(f"x{number}" for number in range(19, 29)))
+_FIRST = ("rdi", "x0")
+_ARGUMENTS = (*_FIRST, "rbx", "rbp", "r12", "r13", "r14", "r15", *(f"x{number}" for number in range(19, 29)))
 _DESTROYING = r"(?i)dealloc|destr|finali[sz]e|_clear|_free|_del$|::~|trash"
 
 
 def find(scene: Scene) -> Finding | None:
     if not scene.is_own_doing or scene.stated("stack-overflow", "gil-not-held", "mapped-file-truncated"):
         return None
-    evidence = [*_poison(scene), *_freed_locals(scene), *_freed_pointees(scene), *_interpreters_check(scene)]
+    signs = (_poison, _freed_locals, _freed_pointees, _lost_header, _interpreters_check)
+    evidence = [line for sign in signs for line in sign(scene)]
     if not evidence:
         return None
     return Finding(
@@ -57,7 +63,7 @@ def _freed_pointees(scene: Scene) -> Iterator[str]:
         return
     destroying = any(re.search(_DESTROYING, call.name) or not call.function for call in scene.natives[:8])
     in_interpreter = scene.natives[0].role == "interpreter"
-    for pointee in scene.crash.pointees:
+    for pointee in (pointee for pointee in scene.crash.pointees if pointee.register in _ARGUMENTS):
         unlinked = pointee.reference_count == 0 and not destroying
         if (unlinked or _is_on_free_list(scene, pointee)) and (in_interpreter or _holds_bad_pointer(scene, pointee)):
             sign = "is 0" if unlinked else "has been replaced by the allocator's link"
@@ -72,12 +78,28 @@ def _is_on_free_list(scene: Scene, pointee: Pointee) -> bool:
 
 
 def _holds_bad_pointer(scene: Scene, pointee: Pointee) -> bool:
-    """Whether the object is one that the faulting function works on, and one of its fields is the bad pointer."""
+    """Any object has a null field, so that counts only in the faulting function's first argument."""
     if pointee.memory is None or scene.address is None:
         return False
     data = pointee.memory.data
     words = [int.from_bytes(data[offset : offset + 8], "little") for offset in range(16, len(data) - 7, 8)]
-    return any(0 <= scene.address - word < FIELD_REACH for word in words) and pointee.register in _ARGUMENTS
+    return any(0 <= scene.address - word < FIELD_REACH for word in words if word or pointee.register in _FIRST)
+
+
+def _lost_header(scene: Scene) -> Iterator[str]:
+    """malloc, which holds the larger objects, writes its links over a freed one's type or unmaps it altogether."""
+    calls, address = scene.natives[scene.is_jump :], scene.bad_address
+    if address is None or not calls or calls[0].role != "interpreter":
+        return
+    if scene.code == "SEGV_MAPERR" and address > NULL_ZONE and address % PAGE in HEADER_OF_MAPPED_BLOCK:
+        yield "The interpreter touched the header of a large block that malloc has given back to the system."
+    for pointee in scene.crash.pointees:
+        if pointee.python_type or not pointee.memory or pointee.register not in _ARGUMENTS:
+            continue
+        kind = int.from_bytes(pointee.memory.data[8:16], "little")
+        is_slot_call = scene.is_jump and pointee.register in _FIRST and calls[0].function.startswith("PyObject_")
+        if kind > NULL_ZONE and (is_slot_call or (0 <= address - kind < TYPE_BYTES)):
+            yield f"The interpreter took what {pointee.register} points to for an object, but its type pointer is gone."
 
 
 def _interpreters_check(scene: Scene) -> Iterator[str]:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from segvcatch.dump.model import Confidence, Finding
+from segvcatch.findings.addresses import NULL_ZONE
 from segvcatch.findings.scene import Scene
 
 ID = "null-dereference"
-# Linux maps nothing this low, so that a field of a null object always faults.
-NULL_ZONE = 64 << 10
 # An element of a null array may lie this far up. The registers must then show the null.
 NULL_ARRAY = 1 << 32
 _TOP = 1 << 64

@@ -24,5 +24,5 @@ def find(scene: Scene) -> Finding | None:
     advice = "Look for an index past the end of a buffer, or a buffer that was used after it was released."
     if any(module.filename.startswith(_GPU_DRIVERS) for module in scene.dump.modules):
         advice += " GPU memory looks like this to the CPU, so check that no GPU buffer goes to code for the CPU."
-    summary = f"{scene.access.capitalize()} of memory that is reserved or a guard page {scene.where}."
+    summary = f"{scene.access_phrase} memory that is reserved or a guard page {scene.where}."
     return Finding(ID, "certain", summary, [*evidence, *scene.fault_evidence()], advice)

@@ -23,7 +23,7 @@ def find(scene: Scene) -> Finding | None:
     )
     if not mapping.path and scene.dump.module_at(address):
         advice = (
-            "This is a constant or the code of a library, so the pointer is wrong or the target is a string literal. "
+            "This is a library's constants or code: the target is a string literal, or a write ran past its buffer. "
             f"Report it to {scene.report_to}."
         )
     return Finding(

@@ -28,6 +28,11 @@ def find(scene: Scene) -> Finding | None:
     if not (pointer - REACH <= address < start and pointer > start - MAX_FRAME):
         return None
 
+    # The main thread's stack is mapped only as far as it has grown, which one large frame leaps beyond.
+    limit = scene.dump.process.limits.get("stack")
+    if scene.thread.thread_id == scene.dump.pid and limit and limit.soft and address < end - limit.soft < start:
+        start = end - limit.soft
+
     depth = sum(call.weight for call in scene.calls)
     evidence = [
         f"The {scene.access} of {address:#x} is {size(start - address)} past the end of the {size(end - start)} stack "
@@ -46,7 +51,7 @@ def find(scene: Scene) -> Finding | None:
         where = scene.located(scene.responsible([call for call in turn if call.frame.is_native]) or scene.site)
         first = "If the recursion has no end or follows the nesting of the input, bound it or flatten the input."
     else:
-        what, where = "the calls needed more room than it has", scene.where
+        what, where = "the calls did not fit", scene.where
         evidence += [*scene.fault_evidence(), *_largest_frame(scene)]
         first = "Move large local arrays to the heap."
     summary = f"Stack overflow {where}: {what} on a stack of {size(end - start)}."

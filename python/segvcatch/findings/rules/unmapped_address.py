@@ -31,8 +31,7 @@ def find(scene: Scene) -> Finding | None:
     if cut := _cut_pointer(scene, address):
         evidence.append(cut)
         advice = "Declare `restype` and `argtypes` of each ctypes function: without them a pointer is cut to an int."
-    verb = "Write to" if scene.access == "write" else f"{scene.access.capitalize()} of"
-    summary = f"{verb} an address where nothing is mapped {scene.where}."
+    summary = f"{scene.access_phrase} an address where nothing is mapped {scene.where}."
     return Finding(ID, "certain", summary, [*surroundings(scene, address), *evidence, *scene.fault_evidence()], advice)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from segvcatch.dump.times import seconds
 from segvcatch.render import facts
 from segvcatch.render.html.markup import Markup, fact_list, filter_box, finding_card, page, section, table, tag
-from segvcatch.stacks.wording import clip, count, listing
+from segvcatch.stacks.wording import clip, count, listing, ranges
 
 if TYPE_CHECKING:
     from segvcatch.triage.model import Crash, Group, JobRun, Triage
@@ -139,7 +139,7 @@ def _time_line(groups: Sequence[Group]) -> Markup | None:
 def _group(group: Group, number: int) -> Markup:
     details = [
         ("Seen", _time(group.first_time) + (f" to {_time(group.last_time)}" if group.count > 1 else "") + " UTC"),
-        ("Ranks", listing([str(rank) for rank in group.ranks], LISTED_NAMES)),
+        ("Ranks", ranges(group.ranks)),
         ("Hosts", listing(group.hosts, LISTED_NAMES)),
         ("Versions", "; ".join(f"{name} {', '.join(versions)}" for name, versions in group.versions.items())),
         ("Fingerprint", group.fingerprint),
