@@ -15,6 +15,7 @@ from support.crashing import crash_script
 
 SOURCE = PROGRAMS / "symbols" / "shapes.cpp"
 NAME = "libshapes.so"
+NO_LOADED_TABLE = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-fno-exceptions", "-fomit-frame-pointer"]
 FUNCTIONS = ["geometry::Grid::fill", "geometry::(anonymous namespace)::hidden_layer", "draw"]
 
 

@@ -63,39 +63,37 @@ def last_word(name):
     return short_name(demangle(name)).rpartition("::")[2].replace("{lambda}", "operator()").partition("@")[0]
 
 
-def difference(frame, theirs, holders):
-    """None if the two agree, and else the kind of their difference."""
+def compare(frame, theirs, holders):
+    """How our answer stands to LLVM's: the "same", the same but for an "alias" of the function, or "different"."""
     ours = [*frame.inlines, frame]
-    if not frame.function and not holders:
-        return None if not any(call["Line"] for call in theirs) or frame.line == theirs[-1]["Line"] else "unexplained"
-    our_places = [(call.line, call.line and os.path.normpath(call.file)) for call in ours]
-    their_places = [
-        (call["Line"] or None, (call["Line"] and os.path.normpath(call["FileName"])) or None) for call in theirs
-    ]
-    if len(ours) != len(theirs) or not all(map(is_same_place, our_places, their_places)):
-        return "unexplained"
+    if len(ours) != len(theirs) or not all(map(is_same_place, ours, theirs)):
+        return "different"
     for call, other in zip(frame.inlines, theirs):
         if last_word(call.function) != last_word(other["FunctionName"].removeprefix("__GI_")):
-            return "an inlined function's asm label" if other["FunctionName"].startswith("__GI_") else "unexplained"
+            return "different"
     their_name = demangle(theirs[-1]["FunctionName"].partition("@")[0])
-    if frame.function in holders and their_name in holders:
-        return None  # the same symbol, or another name for it
-    return "unexplained"
+    if (frame.function or "") == their_name:
+        return "same"
+    if not holders and not frame.function:
+        return "padding"  # between two functions; LLVM names the one before
+    return "alias" if {frame.function, their_name} <= holders else "different"
 
 
 def is_same_place(ours, theirs):
+    if not ours.line or not theirs["Line"]:
+        return not ours.line and not theirs["Line"]
     # LLVM 14 joins a relative compilation folder to itself.
-    return ours[0] == theirs[0] and (not ours[0] or theirs[1].endswith(ours[1].lstrip("./")))
+    return ours.line == theirs["Line"] and os.path.normpath(theirs["FileName"]).endswith(ours.file.lstrip("./"))
 
 
 def test_functions_files_lines_and_inlined_calls_agree(sample):
     path, debug, build_id, holders = sample
     output = tool("llvm-symbolizer", f"--obj={debug}", "--output-style=JSON", "--no-demangle", *map(hex, holders))
     pairs = list(zip(our_frames(path, build_id, holders), json.loads(output)))
-    kinds = [difference(frame, answer["Symbol"], holders[frame.offset]) for frame, answer in pairs]
+    kinds = [compare(frame, answer["Symbol"], holders[frame.offset]) for frame, answer in pairs]
     print(path, Counter(kinds))
-    assert [pair for pair, kind in zip(pairs, kinds) if kind == "unexplained"][:3] == []
-    assert kinds.count(None) >= 0.99 * ADDRESSES
+    assert [pair for pair, kind in zip(pairs, kinds) if kind == "different"][:3] == []
+    assert kinds.count("same") + kinds.count("alias") >= 0.99 * ADDRESSES
     assert sum(bool(frame.line) for frame, _ in pairs) > 0.9 * ADDRESSES
     assert sum(bool(frame.inlines) for frame, _ in pairs) > 0.1 * ADDRESSES
 
@@ -108,3 +106,15 @@ def test_no_address_of_a_stripped_library_gets_a_wrong_name(sample, tmp_path, mo
     with_names = [frame for frame in frames if frame.function]
     assert 0 < len(with_names) < ADDRESSES
     assert [frame for frame in with_names if frame.function not in holders[frame.offset]] == []
+
+
+@needs("clang++", "ld.lld")
+def test_a_library_for_aarch64_is_read_on_any_machine(tmp_path):
+    path = build(tmp_path, "--target=aarch64-linux-gnu", "-nostdlib", "-fuse-ld=lld", compiler="clang++")
+    with closing(open_elf(str(path))) as elf:
+        code, build_id = elf.named[".text"], elf.build_id
+    addresses = range(code.address, code.address + code.size, 4)
+    output = tool("llvm-symbolizer", f"--obj={path}", "--output-style=JSON", "--no-demangle", *map(hex, addresses))
+    frames = our_frames(str(path), build_id, addresses)
+    assert {compare(frame, answer["Symbol"], set()) for frame, answer in zip(frames, json.loads(output))} == {"same"}
+    assert any(frame.inlines for frame in frames)

@@ -13,7 +13,7 @@ import threading
 import pytest
 
 from support.crashing import crashing_thread, functions, segvcatch
-from support.libraries import CALLS, FUNCTIONS, build, crash_in, named, split_off, tool
+from support.libraries import CALLS, FUNCTIONS, NO_LOADED_TABLE, build, crash_in, named, split_off, tool
 
 
 class Server(http.server.ThreadingHTTPServer):
@@ -28,6 +28,7 @@ class Server(http.server.ThreadingHTTPServer):
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.login = self.headers["Authorization"]
         data = self.server.files.get(self.path, 404)
         if isinstance(data, int):
             self.send_error(data)
@@ -186,3 +187,19 @@ def test_a_long_download_shows_a_bar_on_a_terminal(server, served, dump):
             while chunk := terminal.read(4096):
                 shown += chunk
     assert b"Fetching symbols for libshapes.so" in shown
+
+
+def test_a_stack_is_unwound_with_a_fetched_table(server, tmp_path):
+    library = build(tmp_path / "lib", *NO_LOADED_TABLE)
+    debug = split_off(library, tmp_path / "away" / "debug")
+    dump = crash_in(library, tmp_path / "job")
+    server.files[f"/buildid/{named(dump).module.code_id}/debuginfo"] = debug.read_bytes()
+    assert any(frame.is_guess for frame in named(dump).frames)
+    assert [frame.trust for frame in fetch(dump, server.url)[0].frames] == ["context", "cfi", "cfi"]
+
+
+def test_a_login_in_the_url_is_sent_and_never_shown(server, served, dump):
+    server.files[served] = 401
+    _, warnings = fetch(dump, server.url.replace("//", "//me:hunter2@"))
+    assert server.login == "Basic bWU6aHVudGVyMg=="
+    assert warnings == [f"debuginfod server {server.url}: it answered 401 for libshapes.so"]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from segvcatch.dump.reading import load
 from segvcatch.dump.writing import save
-from segvcatch.symbols import Options, symbolize
+from segvcatch.symbols import symbolize
 from segvcatch.symbols.elf import open_elf
 from support.crashing import segvcatch
 from support.libraries import CALLS, FUNCTIONS, Named, build, crash_in, named, split_off, tool
@@ -83,6 +83,23 @@ def test_a_library_that_is_cut_off_costs_only_its_own_names(library, dump):
     assert any(frame.is_native and frame.function for frame in result.dump.crashed.frames)
 
 
+@pytest.mark.parametrize(
+    "instructions",
+    ["09 03 ffffff7f", "0f 03 2ffdff"],
+    ids=["a register that does not exist", "an expression that loops"],
+)
+def test_a_damaged_unwind_table_costs_nothing(library, dump, instructions):
+    header, _ = section_of(library, ".eh_frame")
+    table, position = library.read_bytes()[header.offset : header.offset + header.size], 0
+    while length := struct.unpack_from("<I", table, position)[0]:
+        if any(table[position + 4 : position + 8]):  # a function's entry, whose header has 17 bytes
+            overwrite(library, header.offset + position + 17, bytes.fromhex(instructions)[: length - 13])
+        position += 4 + length
+    result = named(dump, unwind=True)
+    assert result.calls == CALLS
+    assert [frame.offset for frame in result.dump.crashed.frames] == [f.offset for f in load(dump).crashed.frames]
+
+
 def test_a_compressed_section_that_is_a_bomb_is_refused(library, dump):
     header, place = section_of(library, ".debug_info")
     size = library.stat().st_size
@@ -93,7 +110,7 @@ def test_a_compressed_section_that_is_a_bomb_is_refused(library, dump):
     assert result.functions == FUNCTIONS and "far too large" in result.module.symbols_advice
 
 
-@pytest.fixture(scope="module", params=["-gdwarf-5", "-gdwarf-4 -gz -fno-asynchronous-unwind-tables -fno-exceptions"])
+@pytest.fixture(scope="module", params=["-gdwarf-5", "-gdwarf-4 -gz"])
 def victim(request, tmp_path_factory):
     """A library, its bytes, and a dump whose only module it is."""
     folder = tmp_path_factory.mktemp("fuzzed")
@@ -110,7 +127,7 @@ def survives(victim, data):
     library.unlink()
     library.write_bytes(data)
     dump = copy.deepcopy(dump)
-    symbolize(dump, Options(unwind=True))
+    symbolize(dump)
     return dump.modules[0].symbols == "lines"
 
 
@@ -118,7 +135,7 @@ def test_the_elf_reader_survives_a_fuzzer(victim):
     library, whole, _ = victim
     library.write_bytes(whole)
     with closing(open_elf(str(library))) as elf:
-        parts = [(h.offset, h.size) for name, h in elf.named.items() if any(w in name for w in ("debug", "tab", "eh_"))]
+        parts = [(h.offset, h.size) for name, h in elf.named.items() if any(w in name for w in ("debug", "tab"))]
     parts += [(0, 700), (struct.unpack_from("<Q", whole, 40)[0], 64 * len(parts))]
     chance, outcomes = random.Random(7), []
     for _ in range(FUZZ_ROUNDS):

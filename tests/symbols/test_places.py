@@ -206,3 +206,10 @@ def test_functions_that_share_their_code_are_marked_as_doubtful(tmp_path):
     shared, caller = named(crash_in(build_library(source, tmp_path / NAME), tmp_path / "job")).frames
     assert (shared.function, shared.name_doubt) == ("erase(int*)", "the same code also serves as insert")
     assert caller.name_doubt is None
+
+
+def test_a_searched_debug_file_may_have_the_librarys_own_name_and_no_build_id(tmp_path):
+    library = build(tmp_path / "lib", NO_BUILD_ID)
+    debug = split_off(library, tmp_path / "symbols" / NAME)
+    tool("objcopy", f"--add-gnu-debuglink={debug}", library)
+    assert named(crash_in(library, tmp_path / "job"), debug.parent).calls == CALLS

@@ -9,9 +9,8 @@ from segvcatch.dump.reading import load
 from segvcatch.dump.writing import save, to_json
 from segvcatch.symbols import Options, symbolize
 from support.crashing import crash_script, segvcatch
-from support.libraries import CALLS, Named, build, named, needs, split_off
+from support.libraries import CALLS, NO_LOADED_TABLE, Named, build, named, needs, split_off
 
-NO_LOADED_TABLE = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-fno-exceptions", "-fomit-frame-pointer"]
 SANDWICH = """
     import ctypes
     lib = ctypes.CDLL({path!r})

@@ -18,7 +18,7 @@ from segvcatch import __version__
 from segvcatch.dump.writing import PARTIAL_SUFFIX, replace_file
 from segvcatch.symbols.files import names_in, open_regular, read_regular
 
-MAX_RECORD_BYTES = 4 << 20
+MAX_RECORD_BYTES = 1 << 20  # every crash reads a record whole, so it must stay small
 MAX_RECORDS_BYTES = 64 << 20
 _BLOCK_BYTES = 4096  # the least that a file takes on disk
 _ABANDONED_SECONDS = 3600

@@ -10,11 +10,12 @@ from __future__ import annotations
 import re
 
 _FUNCTION = r"(?:__pyx_fuse_[\d_]+?)?__pyx_(pw|pf|f|gb|getprop|setprop|(?:tp|sq|mp|nb)_[a-z_]+?)_(\d\w*)"
+_MAX_CHARACTERS = 2000  # reading a longer one, which only a forged dump has, would take quadratic time
 
 
 def qualified_name(symbol: str, module: str = "") -> str | None:
     """`package.module.Class.method`, or None if Cython did not make `symbol` from a name in the source."""
-    match = re.fullmatch(_FUNCTION, symbol, re.ASCII)
+    match = re.fullmatch(_FUNCTION, symbol, re.ASCII) if len(symbol) <= _MAX_CHARACTERS else None
     if not match:
         return None
     kind, rest = match.groups()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import http.client
 import os
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
 import zlib
 from collections.abc import Iterator
@@ -30,6 +32,14 @@ def _from_environment(name: str, default: float) -> float:
     except ValueError:
         return default
     return value if 0 < value < 1e15 else default
+
+
+def _split_login(url: str) -> tuple[str, str]:
+    """A URL's "user:password", and the URL without it."""
+    scheme, _, rest = url.partition("://")
+    host, slash, path = rest.partition("/")
+    login, _, host = host.rpartition("@")
+    return login, f"{scheme}://{host}{slash}{path}"
 
 
 class Servers:
@@ -61,7 +71,11 @@ class Servers:
         return None
 
     def _download(self, url: str, build_id: str, kind: str, label: str) -> Elf | None:
+        login, url = _split_login(url)
         request = urllib.request.Request(f"{url}/buildid/{build_id}/{kind}")
+        if login:
+            secret = base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
+            request.add_unredirected_header("Authorization", f"Basic {secret}")
         request.add_header("User-Agent", f"segvcatch/{__version__}")
         name = f"{build_id}.{kind}"
         try:
@@ -106,8 +120,7 @@ class Servers:
 
     def _warn(self, url: str, problem: str) -> None:
         if self._options.warn:
-            scheme, _, place = url.partition("://")
-            self._options.warn(f"debuginfod server {scheme}://{place.rpartition('@')[2]}: {problem}")
+            self._options.warn(f"debuginfod server {_split_login(url)[1]}: {problem}")
 
 
 class _WrongFile(Exception):

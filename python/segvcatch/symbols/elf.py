@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 from segvcatch.symbols.files import open_regular
-from segvcatch.symbols.limits import DAMAGE, BrokenFile
+from segvcatch.symbols.limits import DAMAGE, BrokenFile, check_time
 from segvcatch.symbols.sections import EMPTY, Section, decompressed
 
 PT_LOAD, PT_NOTE, PT_GNU_EH_FRAME = 1, 4, 0x6474E550
@@ -170,6 +170,7 @@ class Elf:
         """The checksum of the whole file, by which `.gnu_debuglink` knows its debug file."""
         checksum = 0
         for offset in range(0, self.size, 1 << 20):
+            check_time(self._deadline)
             checksum = zlib.crc32(self.read(offset, min(1 << 20, self.size - offset)), checksum)
         return checksum
 

@@ -15,7 +15,7 @@ from segvcatch.dump.model import Module
 from segvcatch.symbols import cache
 from segvcatch.symbols.elf import Elf, open_elf
 from segvcatch.symbols.files import is_local, status_of
-from segvcatch.symbols.limits import DAMAGE, BrokenFile
+from segvcatch.symbols.limits import DAMAGE, BrokenFile, OutOfTime
 from segvcatch.symbols.options import Options
 from segvcatch.symbols.search import Member, Places
 
@@ -56,7 +56,6 @@ class Library:
         self.member: Member | None = None  # where it lies in a wheel that was searched
         self.mismatch = False  # another build lies at its path, or has its name
         self.damage: str | None = None  # a file that could not be read, and why
-        self._tried: set[tuple[int, int]] = set()
 
     def close(self) -> None:
         for elf in filter(None, [*self.files, self.supplement]):
@@ -79,12 +78,9 @@ class Library:
         self.damage = self.damage or f"{path} cannot be read: {cause}"
 
     def is_new(self, path: str) -> bool:
-        """Whether `path` is an ordinary file that has not been tried yet under any name."""
+        """Whether `path` is an ordinary file that has not been admitted yet under any name."""
         status = status_of(path) if is_local(path) else None
-        if not status or (status.st_dev, status.st_ino) in self._tried:
-            return False
-        self._tried.add((status.st_dev, status.st_ino))
-        return True
+        return status is not None and not any(os.path.samestat(status, elf.status) for elf in self.files)
 
     def admit(self, elf: Elf | None, belongs: Callable[[Elf], bool]) -> bool:
         """Keep `elf` if it belongs here and its sections can be listed."""
@@ -100,6 +96,8 @@ class Library:
         except DAMAGE as error:
             if is_ours or elf.path == self.module.path:
                 self.note_damage(elf.path, error)
+        except OutOfTime:
+            pass
         elf.close()
         return False
 

@@ -60,7 +60,9 @@ class ModuleFrames:
             from segvcatch.symbols.packages.wheel import owner_of_member
 
             module.package = owner_of_member(library.member)
-        level = advice.level_of(library, any(frame.function for frame in frames), bool(self._quotes))
+        # A program's entry point comes from the C library, so it has no lines even in a program that was built with -g.
+        has_lines = bool(self._quotes or (library.debug_files and all(frame.function == "_start" for frame in frames)))
+        level = advice.level_of(library, any(frame.function for frame in frames), has_lines)
         before = advice.LEVELS.index(module.symbols) if module.symbols in advice.LEVELS else 0
         if not before or (library.files and advice.LEVELS.index(level) >= before) or module.symbols == "none":
             module.symbols = level

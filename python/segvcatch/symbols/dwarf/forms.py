@@ -103,18 +103,21 @@ class Abbreviations(dict[int, Abbreviation]):
 
     def __init__(self, section: Section, offset: int, sizes: dict[int, int]) -> None:
         self._sizes = sizes
-        self._undecoded = dict(_split_table(section, offset))
+        self._unread = _split_table(section, offset)
+        self._undecoded: dict[int, bytes] = {}
 
     def __missing__(self, code: int) -> Abbreviation:
-        if code not in self._undecoded:
-            raise BrokenFile("its debug information uses an abbreviation that it does not define")
+        while code not in self._undecoded:
+            if not (found := next(self._unread, None)):
+                raise BrokenFile("its debug information uses an abbreviation that it does not define")
+            self._undecoded[found[0]] = found[1]
         self[code] = Abbreviation(self._undecoded[code], self._sizes)
         return self[code]
 
 
 def _split_table(section: Section, offset: int) -> Iterator[tuple[int, bytes]]:
     while True:
-        data, position = section.read(offset, 1 << 14), 0
+        data, position = section.read(offset, 2048), 0
         while match := _ABBREVIATION.match(data, position):
             position = match.end()
             yield unsigned(match[1], 0)[0], data[match.end(1) : position]

@@ -136,6 +136,7 @@ class LineTable:
                 elif opcode == 8:  # const_add_pc
                     address += (255 - opcode_base) // line_range * scale
                 elif opcode == 2:  # advance_pc
+                    check_time(self._unit.info.deadline)  # here, since it comes often enough and not too often
                     step, position = unsigned(data, position)
                     address += step * scale
                 elif opcode == 9:  # fixed_advance_pc

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from segvcatch.symbols.dwarf import forms
 from segvcatch.symbols.dwarf.numbers import fixed, initial_length, unsigned
 from segvcatch.symbols.dwarf.units import Attributes, DebugInfo, Unit
-from segvcatch.symbols.limits import BrokenFile
+from segvcatch.symbols.limits import BrokenFile, check_time
 
 Range = tuple[int, int]  # the end is the first address after it
 
@@ -85,6 +85,7 @@ def units_for(info: DebugInfo, addresses: list[int]) -> dict[int, list[int]]:
     owners: dict[int, int] = {}
     indexed = set()
     for offset, ranges in _address_index(info):
+        check_time(info.deadline)
         indexed.add(offset)
         for address in within(ranges, addresses, info.elf.lowest_code):
             owners.setdefault(address, offset)

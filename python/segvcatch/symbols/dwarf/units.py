@@ -123,6 +123,8 @@ class Unit:
                 if not entered:
                     break
                 ends[entered.pop()] = position
+                if not len(ends) % 1024:
+                    check_time(self.info.deadline)
                 continue
             abbreviation = abbreviations[code]
             for before, form in abbreviation.steps:

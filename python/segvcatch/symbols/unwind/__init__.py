@@ -8,7 +8,6 @@ from __future__ import annotations
 from contextlib import closing
 
 from segvcatch.dump.model import Dump, Frame, SoftError, Thread
-from segvcatch.symbols.limits import OutOfTime
 from segvcatch.symbols.locate import Finder
 
 STAGE = "unwind"
@@ -28,18 +27,23 @@ def unwind_again(dump: Dump, finder: Finder) -> None:
         threads = _worth_trying(threads, dump, finder)
     if not threads:
         return
-    from segvcatch.symbols.unwind.libunwind import Unavailable
-    from segvcatch.symbols.unwind.restacking import restack
-    from segvcatch.symbols.unwind.tables import Tables
+    from segvcatch.symbols.unwind.architectures import Unavailable, native_architecture
+    from segvcatch.symbols.unwind.worker import unwind_apart
 
     try:
-        with closing(Tables(dump, finder)) as tables:
-            for thread in threads:
-                restack(thread, tables)
+        native_architecture(dump.system_info.cpu_arch)
+        if options.debuginfod:
+            _fetch_code(threads, dump, finder)
+        unwind_apart(dump, threads, options)
     except Unavailable as error:
         dump.soft_errors.append(SoftError(STAGE, f"the stacks cannot be unwound again: {error}"))
-    except OutOfTime:
-        pass
+
+
+def _fetch_code(threads: list[Thread], dump: Dump, finder: Finder) -> None:
+    """Put the libraries into the cache, where the worker finds them: a debug file lacks `.eh_frame`."""
+    modules = [dump.module_at(frame.instruction) for thread in threads for frame in thread.frames]
+    for module in {id(module): module for module in modules if module}.values():
+        finder.find(module, needs_code=True).close()
 
 
 def _is_saved(thread: Thread) -> bool:
@@ -55,7 +59,7 @@ def _stumbles(thread: Thread) -> list[Frame]:
 
 
 def _worth_trying(threads: list[Thread], dump: Dump, finder: Finder) -> list[Thread]:
-    """Loading cffi takes as long as a whole report, so it waits until there is a table that may help."""
+    """Starting the worker takes as long as a whole report, so it waits until there is a table that may help."""
     has_table: dict[int, bool] = {}
 
     def may_help(frame: Frame) -> bool:

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import NamedTuple
+
+
+class Unavailable(Exception):
+    """Why this machine cannot unwind a dump."""
 
 
 class Architecture(NamedTuple):
@@ -16,7 +22,7 @@ class Architecture(NamedTuple):
     address_mask: int  # leaves out a pointer's signature
 
 
-ARCHITECTURES = {
+_ARCHITECTURES = {
     "amd64": Architecture(
         machine="x86_64",
         registers=("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)), "rip"),
@@ -38,3 +44,11 @@ ARCHITECTURES = {
         address_mask=(1 << 48) - 1,
     ),
 }
+
+
+def native_architecture(cpu_arch: str | None) -> Architecture:
+    """A dump's architecture, if it is the one that the package's libunwind was built for. Else raise Unavailable."""
+    architecture = _ARCHITECTURES.get(cpu_arch or "")
+    if sys.platform != "linux" or not architecture or architecture.machine != os.uname().machine:
+        raise Unavailable(f"that takes Linux on the dump's own architecture ({cpu_arch})")
+    return architecture

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import os
-import sys
-import threading
-from functools import cache
 from typing import Any, Callable, NamedTuple
 
 from segvcatch.symbols.limits import DAMAGE
-from segvcatch.symbols.unwind.architectures import ARCHITECTURES, Architecture
+from segvcatch.symbols.unwind.architectures import Architecture, Unavailable
 
 Registers = dict[str, int]
 Read = Callable[[int, int], bytes]  # up to a number of bytes at an address
 
 MAX_READS = 50_000  # in one step; a table may hold an expression that loops for ever
-_LOCK = threading.Lock()  # an armed process has cut out the mutexes of this copy of libunwind
-
-
-class Unavailable(Exception):
-    """Why this machine cannot unwind a dump."""
 
 
 class Table(NamedTuple):
@@ -114,35 +106,25 @@ class Libunwind:
     def step(self, registers: Registers, instruction: int, table: Table, read: Read) -> Step | None:
         """The caller of the frame that runs `instruction`, or None if `table` does not lead to it."""
         architecture = self.architecture
-        with _LOCK:
-            # Each step has a new cursor. libunwind takes a first frame's PC as it stands, hence the instruction.
-            self._attempt = attempt = _Attempt({**registers, architecture.pc: instruction}, table, read)
-            if self._init(self._cursor, self._space, self._ffi.NULL) < 0:
-                return None
-            result = self._step(self._cursor)
-            last_read, sp = attempt.last_read, self._register(architecture.sp)
-            if result < 0 or not attempt.found_entry or sp is None:  # with no entry, libunwind guesses
-                return None
-            if result == 0:
-                # A return address that the table calls undefined ends a thread. A zero read from the stack is damage.
-                return None if registers[architecture.sp] <= last_read < sp else Step(None)
-            if (pc := self._register(architecture.return_address)) is None:
-                return None
-            saved = {name: value for name in architecture.callee_saved if (value := self._register(name)) is not None}
-            return Step({**saved, architecture.sp: sp, architecture.pc: pc & architecture.address_mask})
+        # Each step has a new cursor. libunwind takes a first frame's PC as it stands, hence the instruction.
+        self._attempt = attempt = _Attempt({**registers, architecture.pc: instruction}, table, read)
+        if self._init(self._cursor, self._space, self._ffi.NULL) < 0:
+            return None
+        result = self._step(self._cursor)
+        last_read, sp = attempt.last_read, self._register(architecture.sp)
+        if result < 0 or not attempt.found_entry or sp is None:  # with no entry, libunwind guesses
+            return None
+        if result == 0:
+            # A return address that the table calls undefined ends a thread. A zero read from the stack is damage.
+            return None if registers[architecture.sp] <= last_read < sp else Step(None)
+        if (pc := self._register(architecture.return_address)) is None:
+            return None
+        saved = {name: value for name in architecture.callee_saved if (value := self._register(name)) is not None}
+        return Step({**saved, architecture.sp: sp, architecture.pc: pc & architecture.address_mask})
 
 
-def libunwind_for(cpu_arch: str | None) -> Libunwind:
+def load_libunwind(architecture: Architecture) -> Libunwind:
     """The package's own copy of libunwind, or raise Unavailable."""
-    architecture = ARCHITECTURES.get(cpu_arch or "")
-    if sys.platform != "linux" or not architecture or architecture.machine != os.uname().machine:
-        raise Unavailable(f"that takes Linux on the dump's own architecture ({cpu_arch})")
-    with _LOCK:
-        return _load(architecture)
-
-
-@cache
-def _load(architecture: Architecture) -> Libunwind:
     import segvcatch
 
     folders = [os.path.join(path, "_libs") for path in segvcatch.__path__]

@@ -9,8 +9,9 @@ from segvcatch.dump.model import Address, Dump, Memory, Module
 from segvcatch.symbols.limits import DAMAGE, check_time
 from segvcatch.symbols.locate import Finder, Library
 from segvcatch.symbols.lookup import Lookup
+from segvcatch.symbols.unwind.architectures import native_architecture
 from segvcatch.symbols.unwind.debug_frame import DebugFrame
-from segvcatch.symbols.unwind.libunwind import Registers, Step, Table, libunwind_for
+from segvcatch.symbols.unwind.libunwind import Registers, Step, Table, load_libunwind
 
 # Version 1, and the encodings that every linker uses: a 4-byte pointer, a 4-byte count, and 4-byte offsets.
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"
@@ -21,20 +22,16 @@ _MAX_OPEN_MODULES = 32
 class Tables:
     def __init__(self, dump: Dump, finder: Finder) -> None:
         self.dump, self._finder = dump, finder
-        self._libunwind = libunwind_for(dump.system_info.cpu_arch)
-        self.architecture = self._libunwind.architecture
+        self.architecture = native_architecture(dump.system_info.cpu_arch)
+        self._libunwind = load_libunwind(self.architecture)
         self._libraries: dict[int, Library] = {}
         self._debug_frames: dict[str, DebugFrame | None] = {}
-
-    def close(self) -> None:
-        while self._libraries:
-            self._libraries.popitem()[1].close()
 
     def _library(self, module: Module) -> Library:
         if id(module) not in self._libraries:
             if len(self._libraries) >= _MAX_OPEN_MODULES:
-                self.close()
-            self._libraries[id(module)] = self._finder.find(module, needs_code=True)
+                self._libraries.pop(next(iter(self._libraries))).close()
+            self._libraries[id(module)] = self._finder.find(module)
         return self._libraries[id(module)]
 
     def step(self, registers: Registers, instruction: int, stack: Memory) -> Step | None:
