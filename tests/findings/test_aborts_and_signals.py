@@ -65,6 +65,7 @@ def test_signal_that_a_process_sends_itself_says_so(explain, call):
     dump = explain(f"import signal; {call}; lib.wait_forever()")
     assert stated(dump) == ["sent-by-process"]
     assert "this process itself" in dump.findings[0].summary
+    assert "called from job.py:3" in said(dump, "sent-by-process")
 
 
 def test_abort_signal_from_another_thread_is_not_an_abort(explain):

@@ -71,14 +71,14 @@ EXPORT void touch_below_own_stack() {
   store_to(static_cast<long*>(lowest) - 1);
 }
 
-#define OVERRUN                  \
-  char name[24];                 \
-  char* volatile target = name;  \
-  memset(target, 'x', length);   \
+#define OVERRUN                 \
+  char name[24];                \
+  char* volatile target = name; \
+  memset(target, 'x', length);  \
   asm volatile("" ::: "memory");
 
-EXPORT __attribute__((stack_protect)) void overrun_guarded(size_t length) { OVERRUN }
-EXPORT void overrun_unguarded(size_t length) { OVERRUN }
+EXPORT __attribute__((stack_protect)) void overrun_guarded(size_t length){OVERRUN} EXPORT
+    void overrun_unguarded(size_t length){OVERRUN}
 
 // The heap
 

@@ -2,6 +2,7 @@ import os
 import pty
 import re
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -38,29 +39,10 @@ def training_crash():
     return diagnosed(dump)
 
 
-def test_log_report_reads_like_a_traceback_with_the_answer_last():
-    assert log_report(training_crash(), "/dumps/a.json").splitlines() == [
-        "segvcatch: SIGSEGV reading 0x0 in train.py (pid 4121, rank 3 of 8 on node-17), step=1840",
-        '7 other threads: 6 idle in libgomp, 1 in queue.get (loader.py:30); thread 4200 "reader" holds the GIL',
-        "Last events: 06:12:00.000  saved checkpoint",
-        "",
-        'Thread 4121 "MainThread" (most recent call last):',
-        '  File "train.py", line 88, in <module>',
-        "    loss = step(batch)",
-        '  File "model.py", line 41, in step',
-        "    return weight.sum()",
-        "  torch::autograd::THPVariable_sum  libtorch_cpu.so (torch 2.13.0)",
-        "  at::native::vectorized_inner_sum  libtorch_cpu.so+0x9a51df",
-        "",
-        "Finding:     null-dereference (certain)  see docs/findings.md in segvcatch",
-        "Evidence:    The read is at 0x0.",
-        "             The faulting instruction is in at::native::vectorized_inner_sum (libtorch_cpu.so).",
-        "Next step:   Check that call's arguments for an object that is empty, closed, released or not yet set up.",
-        "             Native code should raise an error instead, so report it to torch.",
-        "",
-        "Null pointer read in torch 2.13.0, called from model.py:41.",
-        "Full report: segvcatch symbolize /dumps/a.json",
-    ]
+def test_log_report_is_the_traceback_that_the_docs_show():
+    docs = Path(__file__).resolve().parents[2] / "docs/reports.md"
+    report = log_report(training_crash(), "/dumps/a.json")
+    assert f"```\n{report}\n```" in docs.read_text(encoding="utf-8")
 
 
 def test_summary_is_one_line_with_the_rank_the_context_and_the_answer():

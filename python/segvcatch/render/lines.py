@@ -101,7 +101,7 @@ class _Layout:
 
     def _native(self, call: Call, name: str, column: int, package: str | None) -> Line:
         source = call.source
-        place = native_place(call.frame, not call.function or (self._is_detailed(call) and not call.inlined))
+        place = native_place(call.frame, not call.function or self._is_detailed(call))
         line: Line = [("  ", "plain"), (name, "native"), (" " * (column - len(name)) + f"  {place}", "plain")]
         if package:
             line.append((f" ({package})", "strong"))

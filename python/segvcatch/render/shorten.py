@@ -12,10 +12,11 @@ from segvcatch.stacks.wording import base_name, listing
 
 # Native calls between two Python frames that are worth a line, and those after the last Python frame.
 MAX_BETWEEN, MAX_INNERMOST = 4, 10
-# C++ that only passes a call on, and the steps by which abort() sends its signal.
+# C++ that only passes a call on, and the inner steps of abort() and dlopen().
 _GLUE = re.compile(
     r"operator\(\)|lambda|^std::(?!terminate)|^__gnu_cxx::|::impl::|[Dd]ispatch|callback_fn|function_ref|[wW]rap"
     r"|::call$|^pybind11::|^__Pyx_|pthread_kill|raise$|gsignal|__libc_message|_M_invoke|_M_run"
+    r"|^_?dl_|^call_init$|dlerror_run|dlopen_"
 )
 
 

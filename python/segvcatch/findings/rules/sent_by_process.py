@@ -29,7 +29,9 @@ def find(scene: Scene) -> Finding | None:
             "Watchdogs and time limits send such signals to a job that seems stuck, and the stacks show where it was."
         )
     evidence = [f"The signal's code is {scene.code}, which only a sent signal has."]
-    if not scene.is_own_doing:
+    if sender and sender.pid == dump.pid and scene.native_named("kill", "raise", "sigqueue"):
+        evidence.append(f"The call that sent it is {scene.where}.")
+    else:
         evidence.append("The stack shows what the signal interrupted, not a fault.")
     return Finding(ID, confidence, f"{scene.signal} was sent by {who}; no instruction faulted.", evidence, advice)
 

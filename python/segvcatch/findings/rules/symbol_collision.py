@@ -43,7 +43,7 @@ def _ties(scene: Scene, collision: SymbolCollision, near: bool) -> Iterator[str]
         spilled = address + WORD > spill.start and address < spill.stop
         if (near or spilled) and _is_bad_pointer(scene, word, near):
             kind = "overwritten" if spilled else "shared"
-            yield f"The bad pointer, {word:#x}, lies at {address:#x}, in the bytes that are {kind}."
+            yield f"The bad value, {word:#x}, lies at {address:#x}, in the bytes that are {kind}."
     if scene.address is not None and scene.address in shared:
         yield "The faulting address is within that variable."
     if not (near and scene.is_fault):
@@ -64,13 +64,14 @@ def _words(memory: Memory | None) -> Iterator[tuple[int, int]]:
 
 
 def _is_bad_pointer(scene: Scene, word: int, near: bool) -> bool:
-    if not word or not scene.is_memory_fault or (word < DISTINCTIVE and not near):
+    if not word or not scene.is_memory_fault:
         return False
-    if scene.address is None:
-        return word >= DISTINCTIVE and word in scene.registers.values() and not scene.dump.mapping_at(word)
-    if scene.is_jump or word == scene.address:
-        return word == scene.address
-    return 0 <= scene.address - word < FIELD_REACH and word in scene.registers.values()
+    in_register, address = word in scene.registers.values(), scene.bad_address
+    led_there = address is not None and 0 <= address - word < (1 if scene.is_jump else FIELD_REACH)
+    if word < DISTINCTIVE:
+        return near and led_there and (in_register or word == address)
+    # A bad index shows only in a register, whereas a valid pointer may be there in all innocence.
+    return led_there or (near and in_register and not scene.dump.mapping_at(word))
 
 
 def _addressed_before_fault(scene: Scene) -> Iterator[int]:
