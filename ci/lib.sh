@@ -3,7 +3,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 ROOT=$PWD
 VERSIONS=(3.9 3.10 3.11 3.12 3.13 3.14 3.14t 3.15)
-export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1 UV_SYSTEM_CERTS=1
+export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=2 UV_SYSTEM_CERTS=1
 
 say() { printf '\n== %s\n' "$*" >&2; }
 fail() { printf '%s\n' "$*" >&2; exit 1; }

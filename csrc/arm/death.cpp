@@ -1,5 +1,6 @@
 #include "arm/death.h"
 
+#include "collect/crash.h"
 #include "safe/signals.h"
 
 namespace segvcatch::death {
@@ -10,8 +11,10 @@ constexpr int kShellsSignalBase = 128;
 // Returning alone would swallow a signal that was sent, and raise() would replace the fault's address in the core.
 bool make_pending(int signal, uint64_t info) {
   if (sys::pid() == 1) return false;  // the kernel drops what is sent to a namespace's first process
-  return signals::set_default(signal) && (sys::call(SYS_rt_tgsigqueueinfo, sys::pid(), sys::tid(), signal, info) == 0 ||
-                                          sys::call(SYS_tgkill, sys::pid(), sys::tid(), signal) == 0);
+  if (!signals::set_default(signal)) return false;
+  // qemu-user takes a queued fault for one of its own, and stops with an assertion.
+  return (!crash.is_emulated && sys::call(SYS_rt_tgsigqueueinfo, sys::pid(), sys::tid(), signal, info) == 0) ||
+         sys::call(SYS_tgkill, sys::pid(), sys::tid(), signal) == 0;
 }
 
 // Whether the instruction will fault again when it runs again.

@@ -6,10 +6,12 @@
 #include "collect/sections.h"
 #include "cpython/interpreter.h"
 #include "dump/file.h"
+#include "safe/files.h"
 #include "safe/guard.h"
 #include "safe/maps.h"
 #include "safe/soft_errors.h"
 #include "safe/sys.h"
+#include "unwind/jit.h"
 #include "unwind/modules.h"
 #include "unwind/tables.h"
 
@@ -20,7 +22,6 @@ constexpr int kFormatVersion = 1;
 
 Json json;
 DumpFile file;
-sections::FileAccess files;
 size_t folder_index;
 
 template <typename Step>
@@ -59,7 +60,7 @@ void survey(const Options& options, memory::Method method, Deadline deadline, Re
   guarded("crash_info", [&] { find_fault(result.fault); });
   result.crashed.capture(crash.thread, result.fault.registers, deadline);
   guarded("process", environment::load);
-  files.attempt([] { guarded("modules", [] { modules::examine_files(config.armed_time); }); });
+  files::access.attempt([] { guarded("modules", [] { modules::examine_files(config.armed_time); }); });
 }
 
 void write_capture(const Options& options, memory::Method method) {
@@ -93,7 +94,7 @@ void write_sections(View id, const Result& result, Deadline deadline) {
   json.time("time", crash.time);
   json.number("pid", crash.pid);
   forget_sources();
-  guarded("crash_info", [&] { write_crash_info(json, result.fault, result.crashed, files); });
+  guarded("crash_info", [&] { write_crash_info(json, result.fault, result.crashed); });
   guarded("system_info", [] { write_system_info(json); });
   guarded("python", [] { write_python(json); });
   guarded("process", [] { write_process(json); });
@@ -103,15 +104,16 @@ void write_sections(View id, const Result& result, Deadline deadline) {
   guarded("threads", [&] { write_threads(json, result.crashed, deadline); });
   guarded("memory_map", [] { write_memory_map(json); });
   guarded("symbol_collisions", [&] { write_symbol_collisions(json, deadline); });
-  files.attempt([&] { guarded("sources", [&] { write_sources(json, deadline); }); });
+  files::access.attempt([&] { guarded("sources", [&] { write_sources(json, deadline); }); });
 }
 
 }  // namespace
 
 void write_dump(const Options& options, memory::Method method, const Budget& budget, Result& result) {
-  files = {options.look_at_files, false};
+  files::access = {options.look_at_files, false};
   json.start(-1);
-  names::reset(options.look_at_files);
+  names::reset();
+  jit::reset(budget.end.at_most(budget.capture));
   survey(options, method, budget.end.at_most(budget.capture * 2 / 3), result);
   TextBuffer<33> id;
   make_id(id);
@@ -146,7 +148,7 @@ void learn_from_failure(bool hung, Options& options) {
     soft_errors::add("folder", "writing to the dump folder hung");
     return;
   }
-  if (hung && files.busy) options.look_at_files = false;
+  if (hung && files::access.busy) options.look_at_files = false;
   file.remove_partial();
 }
 

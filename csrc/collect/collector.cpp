@@ -122,6 +122,7 @@ bool delegate() {
   const pid_t child = clone(collector_main, stack + sizeof stack, CLONE_VM | CLONE_UNTRACED | CLONE_CHILD_CLEARTID,
                             nullptr, nullptr, nullptr, &state);
   if (child < 0) {
+    crash.is_emulated = errno == EINVAL;
     soft_errors::add_errno("collector", "the collector could not start, so the handler did its work", errno);
     return false;
   }

@@ -29,6 +29,7 @@ struct Crash {
 
   // From the crashing thread, before the collector starts.
   bool called_by_kernel;  // `info` and `context` are sound
+  bool is_emulated;       // by qemu-user, which knows clone only as a thread or a fork
   pid_t parent_pid;
   pid_t pid_in_proc;  // differs from `pid` where /proc is another namespace's; 0 if there is no /proc
   Microseconds time;

@@ -10,7 +10,7 @@ struct Name {
   View source;  // "memory", "jit" or "perf_map"
 };
 
-void reset(bool may_read_files);
+void reset();
 Name find(uint64_t instruction, Deadline deadline);
 
 }  // namespace segvcatch::names

@@ -99,20 +99,20 @@ void write_file_state(Json& json, const Mapping& mapping) {
   json.number("filesystem_free_bytes", static_cast<int64_t>(system.f_bavail * system.f_bsize));
 }
 
-void write_file(Json& json, uint64_t address, FileAccess& files) {
+void write_file(Json& json, uint64_t address) {
   const Mapping* mapping = maps::find(address);
   if (mapping == nullptr || !mapping->has_file() || mapping->is_device()) return;
   json.object("file", [&] {
     json.string("path", mapping->path);
     json.number("offset", static_cast<int64_t>(mapping->offset + address - mapping->start));
     json.flag("deleted", mapping->deleted);
-    files.attempt([&] { write_file_state(json, *mapping); });
+    files::access.attempt([&] { write_file_state(json, *mapping); });
   });
 }
 
 }  // namespace
 
-void write_crash_info(Json& json, const Fault& fault, const Stack& stack, FileAccess& files) {
+void write_crash_info(Json& json, const Fault& fault, const Stack& stack) {
   constexpr const char* kAccessNames[] = {"", "read", "write", "execute"};
   json.object("crash_info", [&] {
     TextBuffer<64> type;
@@ -129,7 +129,7 @@ void write_crash_info(Json& json, const Fault& fault, const Stack& stack, FileAc
     if (fault.signal == SIGSYS) json.number("system_call", fault.system_call);
     write_code(json, fault, stack);
     write_pointees(json, fault.registers);
-    if (fault.access != Access::kUnknown || fault.signal == SIGBUS) write_file(json, fault.address, files);
+    if (fault.access != Access::kUnknown || fault.signal == SIGBUS) write_file(json, fault.address);
   });
 }
 

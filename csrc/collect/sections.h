@@ -8,21 +8,7 @@
 
 namespace segvcatch::sections {
 
-// Looking at a file can hang on a network file system. While `busy`, a collector that hangs is taken to hang
-// there, and the next attempt is not `allowed` to look.
-struct FileAccess {
-  bool allowed;
-  bool busy;
-
-  template <typename Look>
-  void attempt(Look look) {
-    busy = true;
-    if (allowed) look();
-    busy = false;
-  }
-};
-
-void write_crash_info(Json& json, const Fault& fault, const Stack& stack, FileAccess& files);
+void write_crash_info(Json& json, const Fault& fault, const Stack& stack);
 void write_system_info(Json& json);
 void write_python(Json& json);
 void write_process(Json& json);

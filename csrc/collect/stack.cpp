@@ -11,7 +11,8 @@ namespace {
 constexpr size_t kNowhere = SIZE_MAX;
 constexpr size_t kFirstOuter = Kept<NativeFrame>::kAtEachEnd;
 // Even when time has run out, a thread gets this many frames: they say what it was doing.
-constexpr size_t kFramesBetweenClockReadings = 16;
+constexpr size_t kLeastFrames = 16;
+constexpr size_t kFramesBetweenClockReadings = 256;
 
 }  // namespace
 
@@ -48,7 +49,7 @@ void Stack::walk_native(pid_t thread, Deadline deadline) {
     evaluators_ += static_cast<size_t>(frame.is_evaluator);
     guessed_ |= is_guess(frame.trust);
     native_.add(frame);
-    if (depth % kFramesBetweenClockReadings == 0 && deadline.passed()) {
+    if ((depth == kLeastFrames || depth % kFramesBetweenClockReadings == 0) && deadline.passed()) {
       return soft_errors::add("unwind", "time ran out before the outermost native frame", thread);
     }
     if (!walker.step()) break;
@@ -96,9 +97,13 @@ size_t Stack::find_runner(uint64_t anchor, size_t from) const {
   for (size_t i = from; i < native_.size(); ++i) {
     const bool follows_gap = i == kFirstOuter && native_.omitted() != 0;
     const uint64_t lowest = follows_gap ? native_[i - 1].caller_sp : native_[i].sp;
+    if (anchor < lowest || anchor >= native_[i].caller_sp) continue;
+    if (anchor < native_[i].sp || i + 1 == native_.size()) return i;
     // A signal frame leads from one stack to another, and what lies between the two is not its own.
-    const bool changes_stack = i + 1 < native_.size() && native_[i + 1].trust == Trust::kContext;
-    if (anchor >= lowest && anchor < native_[i].caller_sp && !changes_stack) return i;
+    if (native_[i + 1].trust == Trust::kContext) continue;
+    // A guess may have passed over the frame that holds the anchor.
+    const bool may_run_python = modules::find(native_[i].pc) == modules::find(cpython::runtime.evaluator);
+    return is_guess(native_[i + 1].trust) && !may_run_python ? i + 1 : i;
   }
   return kNowhere;
 }

@@ -7,6 +7,21 @@
 
 namespace segvcatch::files {
 
+// Looking at a file can hang on a network file system. While `busy`, a collector that hangs is taken to hang
+// there, and the next attempt is not `allowed` to look.
+struct Access {
+  bool allowed;
+  bool busy;
+
+  template <typename Look>
+  void attempt(Look look) {
+    busy = true;
+    if (allowed) look();
+    busy = false;
+  }
+};
+inline Access access;
+
 // Calls `visit` with each `separator`-ended record until it returns false. A longer record is cut to the buffer.
 template <typename Visit>
 void for_each_record(const sys::File& file, char separator, Visit visit) {

@@ -17,9 +17,10 @@ constexpr sys::SignalSet kFatalSet = [] {
   return set;
 }();
 
-// Taken only once the process is dying, when their owners no longer need them.
-constexpr int kStop = 63;
-constexpr int kWatchdog = 62;
+// Taken only once the process is dying, when their owners no longer need them. qemu-user and valgrind keep the
+// highest few for themselves.
+constexpr int kStop = 60;
+constexpr int kWatchdog = 59;
 constexpr int kLast = 64;
 
 constexpr bool is_fatal(int signal) {

@@ -5,6 +5,7 @@
 #include "_libs/libunwind_api.h"  // the build's copy of unwind/libunwind_api.h
 #include "arm/patch.h"
 #include "safe/memory.h"
+#include "unwind/jit.h"
 #include "unwind/modules.h"
 
 namespace segvcatch::tables {
@@ -25,24 +26,60 @@ struct Attempt {
   uint64_t last_read;
 };
 
-int search(uint64_t instruction, unw_proc_info_t* info, int need_unwind_info, Attempt& attempt) {
-  // Version 1, then the encodings that every linker uses: a 4-byte pointer, a 4-byte count, and pairs of 4-byte
-  // offsets from the header's start.
+// What to look up, and where the answer goes.
+struct Query {
+  uint64_t instruction;
+  unw_proc_info_t* info;
+  int need_unwind_info;
+  Attempt* attempt;
+
+  // `entries` is a sorted table of a function's start and its description, each as 4 bytes of offset from `base`.
+  int search(uint64_t base, Span entries) const {
+    unw_dyn_info_t table{};
+    table.start_ip = instruction;
+    table.end_ip = instruction + 1;
+    table.format = UNW_INFO_FORMAT_REMOTE_TABLE;
+    table.segbase = base;
+    table.table_len = entries.size;
+    table.table_data = entries.address;
+    return library.search_table(library.space, instruction, &table, info, need_unwind_info, attempt);
+  }
+};
+
+int search_module(const Query& query, const Module& module) {
+  // Version 1, then the encodings that every linker uses: a 4-byte pointer, a 4-byte count, and the table.
   constexpr uint32_t kUsualHeader = 0x3b031b01;
   constexpr uint64_t kCountAt = 8;
   constexpr uint64_t kEntriesAt = 12;
-  const Module* module = modules::find(instruction);
-  if (module == nullptr) return -UNW_ENOINFO;
-  const uint64_t header = module->eh_frame_hdr.address;
+  const uint64_t header = module.eh_frame_hdr.address;
   if (memory::get<uint32_t>(header) != kUsualHeader) return -UNW_ENOINFO;
-  unw_dyn_info_t table{};
-  table.start_ip = module->start;
-  table.end_ip = module->end;
-  table.format = UNW_INFO_FORMAT_REMOTE_TABLE;
-  table.segbase = header;
-  table.table_len = memory::get<uint32_t>(header + kCountAt);
-  table.table_data = header + kEntriesAt;
-  const int result = library.search_table(library.space, instruction, &table, info, need_unwind_info, &attempt);
+  return query.search(header, {header + kEntriesAt, memory::get<uint32_t>(header + kCountAt)});
+}
+
+// Generated code has descriptions but no table, so each is offered in turn as a table of one that always matches.
+int search_descriptions(const Query& query, Span eh_frame) {
+  static constexpr int32_t kOnlyEntry[] = {INT32_MIN, 0};
+  constexpr int kMaxRecords = 1 << 16;
+  const Span table = {memory::address_of(kOnlyEntry), 1};
+  Query probe = query;
+  probe.need_unwind_info = 0;  // libunwind would not free that of a function which turns out to be another
+  struct {
+    uint32_t length, common_part;
+  } record{};
+  uint64_t at = eh_frame.address;
+  for (int i = 0; i < kMaxRecords && at - eh_frame.address < eh_frame.size && memory::read(at, record); ++i) {
+    if (record.length == 0) break;
+    if (record.common_part != 0 && probe.search(at, table) == 0) return query.search(at, table);
+    at += sizeof record.length + record.length;
+  }
+  return -UNW_ENOINFO;
+}
+
+int search(uint64_t instruction, unw_proc_info_t* info, int need_unwind_info, Attempt& attempt) {
+  const Query query = {instruction, info, need_unwind_info, &attempt};
+  const Module* module = modules::find(instruction);
+  const int result =
+      module != nullptr ? search_module(query, *module) : search_descriptions(query, jit::eh_frame_for(instruction));
   attempt.found_table = result == 0;
   return result;
 }
@@ -115,8 +152,8 @@ std::string load(const std::vector<std::string>& paths) {
 
 bool available() { return library.space != nullptr; }
 
-Outcome step(Registers& registers, uint64_t instruction) {
-  if (!available() || modules::find(instruction) == nullptr) return Outcome::kNoTable;
+Outcome step(Registers& registers, uint64_t instruction, SavedAt* saved_at) {
+  if (!available()) return Outcome::kNoTable;
   // A new cursor for every frame lets the caller mix tables with guesses. libunwind takes a first frame's PC as
   // it stands, so it gets the instruction and not the return address.
   Attempt attempt{registers, false, 0};
@@ -135,7 +172,12 @@ Outcome step(Registers& registers, uint64_t instruction) {
   }
   if (library.get_reg(&cursor, arch::kReturnAddress, &caller.values[arch::kPc]) < 0) return Outcome::kFailed;
   caller.values[arch::kPc] = arch::strip_signature(caller.pc());
-  for (const int number : arch::kCalleeSaved) library.get_reg(&cursor, number, &caller.values[number]);
+  for (const int number : arch::kCalleeSaved) {
+    attempt.last_read = 0;
+    library.get_reg(&cursor, number, &caller.values[number]);
+    if (saved_at != nullptr) (*saved_at)[number] = attempt.last_read;
+  }
+  if (saved_at != nullptr) (*saved_at)[arch::kReturnAddress] = last_read;  // a step ends by reading it
   registers = caller;
   return Outcome::kStepped;
 }

@@ -23,8 +23,10 @@ enum class Outcome : uint8_t {
   kFailed,
 };
 
+using SavedAt = uint64_t[arch::kRegisterCount];  // where each of the caller's registers was read; 0 if it was not
+
 // Turns `registers` into the caller's if it can. `instruction` is an address within the running instruction.
-Outcome step(Registers& registers, uint64_t instruction);
+Outcome step(Registers& registers, uint64_t instruction, SavedAt* saved_at = nullptr);
 
 bool covers(uint64_t instruction);
 

@@ -2,7 +2,7 @@
 
 #include "safe/maps.h"
 #include "safe/memory.h"
-#include "unwind/tables.h"
+#include "unwind/shortcuts.h"
 
 namespace segvcatch {
 namespace {
@@ -12,6 +12,7 @@ using tables::Outcome;
 constexpr uint64_t kScanBytes = 64 << 10;  // more than the frames of hand-written and generated code take
 constexpr int kConfirmingFrames = 6;       // a stale return address seldom leads to this many good ones
 constexpr int kMaxSignalFrames = 64;       // only these can move the stack pointer down, and so form a loop
+constexpr size_t kDeepStack = 1024;        // shortcuts pay off from here
 
 bool is_code(uint64_t return_address) {
   return maps::is_executable(return_address - 1) || arch::is_signal_return(return_address);
@@ -65,7 +66,10 @@ bool Walker::step() {
     return is_return_address(caller.pc()) ? move_to(caller, Trust::kReturnAddress) : guess(true);
   }
 
-  const Outcome outcome = tables::step(caller, instruction_of(registers_.pc(), trust_));
+  const uint64_t instruction = instruction_of(registers_.pc(), trust_);
+  if (++depth_ == kDeepStack) shortcuts::forget();
+  const Outcome outcome =
+      depth_ < kDeepStack ? tables::step(caller, instruction) : shortcuts::step(caller, instruction);
   reached_start_ = outcome == Outcome::kOutermost;
   if (reached_start_) return false;
   // Only a function that has not called another yet may keep its return address in a register.
@@ -106,6 +110,9 @@ bool Walker::guess(bool has_table) {
     if (!(is_record ? is_return_address(caller.pc()) : fits(caller))) continue;
     if (is_confirmed(caller)) return move_to(caller, is_record ? Trust::kFramePointer : Trust::kScan);
     if (unconfirmed.pc() == 0) unconfirmed = caller;
+    // Code that keeps a frame pointer cannot be unwound without it, and saves it next to the return address.
+    arch::return_through_slot(caller, slot, true);
+    if (is_confirmed(caller)) return move_to(caller, Trust::kScan);
   }
   return unconfirmed.pc() != 0 && move_to(unconfirmed, Trust::kScan);
 }

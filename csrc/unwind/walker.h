@@ -32,6 +32,7 @@ class Walker {
   Trust trust_ = Trust::kContext;
   bool reached_start_ = false;
   int signal_frames_ = 0;
+  size_t depth_ = 0;
 };
 
 }  // namespace segvcatch

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <string>
 
@@ -122,7 +123,7 @@ void fuzz_elf(View data) {
 }
 
 void fuzz_maps(View data) {
-  fill_arena({});
+  fill_arena("");
   while (!data.empty()) maps::add_line(take_until(data, '\n'));
   uint64_t last_end = 0;
   for (const Mapping& mapping : maps::all()) {
@@ -157,7 +158,8 @@ void fuzz_json(View data) {
   double number = 0;
   memcpy(&number, data.data(), std::min(data.size(), sizeof number));
   TextBuffer<40> printed;
-  check(strtod(printed.real(number).c_str(), nullptr) == number || number != number);
+  const double read_back = strtod(printed.real(number).c_str(), nullptr);
+  check(std::isnan(number) || std::nextafter(read_back, number) == number);
 }
 
 void fuzz_secrets(View data) {

@@ -39,7 +39,7 @@ STATES = {
     "no_descriptors": USE_UP_DESCRIPTORS,
     "descriptors_closed": "os.closerange(0, 1000)",
     "stderr_full": FILL_STDERR,
-    "stderr_without_reader": "signal.signal(signal.SIGPIPE, signal.SIG_DFL); r, w = os.pipe(); os.dup2(w, 2); os.close(r)",
+    "stderr_unread": "signal.signal(signal.SIGPIPE, signal.SIG_DFL); r, w = os.pipe(); os.dup2(w, 2); os.close(r)",
     "working_directory_gone": "os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone')",
     "children_ignored": "signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
     "odd_umask": "os.umask(0o777)",
@@ -47,7 +47,8 @@ STATES = {
 }
 
 
-@pytest.mark.parametrize("collector", ["process", pytest.param("handler", marks=needs_kernel)])
+@needs_kernel
+@pytest.mark.parametrize("collector", ["process", "handler"])
 @pytest.mark.parametrize("state", STATES)
 def test_the_dump_is_whole(die, state, collector):
     sandbox = deny("clone", "unshare") if collector == "handler" else ""
@@ -110,6 +111,7 @@ def test_a_folder_that_cannot_take_the_dump_gives_way_to_a_private_one(die, tmp_
     assert cause in soft_errors(read_dump(path))
 
 
+@needs_kernel
 def test_with_no_folder_to_write_to_the_stack_still_reaches_stderr(die):
     crash = die("resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); lib.fault()")
     assert (crash.status, list(crash.folder.iterdir())) == (-11, [])

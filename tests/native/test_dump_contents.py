@@ -81,7 +81,8 @@ def test_secrets_in_the_command_line_are_masked(die):
 def test_the_process_and_the_machine_are_described(die):
     start = datetime.datetime.now(datetime.timezone.utc)
     crash = die(
-        "resource.setrlimit(resource.RLIMIT_NOFILE, (100, 200)); os.environ['RANK'] = '3'; print(os.getpid(), flush=True)",
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (100, 200)); os.environ['RANK'] = '3'",
+        "print(os.getpid(), flush=True)",
         "lib.fault()",
     )
     raw = crash.raw

@@ -96,7 +96,7 @@ def test_gdb_stops_at_the_fault_and_the_dump_is_written_when_it_continues(die):
         "-nx",
         "--readnever",
         "-ex",
-        "handle SIG63 nostop noprint pass",
+        "handle SIG60 nostop noprint pass",
         "-ex",
         "run",
         "-ex",

@@ -66,6 +66,15 @@ def test_a_stack_overflow_is_reported_on_any_thread(die, where, late_library):
     assert int(thread["stack_end"], 16) - int(thread["stack_start"], 16) > 4 << 20
 
 
+@needs_kernel
+def test_an_overflow_of_a_huge_stack_with_uneven_frames_is_unwound_to_its_start(die):
+    crash = die("threading.stack_size(256 << 20); threading.Thread(target=lib.descend_evenly, args=[0]).start()")
+    thread = crashing_thread(crash.raw)
+    assert thread["unwound"]
+    assert {frame.get("trust") for frame in thread["frames"][1:]} == {"cfi", None}
+    assert sum(frame.get("omitted_after", 0) for frame in thread["frames"]) > 2_000_000
+
+
 @pytest.mark.parametrize("flags", [["-fno-plt"], ["-Wl,-z,now,-z,relro"], ["-Wl,-z,lazy"]], ids=lambda flags: flags[0])
 @pytest.mark.parametrize("order", ["before", "after"])
 def test_threads_of_any_kind_of_library_get_an_alternate_stack(die, tmp_path, flags, order):
@@ -168,7 +177,8 @@ def test_each_way_to_stop_a_thread_gives_its_frames(die, sandbox, work, how):
 @needs_kernel
 def test_a_thread_that_cannot_be_stopped_costs_only_itself(die):
     crash = die(
-        "lib.start_threads(lib.stick_in_kernel, 1); lib.start_threads(lib.idle, 2); lib.wait_for_threads(3); lib.fault()"
+        "lib.start_threads(lib.stick_in_kernel, 1); lib.start_threads(lib.idle, 2)",
+        "lib.wait_for_threads(3); lib.fault()",
     )
     assert_whole_crash(crash)
     assert count_in(crash.dump, "idle") == 2

@@ -14,6 +14,8 @@ from support.crashing import crash_script, run
 
 ROOT = Path(__file__).parents[2]
 FAULT = "import ctypes\ndef work():\n    ctypes.string_at(0)\nwork()"
+WARNING = "segvcatch: crashes will not be caught, since the extension cannot be loaded: "
+WARNING += "it is not built for this system\n"
 BUILD_SECONDS = 900
 UNOPTIMIZED = {"SKBUILD_CMAKE_BUILD_TYPE": "Debug", "CXXFLAGS": "-g0"}  # half the time, and the route is what is tested
 
@@ -90,10 +92,7 @@ def test_without_the_extension_it_warns_once_and_reads_dumps(sdist, tmp_path, cr
         python=python,
     )
     assert (job.status, job.stdout) == (0, "False\n")
-    assert (
-        job.stderr
-        == "segvcatch: crashes will not be caught, since the extension cannot be loaded: it is not built for this system\n"
-    )
+    assert job.stderr == WARNING
     elsewhere = crash(FAULT)
     read = succeed(python, "-m", "segvcatch", "symbolize", "--json", elsewhere.path)
     assert (json.loads(read.stdout)["findings"][0]["id"], read.stderr) == ("null-dereference", "")

@@ -111,6 +111,17 @@ EXPORT long descend(long depth) {
   return depth < 0 ? 0 : descend(depth + 1) + kept[0];
 }
 
+// Two functions, of which one has frames of changing size.
+EXPORT long descend_unevenly(long depth);
+
+EXPORT long descend_evenly(long depth) { return descend_unevenly(depth + 1) * depth; }
+
+EXPORT long descend_unevenly(long depth) {
+  auto* kept = static_cast<volatile char*>(__builtin_alloca(16 + depth / 5000 % 7 * 32));
+  kept[0] = 1;
+  return descend_evenly(depth) + kept[0];
+}
+
 EXPORT void overflow() {
   descend(0);
   NO_TAIL_CALL;

@@ -1,0 +1,119 @@
+"""How long it takes from the fault to the answer."""
+
+import os
+import shutil
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import jobs
+from measuring import BIN, medians, milliseconds, run, table
+
+from support.building import build_library
+
+PEER = "core file and pystack"
+
+
+def answering():
+    """From the fault to the dump and to the report, less the time that a bare crash takes."""
+    columns = {}
+    with tempfile.TemporaryDirectory() as cache:
+        for name, source in jobs.JOBS.items():
+            close = {
+                "bare": partial(jobs.bare, source),
+                "segvcatch: dump": partial(jobs.with_segvcatch, source, report=False),
+                "segvcatch: report, warm cache": partial(jobs.with_segvcatch, source, report=True, cache=cache),
+                "segvcatch: report, cold cache": partial(jobs.with_segvcatch, source, report=True),
+                PEER: partial(jobs.with_pystack, source),
+                "faulthandler": partial(jobs.with_faulthandler, source),
+            }
+            far = {
+                "ddtrace": partial(jobs.with_ddtrace, source),
+                "gdb, already attached": partial(jobs.under_gdb, source),
+            }
+            times = medians(close, 21 if name == "small script" else 7) | medians(far, 3)
+            bare = times.pop("bare")
+            columns[name] = {contender: seconds - bare for contender, seconds in times.items()}
+
+    def cell(times, contender):
+        has_ratio = contender.startswith("segvcatch") and times[contender] > 0
+        return milliseconds(times[contender]) + (f" ({times[PEER] / times[contender]:.1f}x)" if has_ratio else "")
+
+    rows = [[contender, *(cell(times, contender) for times in columns.values())] for contender in columns["torch"]]
+    table(f"From the fault to the answer (in brackets: times faster than a {PEER})", ["", *columns], *rows)
+
+
+def dump_of(folder, source):
+    jobs.crash(folder, source, "import segvcatch", {"SEGVCATCH_DIR": folder / "dumps", "SEGVCATCH_REPORT": 0})
+    return next((folder / "dumps").glob("*.json"))
+
+
+def symbolize(dump, *options):
+    with tempfile.TemporaryDirectory() as cold_cache:
+        result = run([BIN / "segvcatch", "symbolize", *options, dump], env={"XDG_CACHE_HOME": cold_cache})
+    assert "crashing_step" in result.output, result.output
+    return result
+
+
+@jobs.in_new_folder
+def reading(folder):
+    """Reading a torch crash afterwards, and the size of what is read."""
+    dump = dump_of(folder, jobs.JOBS["torch"])
+    _, core = jobs.leave_core(folder, jobs.JOBS["torch"])
+    readers = {
+        "segvcatch symbolize, cold cache": partial(symbolize, dump),
+        "gdb's bt on the core file": partial(run, [*jobs.GDB, "-ex", "bt", os.path.realpath(sys.executable), core]),
+    }
+    times = medians({name: lambda read=read: read().seconds for name, read in readers.items()}, 5)
+    peaks = {name: read().peak_bytes for name, read in readers.items()}
+    (our_time, gdb_time), (our_peak, gdb_peak) = times.values(), peaks.values()
+    jobs.crash(folder, jobs.JOBS["torch"], "import segvcatch", {"SEGVCATCH_DIR": folder / "named"})
+    named = next((folder / "named").glob("*.json")).stat().st_size
+    sizes = [
+        f"{dump.stat().st_size / 1e3:.0f} KB; {named / 1e3:.0f} KB with names",
+        f"{core.stat().st_size / 1e6:.0f} MB",
+    ]
+    rows = [
+        [name, milliseconds(times[name]), f"{peaks[name] / 1e6:.0f} MB", size] for name, size in zip(readers, sizes)
+    ]
+    ratios = ["gdb over segvcatch", f"{gdb_time / our_time:.1f}", f"{gdb_peak / our_peak:.1f}", ""]
+    table("Reading a torch crash", ["", "Time", "Peak memory", "File"], *rows, ratios)
+
+
+@jobs.in_new_folder
+def scaling(folder):
+    """Ten times the threads, frames, modules and heap."""
+    (folder / "tiny.cpp").write_text("int marker() { return 1; }")
+    library = build_library(folder / "tiny.cpp", folder / "lib.so")
+    for index in range(2000):
+        shutil.copy(library, folder / f"lib{index}.so")
+    load = "[ctypes.CDLL(f'{}/lib{{index}}.so') for index in range({})]".format
+    sizes = {
+        "200 to 2,000 threads": [jobs.job(threads=count) for count in (200, 2000)],
+        "300 to 3,000 frames": [jobs.job(depth=depth) for depth in (30, 300)],
+        "200 to 2,000 modules": [jobs.job(prepare=load(folder, count)) for count in (200, 2000)],
+        "200 MB to 2 GB of heap": [jobs.job(megabytes=count) for count in (205, 2048)],
+    }
+
+    def measure(source):
+        import segvcatch
+
+        with tempfile.TemporaryDirectory() as place:
+            dump = dump_of(Path(place), source)
+            result = symbolize(dump)
+            return segvcatch.load(dump).capture.microseconds / 1e6, result.seconds, result.peak_bytes
+
+    rows = []
+    for name, sources in sizes.items():
+        small, large = (
+            [sorted(values)[2] for values in zip(*(measure(source) for _ in range(5)))] for source in sources
+        )
+        shown = (milliseconds, milliseconds, lambda size: f"{size / 1e6:.0f} MB")
+        rows.append(
+            [
+                name,
+                *(f"{show(few)} to {show(many)} ({many / few:.1f}x)" for show, few, many in zip(shown, small, large)),
+            ]
+        )
+    table("Ten times as much", ["", "Capture", "symbolize", "Its peak memory"], *rows)

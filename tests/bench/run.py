@@ -1,0 +1,26 @@
+"""Measures segvcatch and its peers in turn, and prints medians and ratios. ci/bench runs it."""
+
+import argparse
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+import crashing
+import healthy
+import triage_scale
+
+BENCHMARKS = {
+    "starting": healthy.starting,
+    "running": healthy.running,
+    "answering": crashing.answering,
+    "reading": crashing.reading,
+    "scaling": crashing.scaling,
+    "triage": triage_scale.main,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", choices=[[], *BENCHMARKS], metavar="NAME", help=", ".join(BENCHMARKS))
+    for name in parser.parse_args().names or BENCHMARKS:
+        BENCHMARKS[name]()
