@@ -64,7 +64,7 @@ def last_word(name):
 
 
 def compare(frame, theirs, holders):
-    """How our answer stands to LLVM's: the "same", the same but for an "alias" of the function, or "different"."""
+    """How our answer stands to LLVM's: "same", "alias", "no size" or "different"."""
     ours = [*frame.inlines, frame]
     if len(ours) != len(theirs) or not all(map(is_same_place, ours, theirs)):
         return "different"
@@ -75,7 +75,7 @@ def compare(frame, theirs, holders):
     if (frame.function or "") == their_name:
         return "same"
     if not holders and not frame.function:
-        return "padding"  # between two functions; LLVM names the one before
+        return "no size"  # LLVM takes a symbol that has none to reach to the next
     return "alias" if {frame.function, their_name} <= holders else "different"
 
 

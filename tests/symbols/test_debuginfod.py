@@ -66,12 +66,12 @@ def fetch(dump, *urls, **options):
 
 
 def test_a_debug_file_is_fetched_once_and_a_miss_is_remembered(server, served, dump):
-    result, warnings = fetch(dump, server.url + "/")
-    assert (result.calls, warnings) == (CALLS, [])
-    assert served in server.requests and len(server.requests) > 1
-    server.requests.clear()
-    assert fetch(dump, server.url)[0].calls == CALLS
-    assert server.requests == []
+    for _ in range(2):
+        assert fetch(dump, f"{server.url}/empty")[0].module.symbols == "exports"
+    for _ in range(2):
+        result, warnings = fetch(dump, server.url + "/")
+        assert (result.calls, warnings) == (CALLS, [])
+    assert [path for path in server.requests if path.endswith(served)] == [f"/empty{served}", served]
 
 
 def test_the_library_itself_is_fetched_when_there_is_no_debug_file(server, library, dump):

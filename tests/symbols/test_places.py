@@ -213,3 +213,22 @@ def test_a_searched_debug_file_may_have_the_librarys_own_name_and_no_build_id(tm
     debug = split_off(library, tmp_path / "symbols" / NAME)
     tool("objcopy", f"--add-gnu-debuglink={debug}", library)
     assert named(crash_in(library, tmp_path / "job"), debug.parent).calls == CALLS
+
+
+@pytest.mark.parametrize(
+    ("alias", "doubt"),
+    [
+        ("int _IO_peek(int*) ALIAS;", None),
+        ("int at(int*) __attribute__((weak)) ALIAS;", None),
+        ("int peek64(int*) ALIAS;", None),
+        ("int look_up(int*) ALIAS;", "the same code also serves as look_up"),
+    ],
+)
+def test_a_c_function_has_its_public_name_and_is_doubted_only_if_it_has_a_rival(tmp_path, alias, doubt):
+    source = tmp_path / "aliases.c"
+    source.write_text(
+        f'#define ALIAS __attribute__((alias("peek")))\nint peek(int* cell) {{ return *cell; }}\n{alias}\n'
+        "int draw(long address) { return peek((int*)address) + 1; }\n"
+    )
+    frame = named(crash_in(build_library(source, tmp_path / NAME, compiler="gcc"), tmp_path / "job")).frames[0]
+    assert (frame.function, frame.name_doubt) == ("peek", doubt)

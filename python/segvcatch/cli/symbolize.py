@@ -14,6 +14,7 @@ examples:
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 
@@ -89,6 +90,7 @@ def run(options: argparse.Namespace) -> int:
     if options.save and (options.dump == "-" or not os.path.isfile(name) or not reading.is_plain(data)):
         raise UserError(f"{name}: --save rewrites only a whole, plain JSON file; use --json and redirect the output")
     del data
+    gc.freeze()  # the dump lives to the end, so the collector need not walk it again and again
     warnings: list[str] = []
     with ProgressBar("Fetching symbols", in_bytes=True) as bar:
         complete(dump, wanted._replace(progress=bar.update, warn=warnings.append))

@@ -6,8 +6,10 @@ import re
 
 from segvcatch.dump import limits
 
-# A string, with its colon if it is a key; a quote that is never closed; a bracket; or a comma.
-_TOKEN = r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|["{}\[\],]'
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_FLAT_OBJECT = rf'\{{[^"{{}}\[\]]*(?:(?:{_STRING}|\[\])[^"{{}}\[\]]*)*\}}'  # most frames, in one step
+# A string, with its colon if it is a key; a whole object; a quote that is never closed; a bracket; or a comma.
+_TOKEN = rf'({_STRING})(\s*:)?|({_FLAT_OBJECT})|["{{}}\[\],]'
 # Half a module or half a frame would be filled up with defaults, and give wrong names. Half a thread is still true.
 _MAY_BE_PARTIAL: tuple[list[str], ...] = (
     [],
@@ -44,7 +46,8 @@ def close_cut_off(text: str) -> tuple[str, int]:
             if len(closers) <= 1:
                 return text[: token.end()], token.end()
             del closers[-1], keys[-1], trusted[-1]
-        is_whole = mark in ",}]" or (token[1] and closers[-1:] == ["}"] and key and _follows_colon(text, token.start()))
+        is_member = token[1] and closers[-1:] == ["}"] and _follows_colon(text, token.start())
+        is_whole = mark in ",}]" or token[3] or is_member
         if is_whole and all(trusted[-1:]):
             end, closing = token.start() if mark == "," else token.end(), "".join(reversed(closers))
     return (text[:end] + closing if end else "{}"), end

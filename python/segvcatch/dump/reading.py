@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import math
 import os
@@ -30,7 +31,11 @@ def parse(data: bytes, name: str) -> Dump:
 
 
 @contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _reading(name: str) -> Iterator[None]:
+    """Turns what goes wrong in reading the file `name` into a DumpError."""
+    # A dump has no cycles, and looking for them among its many new objects takes longer than making those.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         yield
     except (Unreadable, FieldError) as error:
@@ -39,12 +44,15 @@ def _naming(name: str) -> Iterator[None]:
         raise DumpError(f"{name}: {error.strerror or error}") from None
     except MemoryError:
         raise DumpError(f"{name}: there is not enough memory to read it") from None
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """The bytes of a file. A pipe is read if someone is writing to it, as with a shell's `<(…)`, and else is empty."""
     name, without_waiting = os.fspath(path), getattr(os, "O_NONBLOCK", 0)
-    with _naming(name):
+    with _reading(name):
         if "\0" in name:
             raise Unreadable("a path cannot hold a null character")
         mode = os.stat(name).st_mode
@@ -58,7 +66,7 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
 
 def read_stream(stream: BinaryIO, name: str, size: int = 0) -> bytes:
     """All of `stream`, within the limit. `size` is how much it holds, if that is known."""
-    with _naming(name):
+    with _reading(name):
         chunks: list[bytes] = []
         total = 0
         while chunk := stream.read(1 << 16 if not chunks else 1 << 22):
@@ -87,7 +95,7 @@ def _plain_json(data: bytes) -> Document | None:
 
 def read_document(data: bytes, name: str) -> Document:
     """The JSON of a dump, with its version checked and its fields not yet, or raise DumpError."""
-    with _naming(name):
+    with _reading(name):
         if len(data) > limits.MAX_BYTES:
             raise limits.too_large()
         document = _plain_json(data)
@@ -101,7 +109,7 @@ def read_document(data: bytes, name: str) -> Document:
 
 
 def from_document(document: Document, name: str) -> Dump:
-    with _naming(name):
+    with _reading(name):
         return decode(Dump, document)
 
 

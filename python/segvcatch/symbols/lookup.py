@@ -61,14 +61,12 @@ class Lookup:
                 addresses = [address for address in addresses if address not in found]
 
     def _name(self, symbol: Symbol) -> Name:
-        function, doubt = demangle(symbol.names[0], self._library.module.filename), None
-        # C libraries give one function several names on purpose. C++ functions share code when a linker folds them.
-        if len(symbol.names) > 1 and symbol.names[0].startswith(("_Z", "_R")):
-            others = {short_name(demangle(name)) for name in symbol.names[1:]} - {short_name(function)}
-            if others:
-                more = f" and {len(others) - 1} more" if len(others) > 1 else ""
-                doubt = f"the same code also serves as {min(others)}{more}"
-        return Name(function, symbol.names[0], symbol.start, doubt)
+        function, *rivals = (demangle(name, self._library.module.filename) for name in (symbol.name, *symbol.rivals))
+        doubt = None
+        if others := rivals and set(map(short_name, rivals)) - {short_name(function)}:
+            more = f" and {len(others) - 1} more" if len(others) > 1 else ""
+            doubt = f"the same code also serves as {min(others)}{more}"
+        return Name(function, symbol.name, symbol.start, doubt)
 
     def calls(self, addresses: list[int], deadline: float | None) -> dict[int, list[Call]]:
         """The calls at each address, innermost first. If time runs out, it is the last addresses that go without."""

@@ -14,13 +14,15 @@ from segvcatch.symbols.sections import Section
 _ENTRY = struct.Struct("<IBxHQQ")  # name, type and binding, section, value, size
 _ENTRIES_AT_ONCE = 1 << 15
 _STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC = 0, 2, 10
-_BINDING_RANK = {1: 0, 2: 1}  # global, then weak, then the rest
+_STB_GLOBAL, _STB_WEAK = 1, 2
+_BINDING_RANK = {_STB_GLOBAL: 0, _STB_WEAK: 1}  # the rest come after these
 _MAX_ALIASES = 64
 
 
 class Symbol(NamedTuple):
     start: int
-    names: list[str]  # the best first; the others are its aliases
+    name: str
+    rivals: list[str]  # other functions that may have been folded into the same code
 
 
 def find_symbols(elf: Elf, table_name: str, addresses: list[int]) -> dict[int, Symbol]:
@@ -41,8 +43,8 @@ def find_symbols(elf: Elf, table_name: str, addresses: list[int]) -> dict[int, S
                     entries.append((name, info))
             index += 1
     strings = elf.contents(elf.headers[header.link])
-    symbols = {address: Symbol(extent[0], _ranked(entries, strings)) for address, (extent, entries) in best.items()}
-    return {address: symbol for address, symbol in symbols.items() if symbol.names}
+    symbols = {address: _choose(extent[0], entries, strings) for address, (extent, entries) in best.items()}
+    return {address: symbol for address, symbol in symbols.items() if symbol.name}
 
 
 def _nearby_entries(table: Section, addresses: list[int]) -> Iterator[tuple[int, int, int, int, int]]:
@@ -62,12 +64,20 @@ def _nearby_entries(table: Section, addresses: list[int]) -> Iterator[tuple[int,
             yield _ENTRY.unpack_from(data, place)
 
 
-def _ranked(entries: list[tuple[int, int]], strings: Section) -> list[str]:
+def _choose(start: int, entries: list[tuple[int, int]], strings: Section) -> Symbol:
+    """The name by which people know a function that has several."""
+    aliases = [(*strings.string(offset).partition("@")[::2], info) for offset, info in entries]
+    names = {name for name, _, _ in aliases if name}
     ranked = []
-    for offset, info in entries:
-        name, _, version = strings.string(offset).partition("@")
-        is_obsolete = bool(version) and not version.startswith("@")  # cfree@GLIBC_2.2.5, beside free
+    for name, version, info in aliases:
         is_resolver = info & 15 == _STT_GNU_IFUNC  # it bears the name of the function that it chooses
-        underscores = len(name) - len(name.lstrip("_"))
-        ranked.append((is_resolver, is_obsolete, _BINDING_RANK.get(info >> 4, 2), underscores, len(name), name))
-    return [name for *_, name in sorted(ranked) if name]
+        is_internal = name.startswith("_") and any(name.endswith(f"_{other}") for other in names)  # _IO_fwrite
+        is_obsolete = bool(version) and not version.startswith("@")  # cfree@GLIBC_2.2.5, beside free
+        standing = (not name, is_resolver, is_internal, is_obsolete, _BINDING_RANK.get(info >> 4, 2))
+        ranked.append((standing, len(name) - len(name.lstrip("_")), len(name), name))
+    (standing, *_, best), *others = sorted(ranked)
+    # An alias that was made on purpose is weak, obsolete, reserved to the C library, or holds the other name.
+    is_weak = standing[-1] == _BINDING_RANK[_STB_WEAK]
+    peers = [name for rank, *_, name in others if name.startswith("_Z") or (rank == standing and not is_weak)]
+    rivals = [name for name in peers if not name.startswith("__") and best not in name]
+    return Symbol(start, best, rivals)
