@@ -30,11 +30,13 @@ struct Stack {
   Routine routine;
   void* argument;
   RoutineCount* count;
+  bool pretends_to_block_faults;
 };
 
 std::atomic<Stack*> pool[kPooledStacks];
 RoutineCount counts[64];
 pthread_key_t key;  // its destructor runs however the thread ends
+bool has_key;
 size_t guard_bytes;
 
 Stack* acquire() {
@@ -46,7 +48,7 @@ Stack* acquire() {
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
   if (madvise(mapping, guard_bytes, kInstallGuard) != 0) mprotect(mapping, guard_bytes, PROT_NONE);
-  auto* stack = new (std::nothrow) Stack{static_cast<char*>(mapping), nullptr, nullptr, nullptr};
+  auto* stack = new (std::nothrow) Stack{static_cast<char*>(mapping), nullptr, nullptr, nullptr, false};
   if (stack == nullptr) munmap(mapping, guard_bytes + kStackBytes);
   return stack;
 }
@@ -54,6 +56,7 @@ Stack* acquire() {
 void release(Stack* stack) {
   if (stack->count != nullptr) --stack->count->running;
   stack->count = nullptr;
+  stack->pretends_to_block_faults = false;
   for (std::atomic<Stack*>& slot : pool) {
     Stack* empty = nullptr;
     if (slot.load(std::memory_order_relaxed) == nullptr && slot.compare_exchange_strong(empty, stack)) return;
@@ -72,13 +75,7 @@ void on_thread_exit(void* pointer) {
   release(stack);
 }
 
-bool is_set_up() {
-  static const bool set_up = [] {
-    guard_bytes = getauxval(AT_PAGESZ);
-    return pthread_key_create(&key, on_thread_exit) == 0;
-  }();
-  return set_up;
-}
+Stack* own_stack() { return has_key ? static_cast<Stack*>(pthread_getspecific(key)) : nullptr; }
 
 void use(Stack* stack) {
   const stack_t ours = {stack->mapping + guard_bytes, 0, kStackBytes};
@@ -110,19 +107,22 @@ RoutineCount* count_start_of(Routine routine) {
 }  // namespace
 
 void give_to_this_thread() {
+  guard_bytes = getauxval(AT_PAGESZ);
+  if (!has_key) has_key = pthread_key_create(&key, on_thread_exit) == 0;
   stack_t current = {};
-  if (!is_set_up() || sys::call(SYS_sigaltstack, 0, &current) != 0 || (current.ss_flags & SS_DISABLE) == 0) return;
-  auto* stack = static_cast<Stack*>(pthread_getspecific(key));
+  if (!has_key || sys::call(SYS_sigaltstack, 0, &current) != 0 || (current.ss_flags & SS_DISABLE) == 0) return;
+  Stack* stack = own_stack();
   if (stack == nullptr) stack = acquire();
   if (stack != nullptr) use(stack);
 }
 
 int hooked_pthread_create(pthread_t* thread, const pthread_attr_t* attributes, Routine routine, void* argument) {
   const int saved_errno = errno;
-  Stack* stack = is_set_up() ? acquire() : nullptr;
+  Stack* stack = has_key ? acquire() : nullptr;
   errno = saved_errno;
   if (stack != nullptr) {
-    *stack = {stack->mapping, routine, argument, count_start_of(routine)};
+    const bool* pretends = pretends_to_block_faults();
+    *stack = {stack->mapping, routine, argument, count_start_of(routine), pretends != nullptr && *pretends};
     if (real_pthread_create(thread, attributes, start_thread, stack) == 0) return 0;
     // It may have failed for want of the very memory that the alternate stack took.
     if (stack->count != nullptr) --stack->count->running;
@@ -132,8 +132,13 @@ int hooked_pthread_create(pthread_t* thread, const pthread_attr_t* attributes, R
   return real_pthread_create(thread, attributes, routine, argument);
 }
 
+bool* pretends_to_block_faults() {
+  Stack* stack = own_stack();
+  return stack != nullptr ? &stack->pretends_to_block_faults : nullptr;
+}
+
 void after_fork(ForkRecord& record) {
-  auto* own = is_set_up() ? static_cast<Stack*>(pthread_getspecific(key)) : nullptr;
+  const Stack* own = own_stack();
   for (RoutineCount& count : counts) {
     const int survivors = own != nullptr && own->count == &count ? 1 : 0;
     const auto start = reinterpret_cast<uint64_t>(count.routine.load());

@@ -14,6 +14,10 @@ void give_to_this_thread();
 int hooked_pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*routine)(void*), void* argument);
 inline int (*real_pthread_create)(pthread_t*, const pthread_attr_t*, void* (*)(void*), void*);
 
+// The calling thread's flag for arm/masks.h, which a new thread inherits as it does the mask. Null for a thread
+// that has no stack of ours. This one may be used in a signal handler.
+bool* pretends_to_block_faults();
+
 // In a forked child: notes the start routines of the threads that did not come along.
 void after_fork(ForkRecord& record);
 

@@ -6,6 +6,7 @@
 
 #include "arm/config.h"
 #include "arm/death.h"
+#include "arm/masks.h"
 #include "collect/collector.h"
 #include "collect/threads.h"
 #include "safe/guard.h"
@@ -49,6 +50,7 @@ void respond() {
 }  // namespace
 
 void on_signal(int signal, siginfo_t* info, void* context) {
+  if (masks::put_off(signal, info, static_cast<ucontext_t*>(context))) return;
   // A handler that chains to us calls this with a mask of its own.
   sys::change_mask(SIG_BLOCK, sys::kAllSignals);
   const uint64_t claim = own_claim();

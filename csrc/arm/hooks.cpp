@@ -8,6 +8,7 @@
 #include "arm/actions.h"
 #include "arm/alt_stack.h"
 #include "arm/handler.h"
+#include "arm/masks.h"
 #include "arm/patch.h"
 #include "safe/signals.h"
 
@@ -56,6 +57,8 @@ void resolve() {
   hook({"sigaction", "__sigaction"}, signals::real_sigaction, actions::hooked_sigaction);
   hook({"signal", "bsd_signal"}, actions::real_signal, actions::hooked_signal);
   hook({"sysv_signal", "__sysv_signal"}, actions::real_sysv_signal, actions::hooked_sysv_signal);
+  hook({"pthread_sigmask"}, masks::real_pthread_sigmask, masks::hooked_pthread_sigmask);
+  hook({"sigprocmask"}, masks::real_sigprocmask, masks::hooked_sigprocmask);
   hook({"pthread_create"}, alt_stack::real_pthread_create, alt_stack::hooked_pthread_create);
   hook({"_exit", "_Exit"}, real_exit, hooked_exit);
   dlerror();  // a name that libc lacks is no error of the program's

@@ -57,7 +57,11 @@ Outcome step(Registers& registers, uint64_t instruction) {
       return outcome;
     }
   }
-  rule = {instruction, 0, true, registers.sp() - callee.values[arch::kFp], registers.sp() - callee.sp(), {}};
+  // A function that keeps no frame pointer leaves its caller's in the register.
+  const bool has_own_frame_pointer = callee.values[arch::kFp] - callee.sp() < registers.sp() - callee.sp();
+  rule = {
+      instruction, 0, has_own_frame_pointer, registers.sp() - callee.values[arch::kFp], registers.sp() - callee.sp(),
+      {}};
   for (int i = 0; i < arch::kRegisterCount; ++i)
     rule.saved_below[i] = saved_at[i] != 0 ? registers.sp() - saved_at[i] : 0;
   return outcome;

@@ -83,6 +83,34 @@ def test_a_workers_crash_is_its_own(crash, method):
     assert "load" in functions(crashing_thread(result.raw))
 
 
+MASKS = """
+    def show():
+        print(sorted(signal.pthread_sigmask(signal.SIG_BLOCK, [])), sorted(signal.sigpending()), flush=True)
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    show()
+    thread = threading.Thread(target=show)
+    thread.start()
+    thread.join()
+    everything = signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
+    show()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGBUS])
+    show()
+    signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+    show()
+    for send in (signal.raise_signal, lambda number: os.kill(os.getpid(), number)):
+        signal.pthread_sigmask(signal.SIG_SETMASK, everything)
+        send(signal.SIGSEGV)
+        show()
+        print(signal.sigwait([signal.SIGSEGV]))
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+"""
+
+
+def test_blocked_signals_look_blocked_and_a_sent_one_stays_pending(die):
+    armed, bare = (die(MASKS, env={"SEGVCATCH": switch}) for switch in (1, 0))
+    assert (armed.status, armed.stdout, armed.paths) == (0, bare.stdout, [])
+
+
 def test_a_thread_can_end_by_pthread_exit_in_a_library_loaded_later(die):
     crash = die("lib.run_in_thread(ctypes.CDLL(None).pthread_exit); print('alive')", late_library=True)
     assert (crash.status, crash.stdout) == (0, "alive\n")

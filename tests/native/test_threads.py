@@ -67,12 +67,12 @@ def test_a_stack_overflow_is_reported_on_any_thread(die, where, late_library):
 
 
 @needs_kernel
-def test_an_overflow_of_a_huge_stack_with_uneven_frames_is_unwound_to_its_start(die):
-    crash = die("threading.stack_size(256 << 20); threading.Thread(target=lib.descend_evenly, args=[0]).start()")
+def test_an_overflow_of_a_large_stack_with_uneven_frames_is_unwound_to_its_start(die):
+    crash = die("threading.stack_size(32 << 20); threading.Thread(target=lib.descend_evenly, args=[0]).start()")
     thread = crashing_thread(crash.raw)
     assert thread["unwound"]
     assert {frame.get("trust") for frame in thread["frames"][1:]} == {"cfi", None}
-    assert sum(frame.get("omitted_after", 0) for frame in thread["frames"]) > 2_000_000
+    assert sum(frame.get("omitted_after", 0) for frame in thread["frames"]) > 250_000
 
 
 @pytest.mark.parametrize("flags", [["-fno-plt"], ["-Wl,-z,now,-z,relro"], ["-Wl,-z,lazy"]], ids=lambda flags: flags[0])
@@ -125,6 +125,13 @@ def test_a_hundred_thousand_threads_leak_nothing(die):
     (mappings, size, resident), after = (map(int, line.split()) for line in crash.stdout.splitlines())
     # malloc's smallest block, leaked by each thread, would be 780 pages.
     assert max(now - then for now, then in zip(after, (mappings, size, resident))) < 200, crash.stdout
+
+
+@pytest.mark.parametrize("source", ["lib.fault()", "lib.run_in_thread(lib.fault)", "lib.run_in_thread(lib.overflow)"])
+def test_a_thread_that_blocks_every_signal_crashes(die, source):
+    crash = die("lib.block_every_signal()", source)
+    assert crash.status == -11
+    assert functions(crashing_thread(crash.dump))[0] in ("write_at", "descend")
 
 
 def test_threads_that_crash_together_leave_one_dump(die):

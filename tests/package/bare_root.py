@@ -67,7 +67,7 @@ def main(old_sysroot):
         dump = json.loads(path.read_text())
     assert dump["soft_errors"] == [], dump["soft_errors"]
     assert dump["findings"][0]["id"] == "stack-overflow", job.stderr
-    assert "in work" in job.stderr
+    assert "in work" in job.stderr, job.stderr
     print(f"caught and explained, on {dump['system_info']['libc']}")
 
 

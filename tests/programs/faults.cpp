@@ -192,6 +192,12 @@ EXPORT void idle_deaf() {
   NO_TAIL_CALL;
 }
 
+EXPORT void block_every_signal() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, nullptr);
+}
+
 // A vfork parent waits as a thread in a driver does: neither a signal nor ptrace stops it.
 EXPORT void stick_in_kernel() {
   const pid_t process = getpid();
