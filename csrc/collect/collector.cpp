@@ -68,7 +68,7 @@ void work() {
   if (!console::has_report()) print_plainly();
 }
 
-int collector_main(void* /*unused*/) {
+int collector_main() {
   // Before Linux 5.16, a signal that dumps core kills every process that shares the memory.
   for (const int signal : signals::kFatal) {
     signals::set_handler(signal, [](int number, siginfo_t* info, void* context) {
@@ -91,7 +91,7 @@ int collector_main(void* /*unused*/) {
 }
 
 // Returns the wait status, or -1.
-int reap(pid_t child) {
+int reap(long child) {
   int status = -1;
   const auto is_reaped = [&] { return sys::call(SYS_wait4, child, &status, WNOHANG | __WALL, 0) != 0; };
   wait_until(Deadline::after(200 * kMillisecond), is_reaped);
@@ -119,11 +119,11 @@ bool delegate() {
   state = kWorking;
   // No exit signal, so that the program's wait() never sees it. CLONE_UNTRACED keeps a debugger from taking it
   // for a thread.
-  const pid_t child = clone(collector_main, stack + sizeof stack, CLONE_VM | CLONE_UNTRACED | CLONE_CHILD_CLEARTID,
-                            nullptr, nullptr, nullptr, &state);
+  const long child =
+      arch::clone(collector_main, stack + sizeof stack, CLONE_VM | CLONE_UNTRACED | CLONE_CHILD_CLEARTID, &state);
   if (child < 0) {
-    crash.is_emulated = errno == EINVAL;
-    soft_errors::add_errno("collector", "the collector could not start, so the handler did its work", errno);
+    crash.is_emulated = child == -EINVAL;
+    soft_errors::add_errno("collector", "the collector could not start, so the handler did its work", child);
     return false;
   }
   watch();

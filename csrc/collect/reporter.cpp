@@ -13,6 +13,7 @@
 #include "collect/environment.h"
 #include "safe/signals.h"
 #include "safe/soft_errors.h"
+#include "unwind/arch.h"
 
 namespace segvcatch::reporter {
 namespace {
@@ -67,7 +68,7 @@ void move_descriptor(long from, int to) {
 }
 
 // Runs in our memory until it has called exec.
-int launch(void* /*unused*/) {
+int launch() {
   sys::call(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core = {};
   sys::call(SYS_prlimit64, 0, RLIMIT_CORE, &no_core, 0);
@@ -91,10 +92,9 @@ int launch(void* /*unused*/) {
 long start() {
   start_error = sys::call(SYS_pipe2, output_pipe, O_CLOEXEC);
   if (start_error != 0) return start_error;
-  const pid_t child = clone(launch, launch_stack + sizeof launch_stack, CLONE_VM | CLONE_UNTRACED | SIGCHLD, nullptr);
-  const long result = child < 0 ? -errno : child;
+  const long child = arch::clone(launch, launch_stack + sizeof launch_stack, CLONE_VM | CLONE_UNTRACED | SIGCHLD);
   sys::call(SYS_close, output_pipe[1]);
-  return result;
+  return child;
 }
 
 class Output {

@@ -88,6 +88,9 @@ const uint64_t* stack_of_raise(const ucontext_t& context);
 void set_system_call_result(ucontext_t& context, long result);
 uint64_t thread_pointer();
 void call_on_stack(void (*function)(), void* stack_top);
+// Returns the new task's id or -errno. Before glibc 2.25, libc's clone overwrites the calling thread's own id when
+// the two share memory.
+long clone(int (*function)(), void* stack_top, long flags, void* cleared_at_exit = nullptr);
 
 }  // namespace arch
 }  // namespace segvcatch

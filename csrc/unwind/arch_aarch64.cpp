@@ -31,6 +31,31 @@ segvcatch_call_on_stack:
 )");
 extern "C" void segvcatch_call_on_stack(void (*function)(), void* stack_top);
 
+asm(R"(
+  .text
+  .balign 4
+  .hidden segvcatch_clone
+  .type segvcatch_clone, %function
+segvcatch_clone:
+  mov x9, x0
+  mov x0, x2
+  mov x4, x3
+  mov x2, 0
+  mov x3, 0
+  mov x8, 220  // clone
+  svc 0
+  cbz x0, 1f
+  ret
+1:
+  mov x29, 0
+  blr x9
+  mov x8, 94  // exit_group
+  svc 0
+  brk 0
+  .size segvcatch_clone, . - segvcatch_clone
+)");
+extern "C" long segvcatch_clone(int (*function)(), void* stack_top, long flags, void* cleared_at_exit);
+
 namespace segvcatch::arch {
 namespace {
 
@@ -138,5 +163,9 @@ void set_system_call_result(ucontext_t& context, long result) { context.uc_mcont
 uint64_t thread_pointer() { return memory::address_of(__builtin_thread_pointer()); }
 
 void call_on_stack(void (*function)(), void* stack_top) { segvcatch_call_on_stack(function, stack_top); }
+
+long clone(int (*function)(), void* stack_top, long flags, void* cleared_at_exit) {
+  return segvcatch_clone(function, stack_top, flags, cleared_at_exit);
+}
 
 }  // namespace segvcatch::arch

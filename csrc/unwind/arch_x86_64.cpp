@@ -28,6 +28,32 @@ segvcatch_call_on_stack:
 )");
 extern "C" void segvcatch_call_on_stack(void (*function)(), void* stack_top);
 
+asm(R"(
+  .text
+  .hidden segvcatch_clone
+  .type segvcatch_clone, @function
+segvcatch_clone:
+  mov %rdi, %r9
+  mov %rdx, %rdi
+  mov %rcx, %r10
+  xor %edx, %edx
+  xor %r8d, %r8d
+  mov $56, %eax  # clone
+  syscall
+  test %rax, %rax
+  jz 1f
+  ret
+1:
+  xor %ebp, %ebp
+  call *%r9
+  mov %eax, %edi
+  mov $231, %eax  # exit_group
+  syscall
+  ud2
+  .size segvcatch_clone, . - segvcatch_clone
+)");
+extern "C" long segvcatch_clone(int (*function)(), void* stack_top, long flags, void* cleared_at_exit);
+
 namespace segvcatch::arch {
 namespace {
 
@@ -151,5 +177,9 @@ uint64_t thread_pointer() {
 }
 
 void call_on_stack(void (*function)(), void* stack_top) { segvcatch_call_on_stack(function, stack_top); }
+
+long clone(int (*function)(), void* stack_top, long flags, void* cleared_at_exit) {
+  return segvcatch_clone(function, stack_top, flags, cleared_at_exit);
+}
 
 }  // namespace segvcatch::arch
