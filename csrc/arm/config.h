@@ -40,7 +40,7 @@ struct Config {
   Pool<1 << 17> reporter_arguments;
 };
 
-inline Config config;
+inline Config config{};
 
 // What is known of the fork that made this process.
 struct ForkRecord {

@@ -52,6 +52,7 @@ void resolve() {
   if (!definers.empty()) return;
   // Before glibc 2.34, libpthread has pthread_create and a sigaction of its own.
   for (const char* name : {LIBC_SO, LIBPTHREAD_SO}) {
+    if (!definers.empty() && dlsym(definers[0], "pthread_create") != nullptr) break;
     if (void* library = dlopen(name, RTLD_NOLOAD | RTLD_LAZY)) definers.push_back(library);
   }
   hook({"sigaction", "__sigaction"}, signals::real_sigaction, actions::hooked_sigaction);

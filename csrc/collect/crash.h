@@ -39,7 +39,7 @@ struct Crash {
   void note_circumstances();
 };
 
-inline Crash crash;
+inline Crash crash{};
 
 // "/proc/PID/…" of the crashed process, which /proc/self is not in the collector.
 inline Text& add_proc_path(Text& path) { return path.add("/proc/").number(crash.pid_in_proc).add('/'); }

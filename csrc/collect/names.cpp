@@ -13,7 +13,7 @@ namespace {
 // Searches are linear, and many threads and recursive calls ask for the same few addresses.
 struct Remembered {
   uint64_t instruction;
-  View source;
+  const char* source;
   size_t size;
   char symbol[2048];
 };
@@ -42,7 +42,7 @@ void search_perf_map(uint64_t instruction, Deadline deadline, Text& name) {
   });
 }
 
-View search(uint64_t instruction, const Module* module, Deadline deadline, Text& name) {
+const char* search(uint64_t instruction, const Module* module, Deadline deadline, Text& name) {
   if (module != nullptr) return search_module(*module, instruction, name) ? "memory" : "";
   if (jit::add_name(instruction, name)) return "jit";
   files::access.attempt([&] { search_perf_map(instruction, deadline, name); });
@@ -65,7 +65,7 @@ Name find(uint64_t instruction, Deadline deadline) {
   if (entry.instruction != instruction) {
     Text name(entry.symbol, sizeof entry.symbol);
     entry.source = deadline.passed() ? "" : search(instruction, module, deadline, name);
-    entry.size = entry.source.empty() ? 0 : name.size();
+    entry.size = *entry.source == '\0' ? 0 : name.size();
     entry.instruction = instruction;
   }
   return {View(entry.symbol, entry.size), entry.source};

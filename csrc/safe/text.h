@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <new>
 #include <string_view>
 
 namespace segvcatch {
@@ -114,22 +115,22 @@ template <typename T, size_t Capacity>
 class List {
  public:
   // Returns the copy, or null if there is no room.
-  T* add(const T& item) { return size_ < Capacity ? &(items_[size_++] = item) : nullptr; }
+  T* add(const T& item) { return size_ < Capacity ? new (begin() + size_++) T(item) : nullptr; }
   void clear() { size_ = 0; }
 
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   bool full() const { return size_ == Capacity; }
-  T& operator[](size_t index) { return items_[index]; }
-  const T& operator[](size_t index) const { return items_[index]; }
-  T* begin() { return items_; }
-  T* end() { return items_ + size_; }
-  const T* begin() const { return items_; }
-  const T* end() const { return items_ + size_; }
+  T& operator[](size_t index) { return begin()[index]; }
+  const T& operator[](size_t index) const { return begin()[index]; }
+  T* begin() { return reinterpret_cast<T*>(storage_); }
+  T* end() { return begin() + size_; }
+  const T* begin() const { return reinterpret_cast<const T*>(storage_); }
+  const T* end() const { return begin() + size_; }
 
  private:
   size_t size_;
-  T items_[Capacity];
+  alignas(T) unsigned char storage_[Capacity * sizeof(T)];  // an array of T would run T's constructor on every page
 };
 
 // The item of a list sorted by `start` whose range holds `address`, or null.

@@ -22,8 +22,10 @@ context = _native.context
 breadcrumb = _native.breadcrumb
 
 # The job's folders go after the standard library's, so that a file of the job's such as json.py hides nothing.
+# The reporter lives for a moment, and collecting its garbage would only delay it.
 _REPORTER = """\
-import sys
+import gc, sys
+gc.disable()
 sys.path[:] = sys.path[1:] + sys.argv[1:-4]
 from segvcatch.cli.reporter import main
 sys.exit(main(sys.argv[-4:]))"""

@@ -36,7 +36,7 @@ TRAINING_STEP = (
 )
 TIMING = """
 import statistics, timeit
-print(statistics.median(timeit.repeat({!r}, "from segvcatch import *", number=100_000)))
+print(statistics.median(timeit.repeat({!r}, "from segvcatch import breadcrumb, context, set_context", number=100_000)))
 """
 NOTES = {
     "set_context(step=1840)": "set_context(step=1840)",

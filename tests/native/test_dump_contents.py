@@ -1,6 +1,7 @@
 """What a dump says about the process, and what it must not."""
 
 import datetime
+import json
 import os
 import platform
 import re
@@ -14,7 +15,7 @@ import pytest
 from segvcatch.dump import codec, schema
 from segvcatch.dump.model import Dump, Record
 from support.building import PROGRAMS, build_library
-from support.crashing import crashing_thread, run, schema_validator
+from support.crashing import crashing_thread, read_dump, run, schema_validator
 from support.native import decoded, needs_kernel
 
 SECRET = "zq8-Wm4kT7xRv2LpN9sYb3Hd"
@@ -138,16 +139,30 @@ def test_the_model_knows_every_field_that_the_capture_writes(die):
         assert unknown_fields(codec.decode(Dump, die(source, env={"SEGVCATCH_LOCALS": "values"}).raw)) == []
 
 
+def test_the_manual_lists_the_variables_that_are_recorded(die):
+    section = (Path(__file__).parents[2] / "docs/privacy.md").read_text().partition("## Recorded variables")[2]
+    listed = set(re.findall(r"`([A-Z_]+)`", section.partition("\n## ")[0]))
+    source = (Path(__file__).parents[2] / "csrc/collect/environment.cpp").read_text()
+    names = listed | set(re.findall(r'"([A-Z_]+)"', source))
+    raw = die(f"os.environ.update(dict.fromkeys({sorted(names)}, '1')); lib.fault()").raw
+    assert set(raw["process"]["environment"]) == listed
+
+
 def test_the_shipped_schema_is_the_models():
     assert schema_validator().schema == schema.build(), "run: python -m segvcatch.dump.schema"
     schema_validator().check_schema(schema.build())
 
 
 def test_the_schema_refuses_a_dump_that_breaks_the_contract(die):
-    document = die("lib.fault()").raw
+    crash = die("lib.fault()")
+    document = crash.raw
+    schema_validator().validate(document)
     del document["threads"][0]["frames"][0]["trust"]
     document["id"] = document["id"].upper() + "X"
     assert len(list(schema_validator().iter_errors(document))) == 2
+    crash.path.write_text(json.dumps({**document, "id": "0" * 32}))
+    with pytest.raises(ValueError, match="trust"):
+        read_dump(crash.path)
 
 
 @pytest.mark.wide

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
+import fastjsonschema
 import jsonschema
 
 HANG_SECONDS = 60  # far above SEGVCATCH_TIMEOUT, so that only a real hang meets it
@@ -25,10 +26,16 @@ def schema_validator():
     return jsonschema.Draft202012Validator(schema)
 
 
+@functools.cache
+def _compiled_schema():
+    """The same check as `schema_validator`, quick enough for every dump of every test."""
+    return fastjsonschema.compile(schema_validator().schema, use_default=False)
+
+
 def read_dump(path):
     """The JSON of a dump, which must be strict UTF-8 and fit the schema."""
     document = json.loads(Path(path).read_bytes().decode())
-    schema_validator().validate(document)
+    _compiled_schema()(document)
     return document
 
 
@@ -87,7 +94,7 @@ class Crash:
         result = segvcatch("symbolize", "--json", self.path)
         assert result.returncode == 0, result.stderr
         document = json.loads(result.stdout)
-        schema_validator().validate(document)
+        _compiled_schema()(document)
         return document
 
 

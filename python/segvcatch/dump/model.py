@@ -5,7 +5,7 @@ read at run time by the codec, so they use the spellings that Python 3.9 can eva
 """
 
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NewType, Optional, Union
 
@@ -17,9 +17,13 @@ Confidence = Literal["certain", "likely", "hint"]
 NULL = Address(0)
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Record:
-    """An object of the dump."""
+    """An object of the dump.
+
+    The reporter builds these classes while a process waits to die. So they share one __eq__ and one __repr__, and
+    each has a docstring: generating those takes twice as long as all the rest.
+    """
 
     # Fields that are written even when they hold their default.
     ALWAYS: ClassVar[tuple[str, ...]] = ()
@@ -28,8 +32,14 @@ class Record:
         # Fields that this release does not know, kept so that rewriting a dump loses nothing.
         self.unknown: dict[str, Any] = {}
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and all(getattr(self, f.name) == getattr(other, f.name) for f in fields(self))
 
-@dataclass
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in fields(self))})"
+
+
+@dataclass(repr=False, eq=False)
 class Memory(Record):
     """Raw bytes of the process, base64 in JSON."""
 
@@ -38,8 +48,10 @@ class Memory(Record):
     data: bytes = b""
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Inline(Record):
+    """A call that the compiler merged into a native frame."""
+
     ALWAYS = ("function", "file", "line")
     function: Optional[str] = None
     file: Optional[str] = None
@@ -47,8 +59,10 @@ class Inline(Record):
     source_line: Optional[str] = None
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Local(Record):
+    """An argument or variable of a Python frame."""
+
     ALWAYS = ("name", "type")
     name: str = ""
     type: Optional[str] = None  # None if the object could not be read
@@ -57,8 +71,10 @@ class Local(Record):
     freed: bool = False  # the object's header is not that of a live object
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Frame(Record):
+    """A native or a Python call."""
+
     ALWAYS = ("language", "function", "file", "line")
     ALWAYS_IF_NATIVE: ClassVar[tuple[str, ...]] = ("offset", "module", "module_offset", "trust", "inlines")
     language: Literal["native", "python"] = "native"
@@ -103,8 +119,10 @@ class Frame(Record):
         return self.offset if self.trust == "context" else self.offset - 1
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Thread(Record):
+    """A thread and its frames, innermost first."""
+
     ALWAYS = ("thread_id", "thread_name", "frames")
     thread_id: int = 0
     thread_name: Optional[str] = None  # Python's name for it, else the kernel's
@@ -120,8 +138,10 @@ class Thread(Record):
     frames: list[Frame] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Package(Record):
+    """What installed a module."""
+
     ALWAYS = ("name", "version", "kind")
     name: str = ""
     version: Optional[str] = None
@@ -129,8 +149,10 @@ class Package(Record):
     url: Optional[str] = None  # where the project takes bug reports
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Module(Record):
+    """The executable or a shared library."""
+
     ALWAYS = ("base_addr", "end_addr", "filename", "path", "code_id", "debug_id", "load_bias", "package")
     base_addr: Address = NULL
     end_addr: Address = NULL
@@ -152,8 +174,10 @@ class Module(Record):
     symbols_advice: Optional[str] = None  # what is missing and how to get it
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Mapping(Record):
+    """A range of the memory map."""
+
     ALWAYS = ("start", "end", "permissions")
     start: Address = NULL
     end: Address = NULL
@@ -163,15 +187,17 @@ class Mapping(Record):
     deleted: bool = False
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Sender(Record):
+    """The process that sent a signal."""
+
     ALWAYS = ("pid", "uid")
     pid: int = 0
     uid: int = 0
     name: Optional[str] = None
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class CxxException(Record):
     """The C++ exception that the crashing thread was handling, which std::terminate counts as doing."""
 
@@ -181,7 +207,7 @@ class CxxException(Record):
     message_is_guess: bool = False  # the type's layout is unknown, and this is the first text that it points to
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class FaultFile(Record):
     """The file behind the faulting address, as it was at the crash."""
 
@@ -193,7 +219,7 @@ class FaultFile(Record):
     filesystem_free_bytes: Optional[int] = None
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Pointee(Record):
     """What a register of the faulting frame points to."""
 
@@ -203,8 +229,10 @@ class Pointee(Record):
     reference_count: Optional[int] = None  # the first word, where python_type is set
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class CrashInfo(Record):
+    """The first fault, or the signal that was sent."""
+
     ALWAYS = ("type", "address", "crashing_thread", "assertion")
     type: str = ""  # "SIGSEGV / SEGV_MAPERR"
     address: Optional[Address] = None  # None for a signal that was sent
@@ -227,8 +255,10 @@ class CrashInfo(Record):
         return self.type.partition(" ")[0]
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class SystemInfo(Record):
+    """The machine."""
+
     os: Optional[str] = None
     os_ver: Optional[str] = None  # the kernel's release
     cpu_arch: Optional[str] = None  # "amd64" or "arm64"
@@ -242,8 +272,10 @@ class SystemInfo(Record):
     gpu_libraries: dict[str, str] = field(default_factory=dict)  # "cuda", "cudnn", "nccl": version
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class PythonInfo(Record):
+    """The interpreter."""
+
     version: Optional[str] = None  # "3.11.0rc1"
     executable: Optional[str] = None
     prefix: Optional[str] = None
@@ -252,7 +284,7 @@ class PythonInfo(Record):
     state: Optional[str] = None  # "running", "finalizing" or "finalized"
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Limit(Record):
     """A resource limit; None is unlimited."""
 
@@ -261,15 +293,19 @@ class Limit(Record):
     hard: Optional[int] = None
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Fork(Record):
+    """The fork that made the process."""
+
     parent_pid: int = 0
     parent_threads: Optional[int] = None
     thread_starts: list[Address] = field(default_factory=list)  # the start routines of the threads that were lost
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Process(Record):
+    """How the process was started."""
+
     parent_pid: Optional[int] = None
     uid: Optional[int] = None
     command_line: list[str] = field(default_factory=list)
@@ -280,8 +316,10 @@ class Process(Record):
     environment: dict[str, str] = field(default_factory=dict)  # only the listed variables
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Job(Record):
+    """The process's place in a distributed job."""
+
     host: Optional[str] = None
     launcher: Optional[str] = None
     id: Optional[str] = None
@@ -293,14 +331,16 @@ class Job(Record):
     worker_of: Optional[int] = None  # the pid of a DataLoader worker's parent
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Breadcrumb(Record):
+    """An event that the program noted."""
+
     ALWAYS = ("time", "message")
     time: str = ""
     message: str = ""
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Source(Record):
     """A Python file of the stacks, as it was on disk at the crash."""
 
@@ -310,7 +350,7 @@ class Source(Record):
     crc32: Optional[int] = None
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class SymbolCollision(Record):
     """`module` defines a data symbol, but the loader bound it to `bound_to`'s, which has another size."""
 
@@ -323,8 +363,10 @@ class SymbolCollision(Record):
     memory: Optional[Memory] = None  # at `address`: the larger size in whole words, at most 512 bytes
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Finding(Record):
+    """A probable cause."""
+
     ALWAYS = ("id", "confidence", "summary", "evidence", "advice")
     id: str = ""
     confidence: Confidence = "hint"
@@ -333,7 +375,7 @@ class Finding(Record):
     advice: str = ""
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class SoftError(Record):
     """Something that is missing from the dump, and why."""
 
@@ -343,8 +385,10 @@ class SoftError(Record):
     thread_id: Optional[int] = None
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Capture(Record):
+    """How the dump was made."""
+
     version: Optional[str] = None  # of segvcatch
     collector: Optional[str] = None  # "process", or "handler" where no collector could run
     hooks: Optional[str] = None  # "on", "off" or "failed"
@@ -352,8 +396,10 @@ class Capture(Record):
     microseconds: Optional[int] = None
 
 
-@dataclass
+@dataclass(repr=False, eq=False)
 class Dump(Record):
+    """One crash."""
+
     ALWAYS = (
         *("format_version", "id", "time", "pid", "crash_info", "system_info", "python", "job", "context"),
         *("threads", "modules", "findings", "soft_errors"),
