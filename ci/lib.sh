@@ -1,4 +1,5 @@
 # What the scripts in ci/ share. Environments go in .envs/ and builds in build/; both can be deleted.
+# shellcheck disable=SC2034  # its variables are for the scripts that read it
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 ROOT=$PWD

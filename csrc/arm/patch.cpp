@@ -68,6 +68,7 @@ class Library {
     const uint64_t page = address_of(&word) / page_size * page_size;
     const int protection = protection_of(address_of(&word), page_size);
     const bool is_locked = (protection & PROT_WRITE) == 0;
+    // NOLINTNEXTLINE(clang-analyzer-security.MmapWriteExec): old linkers put symbols on a page that others execute
     if (is_locked && mprotect(reinterpret_cast<void*>(page), page_size, protection | PROT_WRITE) != 0) return false;
     __atomic_store_n(&word, value, __ATOMIC_RELEASE);
     if (is_locked) mprotect(reinterpret_cast<void*>(page), page_size, protection);
