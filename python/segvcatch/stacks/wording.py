@@ -31,7 +31,11 @@ def ranges(ranks: Iterable[int]) -> str:
     """Such as "0-2, 5 and 7-511"."""
     groups = groupby(enumerate(sorted(set(ranks))), lambda pair: pair[1] - pair[0])
     runs = ([rank for _, rank in run] for _, run in groups)
-    return listing([f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs], 8)
+    return listing([span(run[0], run[-1]) for run in runs], 8)
+
+
+def span(low: int, high: int) -> str:
+    return str(low) if low == high else f"{low}-{high}"
 
 
 def chain_text(names: Sequence[str]) -> str:

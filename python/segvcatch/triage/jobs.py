@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 
 from segvcatch.render.facts import pairs
-from segvcatch.stacks.wording import listing
+from segvcatch.stacks.wording import listing, span
 from segvcatch.triage.model import Crash, JobRun, Role
 from segvcatch.triage.scanning import Scanned, Study
 
@@ -46,7 +45,7 @@ def _missing_culprit(members: Sequence[Scanned], world_size: int | None) -> str:
     spans, expected = [], 0
     for rank in [*sorted({one.crash.rank for one in members if one.crash.rank is not None}), world_size or 0]:
         if expected < rank <= (world_size or 0):
-            spans.append(_span(expected, rank - 1))
+            spans.append(span(expected, rank - 1))
         expected = max(expected, rank + 1)
     return f"{note} Ranks with no dump: {listing(spans, 8)}." if spans else note
 
@@ -61,13 +60,3 @@ def who(crash: Crash) -> str:
 
 def clock(time: str) -> str:
     return time[:19].replace("T", " ")
-
-
-def ranges(ranks: Iterable[int]) -> str:
-    """Such as "0-2, 5 and 7-511"."""
-    runs = (list(run) for _, run in groupby(enumerate(sorted(set(ranks))), lambda pair: pair[1] - pair[0]))
-    return listing([_span(run[0][1], run[-1][1]) for run in runs], 8)
-
-
-def _span(low: int, high: int) -> str:
-    return str(low) if low == high else f"{low}-{high}"

@@ -8,8 +8,8 @@ from typing import Any
 
 from segvcatch.render.facts import claim
 from segvcatch.render.lines import Line, join
-from segvcatch.stacks.wording import count, listing
-from segvcatch.triage.jobs import clock, ranges, who
+from segvcatch.stacks.wording import count, listing, ranges
+from segvcatch.triage.jobs import clock, who
 from segvcatch.triage.model import Crash, Group, JobRun, Triage
 
 _ROLES = {"same_bug": "Same bug", "followed": "Followed", "later": "Later"}

@@ -10,7 +10,7 @@ from contextlib import closing
 from segvcatch.dump.model import Dump, Frame, SoftError, Thread
 from segvcatch.symbols.locate import Finder
 
-STAGE = "unwind"
+STAGE = "unwind_again"  # the capture's own notes are under "unwind", and stay
 
 
 def unwind_again(dump: Dump, finder: Finder) -> None:
