@@ -111,5 +111,5 @@ def test_a_dump_that_cannot_be_unwound_here_says_why_and_is_still_named(dump, ca
         captured.crashed.stack_memory, captured.withheld = None, ["memory"]
     for _ in range(2):
         symbolize(captured, Options(unwind=True))
-    assert [cause in error.message for error in captured.soft_errors if error.stage == "unwind"] == [True]
+    assert [cause in error.message for error in captured.soft_errors if error.stage == "unwind_again"] == [True]
     assert Named(captured).calls == CALLS
