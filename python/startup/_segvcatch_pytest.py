@@ -37,9 +37,8 @@ def _show_reports(config: pytest.Config, asked: bool) -> None:
     # A process that was armed in another way would lose its report too. A run within a test keeps the outer one's.
     if _reporting or not (asked or "segvcatch" in sys.modules):
         return
-    from segvcatch._arming import report_to
-
     import segvcatch
+    from segvcatch._arming import report_to
 
     if asked:
         segvcatch.enable()
