@@ -67,7 +67,10 @@ environment() {
   touch "$BIN/../ready"
 }
 
-# One build folder serves every Python, since most of the C++ does not depend on it.
+# Most of the C++ does not depend on the Python, so with ccache and one build folder it is compiled once.
+if command -v ccache >/dev/null; then
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=$ROOT/build/ccache
+fi
 BUILD=(--config-settings "build-dir=$ROOT/build/host" --config-settings "cmake.define.SEGVCATCH_WERROR=${CI:-OFF}")
 
 # install_project [PIP_ARGUMENT...]: builds the checkout into the current environment.

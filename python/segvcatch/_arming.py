@@ -61,16 +61,16 @@ def _libunwind_paths() -> "list[str]":
 
 def _interpreters() -> "list[str]":
     """What could run the reporter, best first."""
-    found = [os.path.join(sys.base_exec_prefix, "bin", "python{}.{}{}".format(*sys.version_info[:2], sys.abiflags))]
-    # Where Python is embedded, sys.executable may be the host program, which must not be run a second time.
-    if os.path.basename(sys.executable or "").startswith("python"):
-        found.insert(0, sys.executable)
+    installed = os.path.join(sys.base_exec_prefix, "bin", "python{}.{}{}".format(*sys.version_info[:2], sys.abiflags))
+    # Where Python is embedded, sys.executable may be the host program, which must not be run a second time, or
+    # whichever Python comes first on PATH.
+    named = [sys.executable] if os.path.basename(sys.executable or "").startswith("python") else []
     try:
         if os.path.basename(os.readlink("/proc/self/exe")).startswith("python"):
-            found.append("/proc/self/exe")  # works even after the file has been deleted
+            return [*named, installed, "/proc/self/exe"]  # the last works even after the file has been deleted
     except OSError:
         pass
-    return found
+    return [installed, *named]
 
 
 def _prepare() -> None:

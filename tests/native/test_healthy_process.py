@@ -30,7 +30,8 @@ def test_the_import_loads_only_its_own_files_and_starts_nothing(crash, tmp_path)
     """
     result = crash("print([sorted(now - then) for now, then in zip(survey(), earlier)])", before=survey)
     files, modules, *rest = eval(result.stdout)
-    assert set(files) == {EXTENSION.name, *(EXTENSION.parent / "_libs/load_order.txt").read_text().split()}
+    of_glibc = {"libdl.so.2", "libm.so.6", "libpthread.so.0"}  # a wheel for an old glibc names them
+    assert set(files) - of_glibc == {EXTENSION.name, *(EXTENSION.parent / "_libs/load_order.txt").read_text().split()}
     assert modules == ["segvcatch", "segvcatch._arming", "segvcatch._native", "segvcatch._settings"]
     assert rest == [[], [], [], []]
 
