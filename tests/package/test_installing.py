@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -61,9 +62,12 @@ def sdist(tmp_path_factory):
     return next(folder.glob("*.tar.gz"))
 
 
-def test_from_the_sdist_with_uv(sdist, tmp_path):
+def test_from_the_sdist_with_uv_and_the_oldest_build_tools(sdist, tmp_path):
+    oldest = re.findall(r'"([\w-]+)>=([\d.]+)"', (ROOT / "pyproject.toml").read_text().partition("build-backend")[0])
+    assert len(oldest) == 2
+    (tmp_path / "oldest.txt").write_text("".join(f"{name}=={version}\n" for name, version in oldest))
     python = new_environment(tmp_path / "env")
-    uv("pip", "install", "--python", python, sdist, env=UNOPTIMIZED)
+    uv("pip", "install", "--python", python, "--build-constraints", tmp_path / "oldest.txt", sdist, env=UNOPTIMIZED)
     assert_catches_a_crash(python, tmp_path)
 
 
