@@ -20,7 +20,8 @@ SUITES = [
     "test_ctypes",
 ]
 # Each difference that is meant to be there, and why.
-EXPLAINED = {}
+_SILENCE = "It crashes on purpose with faulthandler writing to a file, and wants stderr empty. Our report is there."
+EXPLAINED = {"test_enable_fd": _SILENCE, "test_enable_file": _SILENCE}
 
 
 def results(suite, armed):
@@ -29,7 +30,8 @@ def results(suite, armed):
         report = Path(folder, "report.xml")
         env = {**os.environ, "SEGVCATCH_AUTO": str(int(armed)), "SEGVCATCH_DIR": f"{folder}/dumps"}
         command = [sys.executable, "-m", "test", "--timeout", "600", "--junit-xml", report, suite]
-        subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+        result = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        assert report.exists(), f"{suite}, armed={armed}: {result.stdout[-1500:]}{result.stderr[-1500:]}"
         cases = ElementTree.parse(report).iter("testcase")
         ends = ("failure", "error", "skipped")
         outcomes = {
