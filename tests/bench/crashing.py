@@ -32,7 +32,7 @@ def answering():
                 "ddtrace": partial(jobs.with_ddtrace, source),
                 "gdb, already attached": partial(jobs.under_gdb, source),
             }
-            times = medians(close, 21 if name == "small script" else 7) | medians(far, 3)
+            times = medians(close, 21 if name == "small script" else 5) | medians(far, 2)
             bare = times.pop("bare")
             columns[name] = {contender: seconds - bare for contender, seconds in times.items()}
 
