@@ -8,7 +8,7 @@ import pytest
 from segvcatch import __version__
 from segvcatch.cli import COMMANDS
 from support.crashing import read_dump, run, segvcatch
-from support.native import OWN_MOUNTS, build_prelude, deny, require_namespaces
+from support.native import build_prelude, deny
 
 
 def verdicts(result):
@@ -47,12 +47,7 @@ def test_doctor_notices_a_sandbox(tmp_path):
 
 
 def test_doctor_fails_where_no_dump_fits():
-    require_namespaces()
-    tiny = "for folder in /tmp /var/tmp /dev/shm; do mount -t tmpfs -o size=4k none $folder; done"
-    command = [*OWN_MOUNTS, "sh", "-c", f'{tiny}; exec "$0" -m segvcatch doctor --json', sys.executable]
-    if sys.prefix.startswith("/tmp/"):
-        pytest.skip("this environment lies in /tmp, which the test covers")
-    result = run(command, env={"SEGVCATCH_DIR": "/tmp/dumps", "TMPDIR": "/tmp"}, cwd="/")
+    result = run(["sh", "-c", 'ulimit -f 2; exec "$0" -B -m segvcatch doctor --json', sys.executable])
     assert (result.returncode, verdicts(result)) == (1, {"handlers": "ok", "folder": "failed"})
 
 

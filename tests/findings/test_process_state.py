@@ -93,7 +93,9 @@ def test_object_that_the_debug_allocator_has_poisoned(explain, careless):
 @with_gil
 @pytest.mark.parametrize("size", [700, 64 << 20])
 def test_object_whose_header_malloc_has_taken_back(explain, careless, size):
-    dump = explain(careless + f"api.use_after_free(ctypes.py_object(lambda: bytes({size})))")
+    # These empty malloc's cache for the size. A block that enters that cache gets a random word over its type.
+    held = "held = [b'x' * size for size in [700] * 64]\n"
+    dump = explain(careless + held + f"api.use_after_free(ctypes.py_object(lambda: bytes({size})))")
     assert stated(dump)[0] == "freed-python-object"
 
 
