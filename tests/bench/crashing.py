@@ -1,6 +1,7 @@
 """How long it takes from the fault to the answer."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -97,12 +98,12 @@ def scaling(folder):
     }
 
     def measure(source):
-        import segvcatch
-
         with tempfile.TemporaryDirectory() as place:
             dump = dump_of(Path(place), source)
             result = symbolize(dump)
-            return segvcatch.load(dump).capture.microseconds / 1e6, result.seconds, result.peak_bytes
+            # Loading it would grow this process, whose size counts towards each child's peak.
+            capture = int(re.search(r'"microseconds":(\d+)', dump.read_text())[1])
+            return capture / 1e6, result.seconds, result.peak_bytes
 
     rows = []
     for name, sources in sizes.items():
