@@ -53,16 +53,24 @@ Stack* acquire() {
   return stack;
 }
 
-void release(Stack* stack) {
+void forget_thread(Stack* stack) {
   if (stack->count != nullptr) --stack->count->running;
   stack->count = nullptr;
   stack->pretends_to_block_faults = false;
+}
+
+void destroy(Stack* stack) {
+  munmap(stack->mapping, guard_bytes + kStackBytes);
+  delete stack;
+}
+
+void release(Stack* stack) {
+  forget_thread(stack);
   for (std::atomic<Stack*>& slot : pool) {
     Stack* empty = nullptr;
     if (slot.load(std::memory_order_relaxed) == nullptr && slot.compare_exchange_strong(empty, stack)) return;
   }
-  munmap(stack->mapping, guard_bytes + kStackBytes);
-  delete stack;
+  destroy(stack);
 }
 
 void on_thread_exit(void* pointer) {
@@ -125,9 +133,8 @@ int hooked_pthread_create(pthread_t* thread, const pthread_attr_t* attributes, R
     *stack = {stack->mapping, routine, argument, count_start_of(routine), pretends != nullptr && *pretends};
     if (real_pthread_create(thread, attributes, start_thread, stack) == 0) return 0;
     // It may have failed for want of the very memory that the alternate stack took.
-    if (stack->count != nullptr) --stack->count->running;
-    munmap(stack->mapping, guard_bytes + kStackBytes);
-    delete stack;
+    forget_thread(stack);
+    destroy(stack);
   }
   return real_pthread_create(thread, attributes, routine, argument);
 }
