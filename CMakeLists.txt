@@ -8,6 +8,7 @@ if(Python_VERSION VERSION_LESS 3.18)
   set(unneeded_startup_files PATTERN *.start EXCLUDE)
 endif()
 install(DIRECTORY python/startup/ DESTINATION . PATTERN __pycache__ EXCLUDE ${unneeded_startup_files})
+install(FILES docs/findings.md DESTINATION segvcatch)  # for `segvcatch explain`
 
 include(cmake/Platform.cmake)
 option(SEGVCATCH_EXTENSION "Build the extension; without it the package only reads dumps" ${SEGVCATCH_PLATFORM_SUPPORTED})
@@ -26,6 +27,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 find_package(Python 3.9 REQUIRED COMPONENTS Interpreter Development.Module)
 include(cmake/Libunwind.cmake)
+include(cmake/SharedData.cmake)
 find_package(pybind11 3 CONFIG REQUIRED)
 
 # No fortified calls: their longjmp check aborts on a jump between stacks, which safe/guard.cpp makes on purpose.
@@ -34,13 +36,13 @@ add_compile_options(-Wall -Wextra -Wshadow -ffunction-sections -fdata-sections -
 include_directories(csrc ${PROJECT_BINARY_DIR})
 
 # Everything that can run at a crash. It does not depend on Python's headers.
-file(GLOB capture_sources CONFIGURE_DEPENDS
-     csrc/arm/*.cpp csrc/collect/*.cpp csrc/cpython/*.cpp csrc/dump/*.cpp csrc/safe/*.cpp csrc/unwind/*.cpp)
-list(FILTER capture_sources EXCLUDE REGEX "/arch_[a-z0-9_]+\\.cpp$")
-add_library(capture OBJECT ${capture_sources} csrc/unwind/arch_${SEGVCATCH_ARCH}.cpp csrc/context/store.cpp)
+file(GLOB capture_sources CONFIGURE_DEPENDS csrc/*/*.cpp)
+list(FILTER capture_sources EXCLUDE REGEX "/(arch_[a-z0-9_]+|python_[a-z]+)\\.cpp$|/csrc/hunt/")
+add_library(capture OBJECT ${capture_sources} csrc/safe/arch_${SEGVCATCH_ARCH}.cpp)
 target_compile_options(capture PRIVATE -fno-exceptions -fno-rtti)
 
-pybind11_add_module(_native NO_EXTRAS csrc/bindings.cpp csrc/context/python_api.cpp csrc/cpython/layout.c csrc/cpython/probe.c)
+pybind11_add_module(_native NO_EXTRAS csrc/bindings.cpp csrc/context/python_api.cpp csrc/events/python_fork.cpp
+                    csrc/events/python_hooks.cpp csrc/cpython/layout.c csrc/cpython/probe.c)
 # pybind11 shares its state, and its exception translators, among extensions that give the same compiler type.
 # With a C++ library of our own, we must not join torch's.
 target_compile_definitions(_native PRIVATE "PYBIND11_COMPILER_TYPE=\"segvcatch\"")
@@ -56,3 +58,5 @@ target_link_options(_native PRIVATE
   LINKER:-z,nodelete  # libc points into this code for good
 )
 install(TARGETS _native DESTINATION segvcatch)
+
+include(cmake/Hunt.cmake)

@@ -6,6 +6,10 @@ ROOT=$PWD
 VERSIONS=(3.9 3.10 3.11 3.12 3.13 3.14 3.14t 3.15)
 export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=2 UV_SYSTEM_CERTS=1
 
+# Many tests wait for a process, so there are two of them for each core.
+PYTEST_XDIST_AUTO_NUM_WORKERS=$((2 * $(nproc)))
+export PYTEST_XDIST_AUTO_NUM_WORKERS
+
 say() { printf '\n== %s\n' "$*" >&2; }
 fail() { printf '%s\n' "$*" >&2; exit 1; }
 
@@ -103,4 +107,79 @@ python_for() {
   done
   [[ $1 == *t ]] && package=python-freethreading=${1%t}
   echo "$(conda_environment "python$1" "$package")/bin/python3"
+}
+
+ARM64=$ROOT/.envs/arm64
+# pauth-impdef signs pointers with a hash that is much quicker to emulate than the architecture's own.
+ARM64_CPU=max,pauth-impdef=on
+
+# The version of Debian's own Python, such as 3.11. Emulated systems come from the same release, and have the same.
+debian_python() { /usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])'; }
+
+# unpack_debian FOLDER ARCHITECTURE PACKAGE...: unpacks the packages and those that they need, unless FOLDER has them.
+# It runs none of their scripts, so it needs neither root nor that processor.
+unpack_debian() {
+  local folder=$1 architecture=$2 cache=$ROOT/build/apt/$2 package
+  shift 2
+  [[ $(cat "$folder/.packages" 2>/dev/null) != "$*" ]] || return 0
+  say "Unpacking Debian for $architecture into ${folder#"$ROOT"/}"
+  rm -rf "$folder" "$cache/archives"
+  mkdir -p "$folder"/usr/{bin,sbin,lib,lib64} "$cache"/{lists,archives}/partial
+  ln -s usr/{bin,sbin,lib,lib64} "$folder"
+  local apt=(apt-get -qq -o APT::Architecture="$architecture" -o APT::Architectures="$architecture"
+    -o APT::Sandbox::User="$(id -un)" -o Debug::NoLocking=1
+    -o Dir::State::Lists="$cache/lists" -o Dir::Cache="$cache" -o Dir::State::status=/dev/null)
+  "${apt[@]}" update
+  "${apt[@]}" install --download-only --no-install-recommends "$@" >/dev/null
+  for package in "$cache"/archives/*.deb; do
+    dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$folder"
+  done
+  rm -rf "$cache/archives"
+  compile_python "$folder/usr/lib/python$(debian_python)"
+  echo "$*" >"$folder/.packages"
+}
+
+# compile_python FOLDER: bytecode suits any processor, and an emulated one takes long to make it.
+compile_python() { /usr/bin/python3 -m compileall -qq "$1" || true; }
+
+# install_wheels FOLDER MACHINE [UV_ARGUMENT...]: puts segvcatch's dependencies for Debian's Python on MACHINE there.
+install_wheels() {
+  local folder=$1 machine=$2 BIN
+  shift 2
+  need_uv
+  "$UV" pip install --quiet --python /usr/bin/python3 --python-platform "$machine-manylinux_2_34" --only-binary :all: \
+    --link-mode copy --target "$folder" -r pyproject.toml "$@"
+  compile_python "$folder"
+}
+
+# build_site MACHINE [CMAKE_ARGUMENT...]: builds the checkout for Debian's Python into build/MACHINE/site. For aarch64
+# it also makes $ARM64/python, which runs Debian's arm64 Python under qemu-user and finds that package.
+build_site() {
+  local machine=$1 build=$ROOT/build/$1 options=(-DPython_EXECUTABLE=/usr/bin/python3) minor BIN
+  shift
+  need_debian python3-dev g++ libunwind8
+  minor=$(debian_python)
+  if [[ $machine == aarch64 ]]; then
+    need_debian g++-aarch64-linux-gnu qemu-user
+    unpack_debian "$ARM64" arm64 "python$minor" "libpython$minor-dev" libstdc++6 libunwind8
+    printf '#!/bin/sh\nPYTHONPATH="%s" exec qemu-aarch64 -cpu %s -L "%s" "%s" "$@"\n' \
+      "$build/site:$ARM64/wheels" "$ARM64_CPU" "$ARM64" "$ARM64/usr/bin/python$minor" >"$ARM64/python"
+    chmod +x "$ARM64/python"
+    options=(-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DPYBIND11_USE_CROSSCOMPILING=OFF
+      -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+      -DCMAKE_C_FLAGS="-idirafter $ARM64/usr/include" -DCMAKE_CXX_FLAGS="-idirafter $ARM64/usr/include"
+      -DPython_EXECUTABLE="$ARM64/python" -DPython_INCLUDE_DIR="$ARM64/usr/include/python$minor"
+      -DSEGVCATCH_LIBUNWIND="$ARM64/usr/lib/aarch64-linux-gnu/libunwind-aarch64.so.8")
+  fi
+  environment tools
+  [[ -x $BIN/ninja ]] || "$BIN/pip" install cmake ninja pybind11
+  say "Building for $machine"
+  local PATH=$BIN:$PATH
+  cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DSEGVCATCH_WERROR=ON \
+    -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" "${options[@]}" "$@" >/dev/null
+  cmake --build "$build" -- --quiet
+  rm -rf "$build/site"
+  cmake --install "$build" --prefix "$build/site" >/dev/null
+  cp -R python/segvcatch "$build/site"
+  compile_python "$build/site"
 }

@@ -1,4 +1,4 @@
-// The extension module. It only configures: nothing here runs on the crash path.
+// The extension module. Nothing here runs on the crash path.
 #include <Python.h>
 
 // pybind11 makes sure of the GIL with these two, which deadlock in a subinterpreter before Python 3.12. It is only
@@ -8,14 +8,21 @@
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <ucontext.h>
 
 #include <mutex>
 
-#include "arm/actions.h"
-#include "arm/arming.h"
-#include "arm/config.h"
 #include "context/python_api.h"
 #include "cpython/interpreter.h"
+#include "events/arming.h"
+#include "events/election.h"
+#include "events/python_fork.h"
+#include "events/python_hooks.h"
+#include "events/snapshot.h"
+#include "events/watcher.h"
+#include "hooks/actions.h"
+#include "safe/facts.h"
+#include "safe/settings.h"
 #include "safe/signals.h"
 
 namespace py = pybind11;
@@ -24,6 +31,7 @@ namespace segvcatch {
 namespace {
 
 using Strings = std::vector<std::string>;
+using Job = std::tuple<int64_t, int64_t, Strings>;  // the rank or -1, the world's size or 0, and the id if there is one
 
 // Subinterpreters and free threads may call at once. No Python code runs while it is held.
 std::mutex settings_mutex;
@@ -34,36 +42,63 @@ void fill(Pool<Capacity>& pool, const Strings& strings) {
   for (const std::string& string : strings) pool.keep(string);
 }
 
-Strings prepare(const Strings& libunwind, const Strings& facts, const Strings& interpreters, const Strings& reporter) {
+Strings prepare(const Strings& libunwind, const Strings& about, const Strings& interpreters, const Strings& reporter) {
   Strings problems;
   if (!cpython::attach()) {
     problems.emplace_back(
         "this Python is not laid out like the one it was built for, so dumps will lack Python frames");
   }
   const std::lock_guard lock(settings_mutex);
-  config.facts.clear();
+  if (!facts.version.empty()) return problems;  // by another interpreter
   size_t next = 0;
-  for (View* fact :
-       {&config.version, &config.python_version, &config.executable, &config.prefix, &config.base_prefix}) {
-    *fact = config.facts.keep(facts.at(next++));
+  for (View* fact : {&facts.version, &facts.python_version, &facts.executable, &facts.prefix, &facts.base_prefix}) {
+    *fact = facts.text.keep(about.at(next++));
   }
-  fill(config.interpreters, interpreters);
-  fill(config.reporter_arguments, reporter);
+  fill(facts.interpreters, interpreters);
+  fill(facts.reporter_arguments, reporter);
   if (std::string problem = arming::prepare(libunwind); !problem.empty()) problems.push_back(std::move(problem));
   return problems;
 }
 
-void enable(const Strings& folders, const Strings& variables, double timeout, size_t stack_bytes, int locals,
-            bool report, bool uploads, bool hooks) {
+void configure(const std::string& folder, const Strings& spare_folders, const Strings& variables, double timeout,
+               size_t stack_bytes, int locals, bool report, bool uploads, bool watch, double hang_seconds,
+               const Job& job) {
   const std::lock_guard lock(settings_mutex);
-  fill(config.folders, folders);
-  fill(config.settings, variables);
-  config.timeout = static_cast<Microseconds>(timeout * kSecond);
-  config.stack_bytes = stack_bytes;
-  config.locals = static_cast<LocalsMode>(locals);
-  config.report = report;
-  config.uploads = uploads;
-  arming::enable(hooks);
+  election::wait_if_crashing();  // a second change would overwrite the copy that the crash is reading
+  settings::change([&](Settings& settings) {
+    fill(settings.folder, {folder});
+    fill(settings.spare_folders, spare_folders);
+    fill(settings.variables, variables);
+    settings.timeout = static_cast<Microseconds>(timeout * kSecond);
+    settings.stack_bytes = stack_bytes;
+    settings.locals = static_cast<LocalsMode>(locals);
+    settings.report = report;
+    settings.uploads = uploads;
+    settings.watch = watch;
+    settings.hang_time = static_cast<Microseconds>(hang_seconds * kSecond);
+    settings.rank = {std::get<0>(job), std::get<1>(job)};
+    fill(settings.job_id, std::get<2>(job));
+  });
+}
+
+std::string enable(bool hooks) {
+  if (settings::current().watch) python_hooks::install();
+  const std::lock_guard lock(settings_mutex);
+  return arming::enable(hooks);
+}
+
+std::pair<py::bytes, py::bytes> take_snapshot() {
+  ucontext_t context = {};
+  getcontext(&context);
+  Event event = {};
+  event.kind = EventKind::kSnapshot;
+  event.context = reinterpret_cast<uint64_t>(&context);
+  snapshot::Result result;
+  // Not pybind11's guard: Python may end this thread as it takes the GIL back, which must not happen in a destructor.
+  PyThreadState* state = PyEval_SaveThread();
+  snapshot::take(event, settings::current().timeout, result);
+  PyEval_RestoreThread(state);
+  return {result.path, result.problem};
 }
 
 void disable() {
@@ -89,7 +124,12 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
 #endif
   using namespace segvcatch;
   module.def("prepare", prepare);
+  module.def("configure", configure);
   module.def("enable", enable);
+  module.def("snapshot", take_snapshot);
+  module.def("before_fork", watcher::step_aside);
+  module.def("after_fork_in_child", python_fork::in_child);
+  module.def("after_fork_in_parent", python_fork::in_parent);
   module.def("disable", disable);
   module.def("is_enabled", arming::is_enabled);
   module.def("report_to", arming::report_to);

@@ -5,10 +5,12 @@ import os
 import re
 import sys
 import sysconfig
+import typing
 from pathlib import Path
 
 import pytest
 
+import segvcatch
 from segvcatch import _settings
 from segvcatch.cli import COMMANDS
 from segvcatch.dump import model
@@ -53,13 +55,75 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in headings
 
 
-def test_every_setting_command_and_field_is_in_the_manual():
-    fields = {field.name for kind in model.Record.__subclasses__() for field in dataclasses.fields(kind)}
-    expected = {
-        "settings.md": [f"`{line.partition('=')[0]}`" for line in _settings.Settings().as_variables()],
-        "commands.md": [f"| `{name}" for name in COMMANDS],
-        "dump-format.md": [f"`{name}`" for name in fields - {"data"}],
-    }
-    for page, phrases in expected.items():
-        text = (ROOT / "docs" / page).read_text()
-        assert [phrase for phrase in phrases if phrase not in text] == []
+def test_the_readme_lists_every_page():
+    index = (ROOT / "README.md").read_text().partition("\n## Manual\n")[2]
+    assert sorted(re.findall(r"\(docs/(.*?)\)", index)) == [page.name for page in PAGES[1:]]
+
+
+def table_rows(page, start, end):
+    """The cells of each row between two headings, by the name that it begins with."""
+    section = (ROOT / "docs" / page).read_text().partition(f"# {start}\n")[2].partition(f"\n## {end}\n")[0]
+    return {name: cells.split("|") for name, cells in re.findall(r"^\| `(\w+).*?` \|(.*)\|$", section, re.MULTILINE)}
+
+
+VARIABLES = [line.partition("=")[0] for line in _settings.Settings().as_variables()]
+VARIABLES += ["SEGVCATCH", "SEGVCATCH_AUTO", "SEGVCATCH_TERMINATION_LOG"]
+
+
+@pytest.mark.parametrize(
+    ("place", "names"),
+    [
+        (("settings.md", "Settings", "Functions"), VARIABLES),
+        (("settings.md", "Functions", "Which input crashed"), segvcatch.__all__),
+        (("commands.md", "Commands", "Exit statuses"), COMMANDS),
+    ],
+    ids=["settings", "functions", "commands"],
+)
+def test_each_name_has_a_row_with_no_blank_cell(place, names):
+    rows = table_rows(*place)
+    assert rows.keys() == set(names)
+    assert [name for name, cells in rows.items() if not all(map(str.strip, cells))] == []
+
+
+SECTIONS = {
+    model.Dump: "Top level",
+    model.Event: "`event`",
+    model.CrashInfo: "`crash_info`",
+    model.Block: "A block",
+    model.Thread: "A thread",
+    model.Frame: "A frame",
+    model.Local: "A local",
+    model.Module: "A module",
+}
+
+
+def quoted(text):
+    return set(re.findall(r"`([\w.]+)`", text))
+
+
+def records_in(annotation):
+    if dataclasses.is_dataclass(annotation):
+        return [annotation]
+    return [record for argument in typing.get_args(annotation) for record in records_in(argument)]
+
+
+def objects_below(kind, prefix=""):
+    """Each object within `kind` that has no section of its own, by its dotted path. Raw memory is described once."""
+    for field in dataclasses.fields(kind):
+        for record in set(records_in(field.type)) - {*SECTIONS, model.Memory}:
+            yield prefix + field.name, record
+            yield from objects_below(record, f"{prefix}{field.name}.")
+
+
+def field_names(kind):
+    return {field.name for field in dataclasses.fields(kind)}
+
+
+@pytest.mark.parametrize("kind", SECTIONS, ids=SECTIONS.values())
+def test_each_field_of_the_dump_is_in_its_own_objects_table_or_row(kind):
+    section = (ROOT / "docs/dump-format.md").read_text().partition(f"\n## {SECTIONS[kind]}\n")[2].partition("\n## ")[0]
+    cells = re.findall(r"^\|(.*?)\|(.*)\|$", section, re.MULTILINE)
+    rows = {name: quoted(description) for names, description in cells for name in quoted(names)}
+    below = dict(objects_below(kind))
+    assert rows.keys() == field_names(kind) | below.keys()
+    assert {path: missing for path, record in below.items() if (missing := field_names(record) - rows[path])} == {}

@@ -1,16 +1,18 @@
-"""Each released format version keeps opening. tests/samples holds real dumps, which are never edited."""
+"""What was released keeps working. tests/samples holds real dumps, which are never edited."""
 
 import json
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
-from support.crashing import segvcatch
+from support.crashing import run, segvcatch
+
+SAMPLES = Path(__file__).parent / "samples"
 
 
-@pytest.mark.parametrize(
-    "sample", sorted((Path(__file__).parent / "samples").glob("*.json")), ids=lambda path: path.name
-)
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.json")), ids=lambda path: path.name)
 def test_a_released_dump_opens_whole(sample):
     def assert_kept(old, new):
         if isinstance(old, dict):
@@ -28,3 +30,12 @@ def test_a_released_dump_opens_whole(sample):
     assert_kept(json.loads(sample.read_text()), completed)
     assert completed["findings"][0]["id"] == "null-dereference"
     assert "in copy_sample" in segvcatch("symbolize", sample).stdout
+
+
+def test_a_released_dump_folder_and_a_program_written_against_that_release_give_the_same_answers(tmp_path):
+    shutil.copytree(SAMPLES / "released/dumps", tmp_path / "dumps")
+    result = run([sys.executable, SAMPLES / "released/program.py"], cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    then, now = json.loads((SAMPLES / "released/answers.json").read_text()), json.loads(result.stdout)
+    assert now["values"] == then["values"]
+    assert set(then["fields"]) - set(now["fields"]) == set()

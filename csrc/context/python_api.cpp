@@ -125,10 +125,16 @@ PyObject* enter_block(PyObject* self, PyObject* /*unused*/) {
   Py_RETURN_NONE;
 }
 
-PyObject* exit_block(PyObject* self, PyObject* const* /*exception*/, Py_ssize_t /*count*/) {
+PyObject* exit_block(PyObject* self, PyObject* const* exception, Py_ssize_t count) {
   Block& block = as_block(self);
-  for (Py_ssize_t left = block.values != nullptr ? PyDict_GET_SIZE(block.values) : 0; left > 0; --left)
-    pop(block.scope);
+  Unwinding unwinding = {};
+  if (count == 3 && PyTraceBack_Check(exception[2])) {
+    const auto* entry = reinterpret_cast<PyTracebackObject*>(exception[2]);
+    unwinding = {reinterpret_cast<uint64_t>(entry), reinterpret_cast<uint64_t>(entry->tb_frame), entry->tb_lasti};
+  }
+  for (Py_ssize_t left = block.values != nullptr ? PyDict_GET_SIZE(block.values) : 0; left > 0; --left) {
+    pop(block.scope, unwinding.traceback != 0 ? &unwinding : nullptr);
+  }
   Py_RETURN_NONE;
 }
 

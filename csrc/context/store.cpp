@@ -8,6 +8,7 @@ namespace {
 
 constexpr size_t kProcessKeys = 128;
 constexpr size_t kThreadValues = 4096;
+constexpr size_t kUnwoundValues = 32;
 constexpr size_t kBreadcrumbs = 100;
 
 template <typename Content>
@@ -41,16 +42,24 @@ struct Table {
 Table<kProcessKeys + 1> process;  // one more, for a new value while the old one still shows
 Table<kThreadValues> scoped;
 Scope free_scoped;
+Table<kUnwoundValues> unwound;  // a ring
+Unwinding unwound_by[kUnwoundValues];
+size_t unwound_count;
+bool is_restored[kUnwoundValues];
+Pace calls;
 Record<Breadcrumb> breadcrumbs[kBreadcrumbs + 1];  // likewise
 size_t breadcrumb_count;
 uint64_t last_serial;
+uint64_t last_serial_before_fork;
 bool dropped;
 std::atomic<bool> locked;
 
-// The GIL is enough, except on a free-threaded build and among subinterpreters.
+// The GIL is enough, except on a free-threaded build and among subinterpreters. Each call that takes it
+// counts as progress.
 struct Lock {
   Lock() {
     while (locked.exchange(true, std::memory_order_acquire)) sched_yield();
+    calls.note_step(clock::coarse_now());
   }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
@@ -72,6 +81,26 @@ bool has_later(Table<Capacity>& table, uint64_t pthread, View key, uint64_t seri
   return std::any_of(table.begin(), table.end(), [=](const Record<Entry>& other) {
     return other.serial > serial && other.content.pthread == pthread && other.content.key.view() == key;
   });
+}
+
+// It keeps its serial, so that an inner block's value still wins over an outer one's, and a later round's over both.
+void keep_unwound(const Record<Entry>& ended, const Unwinding& unwinding) {
+  const size_t index = unwound_count++ % kUnwoundValues;
+  Record<Entry>& record = unwound.records[index];
+  record.hide();
+  record.content = ended.content;
+  record.content.pthread = 0;
+  unwound_by[index] = unwinding;
+  unwound.used = std::max(unwound.used, index + 1);
+  record.serial.store(ended.serial.load(std::memory_order_relaxed), std::memory_order_release);
+}
+
+bool has_later_restored(View key, uint64_t serial) {
+  for (size_t i = 0; i < kUnwoundValues; ++i) {
+    if (is_restored[i] && unwound.records[i].serial > serial && unwound.records[i].content.key.view() == key)
+      return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -120,13 +149,14 @@ void push(Scope& scope, View key, Value value, View text) {
   show(record_of(link), pthread_self(), key, value, text);
 }
 
-void pop(Scope& scope) {
+void pop(Scope& scope, const Unwinding* by_exception) {
   const Lock lock;
   Scope* place = &scope;
   while (*place != kEmptyScope && record_of(*place).content.pthread != pthread_self()) place = &record_of(*place).next;
   if (*place == kEmptyScope) place = &scope;
   const Scope link = *place;
   if (link == kEmptyScope) return;
+  if (by_exception != nullptr) keep_unwound(record_of(link), *by_exception);
   record_of(link).hide();
   *place = record_of(link).next;
   record_of(link).next = free_scoped;
@@ -146,6 +176,8 @@ void add_breadcrumb(View message) {
 
 void after_fork() {
   locked = false;
+  last_serial_before_fork = last_serial;
+  calls.restart(clock::coarse_now());
   // A new thread may get the pthread_t of one that did not come along.
   for (Record<Entry>& record : scoped) {
     if (record.content.pthread != pthread_self()) record.hide();
@@ -158,12 +190,21 @@ void for_each_entry(uint64_t pthread, bool with_process, void (*visit)(const Ent
       Entry copy;
       const uint64_t serial = record.serial;
       if (record.content.pthread != owner || !record.copy_to(copy, serial)) continue;
-      const bool is_overlaid = owner == 0 && has_later(scoped, pthread, copy.key.view(), 0);
+      copy.is_inherited = serial <= last_serial_before_fork;
+      const bool is_overlaid = (owner == 0 && has_later(scoped, pthread, copy.key.view(), 0)) ||
+                               (with_process && has_later_restored(copy.key.view(), 0));
       if (!is_overlaid && !has_later(table, owner, copy.key.view(), serial)) visit(copy, argument);
     }
   };
   if (with_process) visit_latest(process, 0);
   visit_latest(scoped, pthread);
+  for (size_t i = 0; with_process && i < kUnwoundValues; ++i) {
+    Entry copy;
+    const uint64_t serial = is_restored[i] ? unwound.records[i].serial.load() : 0;
+    if (serial == 0 || !unwound.records[i].copy_to(copy, serial)) continue;
+    copy.is_inherited = serial <= last_serial_before_fork;
+    if (!has_later_restored(copy.key.view(), serial)) visit(copy, argument);
+  }
 }
 
 void for_each_breadcrumb(void (*visit)(const Breadcrumb&, void*), void* argument) {
@@ -183,5 +224,13 @@ bool has_entries(uint64_t pthread) {
 }
 
 bool has_dropped_entries() { return dropped; }
+
+const Pace& pace() { return calls; }
+
+void restore_unwound(const Unwinding& unwinding) {
+  for (size_t i = 0; i < std::min(unwound.used, kUnwoundValues); ++i) is_restored[i] |= unwound_by[i] == unwinding;
+}
+
+void forget_restored() { std::fill(std::begin(is_restored), std::end(is_restored), false); }
 
 }  // namespace segvcatch::context

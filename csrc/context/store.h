@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "safe/clock.h"
+#include "context/pace.h"
 
 namespace segvcatch::context {
 
@@ -37,7 +37,8 @@ struct Value {
 };
 
 struct Entry {
-  uint64_t pthread;  // 0 for the whole process
+  uint64_t pthread;   // 0 for the whole process
+  bool is_inherited;  // it was set before the fork that made this process
   Value value;
   ShortText<64> key;
   ShortText<1024> text;
@@ -55,7 +56,19 @@ void set(View key, Value value, View text);
 using Scope = uint32_t;
 constexpr Scope kEmptyScope = 0;
 void push(Scope& scope, View key, Value value, View text);
-void pop(Scope& scope);  // the calling thread's latest, or else anyone's
+// The first entry of an exception's traceback, as a block saw it. Its addresses alone are soon used again.
+struct Unwinding {
+  uint64_t traceback;
+  uint64_t frame;
+  int instruction;
+
+  bool operator==(const Unwinding& other) const {
+    return traceback == other.traceback && frame == other.frame && instruction == other.instruction;
+  }
+};
+
+// Ends the calling thread's latest value, or else anyone's. One that an exception ends is kept for that one's dump.
+void pop(Scope& scope, const Unwinding* by_exception = nullptr);
 
 void add_breadcrumb(View message);
 void after_fork();
@@ -65,5 +78,10 @@ void for_each_entry(uint64_t pthread, bool with_process, void (*visit)(const Ent
 void for_each_breadcrumb(void (*visit)(const Breadcrumb&, void*), void* argument);  // oldest first
 bool has_entries(uint64_t pthread);
 bool has_dropped_entries();
+const Pace& pace();  // of all the calls above
+
+// Makes the values that this exception ended count among the process's in `for_each_entry`, until they are forgotten.
+void restore_unwound(const Unwinding& unwinding);
+void forget_restored();
 
 }  // namespace segvcatch::context

@@ -12,23 +12,15 @@ constexpr size_t kFramesBetweenClockReadings = 4096;
 uint64_t previous_of(uint64_t frame) { return get(frame + layout.frame.previous); }
 Object code_of(uint64_t frame) { return get(frame + layout.frame.code) & ~layout.reference_tag_bits; }
 
-bool is_shim(uint64_t frame) {
-  return layout.anchor == kShimFrame && get<int8_t>(frame + layout.frame.owner) >= layout.frame.first_shim_owner;
+uint64_t cframe_of(uint64_t state) { return layout.thread.cframe != 0 ? get(state + layout.thread.cframe) : 0; }
+
+uint64_t innermost_frame_at(uint64_t state) {
+  return layout.thread.current_frame != 0 ? state + layout.thread.current_frame
+                                          : cframe_of(state) + layout.cframe.current_frame;
 }
 
-// In bytes; negative before the first instruction.
-int64_t instruction_offset(const Frame& frame) {
-  const uint64_t field = frame.address + layout.frame.instruction;
-  if (layout.frame.instruction_scale != 0) {
-    return get<int32_t>(field) * static_cast<int64_t>(layout.frame.instruction_scale);
-  }
-  uint64_t bytecode = frame.code + layout.code.bytecode;
-  if (layout.code.thread_bytecodes != 0) {
-    // A free-threaded build gives each thread its own copy, in an array that starts with its length.
-    const uint64_t index = get<uint32_t>(frame.address + layout.frame.thread_bytecode_index);
-    bytecode = get(get(frame.code + layout.code.thread_bytecodes) + (index + 1) * sizeof(uint64_t));
-  }
-  return static_cast<int64_t>(get(field) - bytecode);
+bool is_shim(uint64_t frame) {
+  return layout.anchor == kShimFrame && get<int8_t>(frame + layout.frame.owner) >= layout.frame.first_shim_owner;
 }
 
 // A frame that is still being set up, or one that only the interpreter uses. Tracebacks leave these out too.
@@ -44,12 +36,13 @@ struct Chain {
 };
 
 // Counts the frames up to the end, or up to the first that comes a second time (Brent's method).
-Chain measure_chain(uint64_t innermost, Deadline deadline) {
+Chain measure_chain(uint64_t innermost, Deadline deadline, size_t limit) {
   size_t length = 0;
   size_t cycle = 0;
   uint64_t mark = 0;
   uint64_t frame = innermost;
   for (; frame != 0 && frame != mark; frame = previous_of(frame), ++cycle) {
+    if (length == limit) return {length, "there are too many Python frames"};
     if (++length % kFramesBetweenClockReadings == 0 && deadline.passed()) {
       return {length, "time ran out before the outermost Python frame"};
     }
@@ -78,15 +71,37 @@ uint64_t next_shim(uint64_t frame, size_t frames_left) {
 
 }  // namespace
 
-View walk_frames(uint64_t thread_state, Deadline deadline, Kept<Frame>& frames) {
-  const uint64_t cframe = layout.thread.cframe != 0 ? get(thread_state + layout.thread.cframe) : 0;
-  uint64_t address = 0;
-  if (!memory::read(layout.thread.current_frame != 0 ? thread_state + layout.thread.current_frame
-                                                     : cframe + layout.cframe.current_frame,
-                    address)) {
-    return "the innermost Python frame cannot be found";
+uint64_t bytecode_of(const Frame& frame) {
+  if (layout.code.bytecode_object != 0) return get(frame.code + layout.code.bytecode_object) + layout.value.bytes_data;
+  if (layout.code.thread_bytecodes == 0) return frame.code + layout.code.bytecode;
+  // A free-threaded build gives each thread its own copy, in an array that starts with its length.
+  const uint64_t index = get<uint32_t>(frame.address + layout.frame.thread_bytecode_index);
+  return get(get(frame.code + layout.code.thread_bytecodes) + (index + 1) * sizeof(uint64_t));
+}
+
+int64_t instruction_offset(const Frame& frame) {
+  const uint64_t field = frame.address + layout.frame.instruction;
+  if (layout.frame.instruction_scale == 0) return static_cast<int64_t>(get(field) - bytecode_of(frame));
+  return get<int32_t>(field) * static_cast<int64_t>(layout.frame.instruction_scale);
+}
+
+Frame caller_of(const Frame& frame) {
+  constexpr int kMaxHiddenFrames = 4;
+  uint64_t address = previous_of(frame.address);
+  for (int i = 0; i < kMaxHiddenFrames && address != 0; ++i, address = previous_of(address)) {
+    const Frame caller = {address, code_of(address), 0};
+    if (!is_shim(address) && !is_incomplete(caller)) return caller;
   }
-  Chain chain = measure_chain(address, deadline);
+  return {};
+}
+
+uint64_t innermost_frame(uint64_t thread_state) { return get(innermost_frame_at(thread_state)); }
+
+View walk_frames(uint64_t thread_state, Deadline deadline, Kept<Frame>& frames, size_t limit) {
+  const uint64_t cframe = cframe_of(thread_state);
+  uint64_t address = 0;
+  if (!memory::read(innermost_frame_at(thread_state), address)) return "the innermost Python frame cannot be found";
+  Chain chain = measure_chain(address, deadline, limit);
   uint64_t anchor = layout.anchor == kShimFrame ? next_shim(address, chain.length) : cframe;
   for (size_t left = chain.length; left > 0; --left, address = previous_of(address)) {
     if (left % kFramesBetweenClockReadings == 0) clock::beat();

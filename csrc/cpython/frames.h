@@ -3,7 +3,7 @@
 
 #include "cpython/objects.h"
 #include "safe/clock.h"
-#include "unwind/kept.h"
+#include "safe/kept.h"
 
 namespace segvcatch::cpython {
 
@@ -13,8 +13,13 @@ struct Frame {
   uint64_t anchor;  // an address in the native frame that runs it; 0 if unknown
 };
 
+uint64_t bytecode_of(const Frame& frame);
+int64_t instruction_offset(const Frame& frame);  // in bytes; negative before the first instruction
+Frame caller_of(const Frame& frame);             // its address is 0 if there is none, and it has no anchor
+
+uint64_t innermost_frame(uint64_t thread_state);  // its address, or 0
 // Adds the frames, innermost first. Returns what kept it from reaching the outermost, or an empty string.
-View walk_frames(uint64_t thread_state, Deadline deadline, Kept<Frame>& frames);
+View walk_frames(uint64_t thread_state, Deadline deadline, Kept<Frame>& frames, size_t limit = SIZE_MAX);
 
 struct FrameText {
   TextBuffer<512> function;
@@ -23,6 +28,7 @@ struct FrameText {
   int64_t line = 0;  // 0 if unknown
   int first_line = 0;
 
+  FrameText() = default;
   explicit FrameText(const Frame& frame);
 };
 

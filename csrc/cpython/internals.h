@@ -5,6 +5,8 @@
 #include <Python.h>
 #include <frameobject.h>
 #include <internal/pycore_runtime.h>
+#include <opcode.h>
+#include <structmember.h>
 
 #define SINCE(minor) (PY_MINOR_VERSION >= (minor))
 

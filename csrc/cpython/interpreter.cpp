@@ -4,9 +4,10 @@
 #include <elf.h>
 #include <pthread.h>
 
+#include "cpython/bytecode.h"
+#include "safe/arch.h"
 #include "safe/soft_errors.h"
 #include "safe/sys.h"
-#include "unwind/arch.h"
 
 namespace segvcatch::cpython {
 namespace {
@@ -44,7 +45,7 @@ void add_states_of(uint64_t interpreter) {
   uint64_t state = get(interpreter + runtime.first_thread);
   for (size_t count = 1; state != 0 && state != mark && !states.full(); ++count) {
     const uint64_t pthread = get(state + layout.thread.pthread);
-    states.add({get<pid_t>(pthread + thread_id_offset), states.size(), state, pthread, 0, holds_gil(state)});
+    states.add({get<pid_t>(pthread + thread_id_offset), states.size(), state, pthread, holds_gil(state), 0, true});
     if ((count & (count - 1)) == 0) mark = state;
     state = get(state + layout.thread.next);
   }
@@ -58,22 +59,11 @@ void add_states_of(uint64_t interpreter) {
 
 bool by_thread(const ThreadState& a, const ThreadState& b) { return a.thread < b.thread; }
 
-// threading._active maps each pthread_t to its Thread.
-void add_names() {
-  DictItems active = DictItems::of_dict(module_global("threading", "_active"));
-  for (Object key = 0, thread = 0; active.next(key, thread);) {
-    int64_t pthread = 0;
-    if (!read_int(key, pthread)) continue;
-    const ThreadStates found = states_of(get<pid_t>(pthread + thread_id_offset));
-    if (found.first == found.last) continue;
-    states[found.first - states.begin()].name = DictItems::of_attributes(thread).find("_name");
-  }
-}
-
 }  // namespace
 
 bool attach() {
   layout = *segvcatch_python_layout();
+  segvcatch_describe_opcodes(opcodes);
   attached = segvcatch_probe_python(&runtime) && find_thread_id_offset();
   Dl_info place{};
   void* symbol = nullptr;
@@ -104,12 +94,29 @@ void load_thread_states() {
   }
   std::sort(states.begin(), states.end(),
             [](auto& a, auto& b) { return a.thread != b.thread ? a.thread < b.thread : a.order < b.order; });
-  if (!states.empty()) add_names();
 }
+
+// threading._active maps each pthread_t to its Thread.
+void load_thread_objects() {
+  if (states.empty()) return;
+  DictItems active = DictItems::of_dict(module_global("threading", "_active"));
+  for (Object key = 0, thread = 0; active.next(key, thread);) {
+    int64_t pthread = 0;
+    if (!read_int(key, pthread)) continue;
+    const ThreadStates found = states_of(get<pid_t>(pthread + thread_id_offset));
+    if (found.first == found.last) continue;
+    ThreadState& state = states[found.first - states.begin()];
+    int64_t is_daemon = 0;
+    state.name = DictItems::of_attributes(thread).find("_name");
+    state.is_daemon = !read_int(DictItems::of_attributes(thread).find("_daemonic"), is_daemon) || is_daemon != 0;
+  }
+}
+
+ThreadStates all_states() { return {states.begin(), states.end()}; }
 
 ThreadStates states_of(pid_t thread) {
   const auto [first, last] =
-      std::equal_range(states.begin(), states.end(), ThreadState{thread, 0, 0, 0, 0, false}, by_thread);
+      std::equal_range(states.begin(), states.end(), ThreadState{thread, 0, 0, 0, false, 0, false}, by_thread);
   return {first, last};
 }
 

@@ -22,8 +22,10 @@ struct ThreadState {
   size_t order;
   uint64_t address;
   uint64_t pthread;
-  Object name;  // its threading.Thread's, if it has one
   bool holds_gil;
+  // From its threading.Thread, if it has one.
+  Object name;
+  bool is_daemon;
 };
 
 struct ThreadStates {
@@ -35,6 +37,8 @@ struct ThreadStates {
 };
 
 void load_thread_states();
+void load_thread_objects();  // then fills in what their Thread objects say
+ThreadStates all_states();
 // A thread has one for each interpreter that it has entered. The newest interpreter's comes first.
 ThreadStates states_of(pid_t thread);
 

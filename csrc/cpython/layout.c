@@ -12,6 +12,7 @@
   } while (0)
 
 static void describe_objects(struct PythonLayout* layout) {
+  layout->object.header_bytes = sizeof(PyObject);
   layout->object.type = offsetof(PyObject, ob_type);
   layout->object.size = offsetof(PyVarObject, ob_size);
 #ifdef Py_GIL_DISABLED
@@ -22,6 +23,8 @@ static void describe_objects(struct PythonLayout* layout) {
 
   layout->type.name = offsetof(PyTypeObject, tp_name);
   layout->type.flags = offsetof(PyTypeObject, tp_flags);
+  layout->type.base = offsetof(PyTypeObject, tp_base);
+  layout->type.call = offsetof(PyTypeObject, tp_call);
   layout->type.dict = offsetof(PyTypeObject, tp_dict);
   layout->type.basic_size = offsetof(PyTypeObject, tp_basicsize);
   layout->type.dict_offset = offsetof(PyTypeObject, tp_dictoffset);
@@ -34,6 +37,7 @@ static void describe_objects(struct PythonLayout* layout) {
   layout->type.is_list = Py_TPFLAGS_LIST_SUBCLASS;
   layout->type.is_tuple = Py_TPFLAGS_TUPLE_SUBCLASS;
   layout->type.is_heap_type = Py_TPFLAGS_HEAPTYPE;
+  layout->type.is_method_descriptor = Py_TPFLAGS_METHOD_DESCRIPTOR;
 
   layout->str.length = offsetof(PyASCIIObject, length);
   layout->str.state = offsetof(PyASCIIObject, state);
@@ -53,9 +57,15 @@ static void describe_objects(struct PythonLayout* layout) {
   layout->value.list_items = offsetof(PyListObject, ob_item);
   layout->value.cell_content = offsetof(PyCellObject, ob_ref);
   layout->value.module_dict = sizeof(PyObject);
+  layout->value.set_length = offsetof(PySetObject, used);
+  layout->value.method_self = offsetof(PyMethodObject, im_self);
+  layout->value.builtin_self = offsetof(PyCFunctionObject, m_self);
+  layout->value.member_definition = offsetof(PyMemberDescrObject, d_member);
+  layout->value.member_offset = offsetof(PyMemberDef, offset);
 }
 
 static void describe_dictionaries(struct PythonLayout* layout) {
+  layout->dict.length = offsetof(PyDictObject, ma_used);
   layout->dict.keys = offsetof(PyDictObject, ma_keys);
   layout->dict.values = offsetof(PyDictObject, ma_values);
 #if SINCE(11)
@@ -90,6 +100,9 @@ static void describe_code(struct PythonLayout* layout) {
   layout->code.flags = offsetof(PyCodeObject, co_flags);
   layout->code.arguments = offsetof(PyCodeObject, co_argcount);
   layout->code.keyword_arguments = offsetof(PyCodeObject, co_kwonlyargcount);
+  layout->code.names = offsetof(PyCodeObject, co_names);
+  layout->code.constants = offsetof(PyCodeObject, co_consts);
+  layout->code.stack_size = offsetof(PyCodeObject, co_stacksize);
   layout->code.optimized_flag = CO_OPTIMIZED;
   layout->code.star_flag = CO_VARARGS;
   layout->code.double_star_flag = CO_VARKEYWORDS;
@@ -105,9 +118,12 @@ static void describe_code(struct PythonLayout* layout) {
   layout->code.bytecode = offsetof(PyCodeObject, co_code_adaptive);
   layout->code.first_traceable = offsetof(PyCodeObject, _co_firsttraceable);
   layout->code.local_names = offsetof(PyCodeObject, co_localsplusnames);
+  layout->code.exception_table = offsetof(PyCodeObject, co_exceptiontable);
 #else
   layout->code.local_names = offsetof(PyCodeObject, co_varnames);
   layout->code.cell_names = offsetof(PyCodeObject, co_cellvars);
+  layout->code.free_names = offsetof(PyCodeObject, co_freevars);
+  layout->code.bytecode_object = offsetof(PyCodeObject, co_code);
 #endif
 #if defined(Py_GIL_DISABLED) && SINCE(14)
   layout->code.thread_bytecodes = offsetof(PyCodeObject, co_tlbc);
@@ -120,12 +136,23 @@ static void describe_frames(struct PythonLayout* layout) {
   layout->frame.previous = offsetof(_PyInterpreterFrame, previous);
   layout->frame.fast_locals = offsetof(_PyInterpreterFrame, localsplus);
   layout->frame.locals = offsetof(_PyInterpreterFrame, f_locals);
+  layout->frame.globals = offsetof(_PyInterpreterFrame, f_globals);
+  layout->frame.builtins = offsetof(_PyInterpreterFrame, f_builtins);
   layout->frame.owner = offsetof(_PyInterpreterFrame, owner);
   layout->frame.generator_owner = FRAME_OWNED_BY_GENERATOR;
 #else
   layout->frame.previous = offsetof(PyFrameObject, f_back);
   layout->frame.fast_locals = offsetof(PyFrameObject, f_localsplus);
   layout->frame.locals = offsetof(PyFrameObject, f_locals);
+  layout->frame.globals = offsetof(PyFrameObject, f_globals);
+  layout->frame.builtins = offsetof(PyFrameObject, f_builtins);
+  layout->frame.value_stack = offsetof(PyFrameObject, f_valuestack);
+#endif
+
+#if SINCE(14)
+  layout->frame.stack_top_pointer = offsetof(_PyInterpreterFrame, stackpointer);
+#elif SINCE(11)
+  layout->frame.stack_top_index = offsetof(_PyInterpreterFrame, stacktop);
 #endif
 
 #if SINCE(13)
@@ -185,6 +212,26 @@ static void describe_threads(struct PythonLayout* layout) {
 #endif
 }
 
+static void describe_exceptions(struct PythonLayout* layout) {
+  layout->type.is_exception = Py_TPFLAGS_BASE_EXC_SUBCLASS;
+  layout->thread.handled = offsetof(PyThreadState, exc_info);
+  layout->handled.value = offsetof(_PyErr_StackItem, exc_value);
+  layout->handled.previous = offsetof(_PyErr_StackItem, previous_item);
+  layout->exception.arguments = offsetof(PyBaseExceptionObject, args);
+  layout->exception.traceback = offsetof(PyBaseExceptionObject, traceback);
+  layout->exception.cause = offsetof(PyBaseExceptionObject, cause);
+  layout->exception.context = offsetof(PyBaseExceptionObject, context);
+  layout->exception.hides_context = offsetof(PyBaseExceptionObject, suppress_context);
+  layout->traceback.next = offsetof(PyTracebackObject, tb_next);
+  layout->traceback.frame = offsetof(PyTracebackObject, tb_frame);
+  layout->traceback.instruction = offsetof(PyTracebackObject, tb_lasti);
+  layout->traceback.line = offsetof(PyTracebackObject, tb_lineno);
+#if SINCE(11)
+  layout->exception.members = offsetof(PyBaseExceptionGroupObject, excs);
+  layout->traceback.frame_data = offsetof(PyFrameObject, f_frame);
+#endif
+}
+
 const struct PythonLayout* segvcatch_python_layout(void) {
   static struct PythonLayout layout;
   describe_objects(&layout);
@@ -192,5 +239,6 @@ const struct PythonLayout* segvcatch_python_layout(void) {
   describe_code(&layout);
   describe_frames(&layout);
   describe_threads(&layout);
+  describe_exceptions(&layout);
   return &layout;
 }

@@ -27,11 +27,12 @@ struct PythonLayout {
   uint64_t reference_tag_bits;
 
   struct {
-    size_t type, size, local_count, shared_count;
+    size_t header_bytes, type, size, local_count, shared_count;
   } object;
   struct {
-    size_t name, flags, dict, basic_size, dict_offset, cached_keys;
-    uint64_t is_type, is_int, is_str, is_bytes, is_dict, is_list, is_tuple, is_heap_type;
+    size_t name, flags, base, call, dict, basic_size, dict_offset, cached_keys;
+    uint64_t is_type, is_int, is_str, is_bytes, is_dict, is_list, is_tuple, is_heap_type, is_method_descriptor,
+        is_exception;
   } type;
   struct {
     size_t length, state, ascii_data, compact_data, data_pointer;
@@ -39,10 +40,11 @@ struct PythonLayout {
   } str;
   struct {
     size_t int_header, int_digits, float_value, bytes_data, tuple_items, list_items, cell_content, module_dict;
+    size_t set_length, method_self, builtin_self, member_definition, member_offset;
     bool int_is_tagged;
   } value;
   struct {
-    size_t keys, values, first_value, entry_count, indices;
+    size_t length, keys, values, first_value, entry_count, indices;
     size_t size;                    // up to 3.10
     size_t log2_index_bytes, kind;  // from 3.11
   } dict;
@@ -56,21 +58,37 @@ struct PythonLayout {
   struct {
     size_t name, qualified_name, file, first_line, line_table, flags, arguments, keyword_arguments;
     size_t bytecode, first_traceable, thread_bytecodes;
-    size_t local_names, cell_names;
+    size_t local_names, names, constants, stack_size;
+    size_t cell_names, free_names, bytecode_object;  // up to 3.10
+    size_t exception_table;                          // from 3.11
     uint32_t optimized_flag, star_flag, double_star_flag;
   } code;
   struct {
-    size_t previous, code, instruction, fast_locals, locals, is_entry, owner, thread_bytecode_index;
-    size_t instruction_scale;  // where `instruction` is an index and not a pointer
+    size_t previous, code, instruction, fast_locals, locals, globals, builtins, is_entry, owner, thread_bytecode_index;
+    size_t value_stack;                         // up to 3.10; later it follows the fast locals
+    size_t stack_top_index, stack_top_pointer;  // from 3.11, one or the other
+    size_t instruction_scale;                   // where `instruction` is an index and not a pointer
     int generator_owner, first_shim_owner;
   } frame;
   struct {
     size_t current_frame, previous;
   } cframe;
   struct {
-    size_t next, pthread, current_frame, cframe, status;
+    size_t next, pthread, current_frame, cframe, status, handled;
     uint32_t holds_gil_bits;
   } thread;
+  // An entry in a thread's stack of the exceptions that it is handling.
+  struct {
+    size_t value, previous;
+  } handled;
+  struct {
+    size_t arguments, traceback, cause, context, hides_context;
+    size_t members;  // of a group, from 3.11
+  } exception;
+  struct {
+    size_t next, frame, instruction, line;
+    size_t frame_data;  // from 3.11: where a frame object points to the interpreter's frame
+  } traceback;
 };
 
 extern const struct PythonLayout* segvcatch_python_layout(void);

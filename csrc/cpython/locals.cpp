@@ -6,7 +6,6 @@ namespace {
 using memory::get;
 
 constexpr int64_t kMaxSlots = 1024;
-constexpr size_t kShortValueBytes = 120;
 
 int64_t count_arguments(Object code) {
   const auto flags = get<uint32_t>(code + layout.code.flags);
@@ -15,19 +14,17 @@ int64_t count_arguments(Object code) {
          static_cast<int>((flags & layout.code.double_star_flag) != 0);
 }
 
+// Up to 3.10, variables that inner functions use have names and slots of their own, after the others. Those of outer
+// functions come last.
+Object names_at(const Frame& frame, size_t field) { return field != 0 ? get(frame.code + field) : 0; }
+int64_t count_names(const Frame& frame, size_t field) {
+  return std::clamp<int64_t>(size_of(names_at(frame, field)), 0, kMaxSlots);
+}
+
 void read_slots(const Frame& frame, Locals& locals) {
-  const Object names = get(frame.code + layout.code.local_names);
-  const int64_t named = std::clamp<int64_t>(size_of(names), 0, kMaxSlots);
-  // Up to 3.10, variables that an inner function uses have names and slots of their own, after the others.
-  const Object cell_names = layout.code.cell_names != 0 ? get(frame.code + layout.code.cell_names) : 0;
-  const int64_t arguments = std::min(count_arguments(frame.code), named);
-  for (int64_t slot = 0; slot < named + std::clamp<int64_t>(size_of(cell_names), 0, kMaxSlots); ++slot) {
-    Object value = get(frame.address + layout.frame.fast_locals + slot * sizeof(Object)) & ~layout.reference_tag_bits;
-    if (has_type_named(value, "cell")) value = get(value + layout.value.cell_content);
-    const Object name = slot < named ? item_of(names, slot) : item_of(cell_names, slot - named);
-    bool is_argument = slot < arguments;
-    for (int64_t i = 0; slot >= named && i < arguments; ++i) is_argument |= item_of(names, i) == name;
-    if (value != 0 && name != 0) locals.add({name, value, is_argument});
+  const int64_t count = first_cell_slot(frame) + count_names(frame, layout.code.cell_names);
+  for (int64_t slot = 0; slot < count && !locals.full(); ++slot) {
+    if (const Local local = local_in_slot(frame, slot); local.value != 0 && local.name != 0) locals.add(local);
   }
 }
 
@@ -41,53 +38,46 @@ void read_namespace(const Frame& frame, Locals& locals) {
   }
 }
 
-void add_quoted(View content, bool is_cut, bool is_bytes, Text& text) {
-  text.add(is_bytes ? "b'" : "'");
-  for (const char character : content) {
-    const auto byte = static_cast<uint8_t>(character);
-    if (byte < ' ' || byte == 0x7f || (is_bytes && byte > 0x7f)) {
-      byte == '\n' ? text.add("\\n") : text.add("\\x").digits(byte, 16, 2);
-    } else {
-      text.add(character == '\'' || character == '\\' ? "\\" : "").add(character);
-    }
-  }
-  text.add(is_cut ? "'..." : "'");
-}
-
-bool add_short_str(Object object, Text& text) {
-  TextBuffer<kShortValueBytes + 2> content;
-  if (!add_str(object, content)) return false;
-  size_t size = std::min(content.size(), kShortValueBytes);
-  while (size > 0 && (content.c_str()[size] & 0xc0) == 0x80) --size;  // not within a character
-  add_quoted(first(content.view(), size), size < content.size(), false, text);
-  return true;
-}
-
 }  // namespace
+
+int64_t first_cell_slot(const Frame& frame) { return count_names(frame, layout.code.local_names); }
+
+Local local_in_slot(const Frame& frame, int64_t slot) {
+  Object value = get(frame.address + layout.frame.fast_locals + slot * sizeof(Object)) & ~layout.reference_tag_bits;
+  if (has_type_named(value, "cell")) value = get(value + layout.value.cell_content);
+  Object name = 0;
+  int64_t index = slot;
+  for (const size_t field : {layout.code.local_names, layout.code.cell_names, layout.code.free_names}) {
+    if (index >= 0 && index < count_names(frame, field)) name = item_of(names_at(frame, field), index);
+    index -= count_names(frame, field);
+  }
+  const int64_t named = first_cell_slot(frame);
+  const int64_t arguments = std::min(count_arguments(frame.code), named);
+  bool is_argument = slot < arguments;
+  for (int64_t i = 0; slot >= named && i < arguments; ++i) {
+    is_argument |= item_of(names_at(frame, layout.code.local_names), i) == name;
+  }
+  return {name, value, is_argument};
+}
+
+Object local_named(const Frame& frame, View name) {
+  Locals locals;
+  read_locals(frame, locals);
+  const Local* found =
+      std::find_if(locals.begin(), locals.end(), [=](auto& local) { return str_equals(local.name, name); });
+  return found != locals.end() ? found->value : 0;
+}
+
+// Up to 3.10, one that an inner function uses has left its own slot for a cell's.
+Object argument_at(const Frame& frame, int64_t index) {
+  TextBuffer<256> name;
+  return add_str(local_in_slot(frame, index).name, name) ? local_named(frame, name.view()) : 0;
+}
 
 void read_locals(const Frame& frame, Locals& locals) {
   locals.clear();
   const bool is_function = (get<uint32_t>(frame.code + layout.code.flags) & layout.code.optimized_flag) != 0;
   is_function ? read_slots(frame, locals) : read_namespace(frame, locals);
-}
-
-bool add_short_value(Object object, Text& text) {
-  int64_t whole = 0;
-  if (read_int(object, whole)) {
-    has_type_named(object, "bool") ? text.add(whole != 0 ? "True" : "False") : text.number(whole);
-  } else if (has_type_named(object, "float")) {
-    text.real(get<double>(object + layout.value.float_value));
-  } else if (has_type_named(object, "NoneType")) {
-    text.add("None");
-  } else if (has_type_flag(object, layout.type.is_bytes)) {
-    char content[kShortValueBytes / 4];
-    const auto size = static_cast<size_t>(size_of(object));
-    const size_t count = memory::read_some(object + layout.value.bytes_data, content, std::min(size, sizeof content));
-    add_quoted(View(content, count), count < size, true, text);
-  } else {
-    return add_short_str(object, text);
-  }
-  return true;
 }
 
 }  // namespace segvcatch::cpython

@@ -15,8 +15,11 @@ using Locals = List<Local, 48>;  // arguments come first, and a report shows few
 
 // For a module or a class body, these are its variables that hold data.
 void read_locals(const Frame& frame, Locals& locals);
+Object local_named(const Frame& frame, View name);
+Object argument_at(const Frame& frame, int64_t index);
 
-// Adds a number, a string, bytes or None as Python would print it, cut short. Returns false for anything else.
-bool add_short_value(Object object, Text& text);
+// Of a function's frame. The value is 0 if it is not set, and a cell's is its content.
+Local local_in_slot(const Frame& frame, int64_t slot);
+int64_t first_cell_slot(const Frame& frame);  // up to 3.10
 
 }  // namespace segvcatch::cpython

@@ -7,6 +7,12 @@ using memory::get;
 
 constexpr uint64_t kWord = sizeof(uint64_t);
 constexpr uint64_t kMaxDictEntries = 1 << 17;  // more than there are threads or modules
+constexpr int kMaxBases = 32;
+
+bool is_named(Object type, View name) {
+  TextBuffer<64> found;
+  return memory::read_string(get(type + layout.type.name), found) && found.view() == name;
+}
 
 void add_utf8(uint32_t point, Text& text) {
   const auto byte = [](uint32_t value) { return static_cast<char>(value); };
@@ -40,9 +46,15 @@ bool has_type_flag(Object object, uint64_t flag) {
 }
 
 bool has_type_named(Object object, View name) {
-  TextBuffer<64> found;
   const Object type = type_of(object);
-  return type != 0 && memory::read_string(get(type + layout.type.name), found) && found.view() == name;
+  return type != 0 && is_named(type, name);
+}
+
+Object base_named(Object type, View name) {
+  for (int i = 0; i < kMaxBases && type != 0; ++i, type = get(type + layout.type.base)) {
+    if (is_named(type, name)) return type;
+  }
+  return 0;
 }
 
 bool add_type_name(Object type, Text& name) {
@@ -183,9 +195,49 @@ Object DictItems::find(View key) {
   return 0;
 }
 
+Object DictItems::find(View key, uint64_t& last_index) {
+  index_ = last_index;
+  Object value = find(key);
+  if (value == 0 && last_index != 0) {
+    index_ = 0;
+    value = find(key);
+  }
+  last_index = value != 0 ? index_ - 1 : 0;
+  return value;
+}
+
+Object attribute_of(Object instance, View name) {
+  if (const Object value = DictItems::of_attributes(instance).find(name)) return value;
+  constexpr int32_t kObjectMember = 16;  // T_OBJECT_EX, the kind that __slots__ makes; it follows the member's name
+  Object type = type_of(instance);
+  for (int i = 0; i < kMaxBases && type != 0; ++i, type = get(type + layout.type.base)) {
+    const Object found = DictItems::of_dict(get(type + layout.type.dict)).find(name);
+    if (found == 0) continue;
+    if (!has_type_named(found, "member_descriptor")) return 0;
+    const uint64_t member = get(found + layout.value.member_definition);
+    return get<int32_t>(member + kWord) == kObjectMember ? get(instance + get(member + layout.value.member_offset)) : 0;
+  }
+  return 0;
+}
+
+// A large job has thousands of modules, each with its name on another page. So a search's result is kept for as long as
+// their number stays the same. `module` is a literal.
 Object module_global(View module, View name) {
-  const Object found = DictItems::of_dict(runtime.modules).find(module);
-  return found != 0 ? DictItems::of_dict(get(found + layout.value.module_dict)).find(name) : 0;
+  struct Search {
+    View module;
+    uint64_t modules;
+    Object found;
+    uint64_t name_index;
+  };
+  static Search searches[8];
+  const uint64_t modules = get(runtime.modules + layout.dict.length);
+  Search* search = std::find_if(std::begin(searches), std::end(searches) - 1,
+                                [=](const Search& kept) { return kept.module == module || kept.module.empty(); });
+  if (search->module != module || search->modules != modules) {
+    *search = {module, modules, DictItems::of_dict(runtime.modules).find(module), 0};
+  }
+  const Object found = search->found;
+  return found != 0 ? DictItems::of_dict(get(found + layout.value.module_dict)).find(name, search->name_index) : 0;
 }
 
 }  // namespace segvcatch::cpython

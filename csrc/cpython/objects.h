@@ -17,6 +17,8 @@ Object type_of(Object object);  // 0 unless it points to a real type
 bool has_type_flag(Object object, uint64_t flag);
 bool has_type_named(Object object, View name);
 bool add_type_name(Object type, Text& name);  // "numpy.int64"
+// `type` itself or the base whose layout it extends, by tp_name. A class statement leaves the module out of that.
+Object base_named(Object type, View name);
 int64_t reference_count(Object object);
 bool is_freed(Object object);
 
@@ -34,6 +36,8 @@ class DictItems {
 
   bool next(Object& key, Object& value);
   Object find(View key);
+  // Looks first where the key was last time, and notes where it is now.
+  Object find(View key, uint64_t& last_index);
 
  private:
   DictItems() = default;
@@ -45,6 +49,9 @@ class DictItems {
   uint64_t count_ = 0;
   uint64_t index_ = 0;
 };
+
+// From the instance's dictionary or its __slots__.
+Object attribute_of(Object instance, View name);
 
 // A global of a module that the main interpreter has imported.
 Object module_global(View module, View name);

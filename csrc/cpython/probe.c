@@ -3,6 +3,16 @@
 #include "cpython/internals.h"
 #include "cpython/layout.h"
 
+// Python does not export its tables of opcodes, but its headers hold them.
+#if SINCE(13)
+#define NEED_OPCODE_METADATA
+#include <internal/pycore_opcode_metadata.h>
+#elif SINCE(11)
+#define NEED_OPCODE_TABLES
+#include <internal/pycore_opcode.h>
+#endif
+#include "cpython/opcode_roles.h"
+
 enum { kRuntimeWords = 512, kInterpreterWords = 2048 };
 
 static uint64_t word_at(const void* base, size_t offset) {
@@ -74,6 +84,30 @@ static bool describes_current_frame(const struct PythonLayout* layout) {
                     field_is_attribute(code, layout->code.line_table, SINCE(10) ? "co_linetable" : "co_lnotab");
   Py_DECREF(code);
   return same;
+}
+
+static void find_effects(int number, struct Opcode* opcode) {
+  opcode->is_known = number != 0 && true_effect(number, 0, false) != PY_INVALID_STACK_EFFECT;
+  if (!opcode->is_known) return;
+  for (int argument = 0; argument < kTabledArguments; ++argument) {
+    opcode->effects[argument] = (int8_t)true_effect(number, argument, false);
+  }
+  opcode->growth = (int8_t)(true_effect(number, kTabledArguments, false) - opcode->effects[0]);
+  opcode->jump_effect = (int8_t)true_effect(number, 0, true);
+#if SINCE(11)
+  opcode->caches = _PyOpcode_Caches[number];
+#endif
+}
+
+void segvcatch_describe_opcodes(struct Opcode* opcodes) {
+  describe_jumps(opcodes);
+  describe_loads(opcodes);
+  describe_operations(opcodes);
+  describe_the_rest(opcodes);
+  for (int number = 0; number < kOpcodeCount; ++number) {
+    if (plain_form(number) == number) find_effects(number, &opcodes[number]);
+  }
+  for (int number = 0; number < kOpcodeCount; ++number) opcodes[number] = opcodes[plain_form(number)];
 }
 
 bool segvcatch_probe_python(struct PythonRuntime* runtime) {

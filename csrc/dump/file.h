@@ -10,23 +10,47 @@ namespace segvcatch {
 
 class DumpFile {
  public:
-  // Makes `folder` if need be. A spare folder lies where others can write, so it must prove to be ours alone.
-  long create(View folder, bool is_spare, Microseconds time, pid_t pid, View id);
+  struct Folder {
+    View path;
+    bool is_spare;  // it lies where others can write, so it must prove to be ours alone
+  };
+  struct Name {
+    Microseconds time;
+    pid_t pid;
+    View id;
+    View suffix;
+  };
+
+  // Touches no file. The first bytes make the folder and the file, and writing fails with ETIMEDOUT once the file
+  // system has taken `time_limit` in all.
+  void choose(Folder folder, Name name, Microseconds time_limit);
+  static long append_to(void* file, View bytes);
   long commit();
   void discard();
-  // For a file that another task left behind.
-  void remove_partial();
 
-  int descriptor() const { return fd_; }
+  // For the file of a collector that is gone: the first deletes it, and the second leaves it alone.
+  void remove_partial();
+  void forget();
+
   View path() const { return path_; }
+  const char* partial_path() const { return partial_path_; }
+  View folder() const { return first(path(), path().rfind('/')); }
   bool is_busy() const { return busy_; }  // in a call to the file system
+  Microseconds time_taken() const { return time_taken_; }
 
  private:
-  long open(View folder, bool is_spare);
+  template <typename Call>
+  long timed(Call call);
+  long create();
+  long append(View bytes);
 
   // No initializers: see Pool.
   int fd_;
+  bool is_spare_;
+  bool exists_;
   bool busy_;
+  Microseconds time_limit_;
+  Microseconds time_taken_;
   char path_[kMaxPath];
   char partial_path_[kMaxPath];
 };

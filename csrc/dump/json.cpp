@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "safe/sys.h"
-
 namespace segvcatch {
 
 size_t utf8_length(View text) {
@@ -22,11 +20,30 @@ size_t utf8_length(View text) {
   return length;
 }
 
-void Json::start(int fd) {
-  fd_ = fd;
+void Json::clear() {
   error_ = 0;
-  writing_ = needs_comma_ = false;
-  depth_ = size_ = 0;
+  needs_comma_ = false;
+  depth_ = size_ = written_ = mark_ = 0;
+}
+
+void Json::start(Buffer buffer, Write* write, void* destination) {
+  clear();
+  buffer_ = buffer;
+  write_ = write;
+  destination_ = destination;
+  open({}, '{');
+}
+
+void Json::mark() { mark_ = written_ == 0 ? size_ : 0; }
+
+bool Json::rewind() {
+  if (mark_ == 0) return false;
+  error_ = 0;
+  written_ = 0;
+  size_ = mark_;
+  depth_ = 1;
+  needs_comma_ = true;
+  return true;
 }
 
 long Json::finish() {
@@ -122,8 +139,11 @@ void Json::begin_value(View key) {
 
 void Json::put(View text) {
   for (const char byte : text) {
-    if (size_ == sizeof buffer_) flush();
-    buffer_[size_++] = byte;
+    if (size_ == buffer_.size) {
+      flush();
+      mark_ = 0;
+    }
+    buffer_.data[size_++] = byte;
   }
 }
 
@@ -144,15 +164,9 @@ void Json::put_quoted(View text) {
 }
 
 void Json::flush() {
-  writing_ = true;
-  for (size_t done = 0; done < size_ && error_ == 0;) {
-    const long count = sys::call(SYS_write, fd_, buffer_ + done, size_ - done);
-    if (count <= 0) error_ = count < 0 ? count : -EIO;
-    done += count;
-  }
-  writing_ = false;
+  if (error_ == 0) error_ = write_(destination_, View(buffer_.data, size_));
+  written_ += size_;
   size_ = 0;
-  clock::beat();
 }
 
 }  // namespace segvcatch

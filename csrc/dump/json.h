@@ -1,4 +1,4 @@
-// Streams JSON to a descriptor. It may be used in a signal handler.
+// Writes a JSON object into a buffer, and passes that on when it is full. It may be used in a signal handler.
 //
 // Every value takes a key first, which is ignored inside a list. Whatever bytes a string holds, the output is
 // valid JSON in valid UTF-8: a byte that is not UTF-8 becomes \udc80 to \udcff, as in Python's os.fsdecode.
@@ -12,12 +12,27 @@ namespace segvcatch {
 // The length of the UTF-8 character that starts `text`, or 0 if none does.
 size_t utf8_length(View text);
 
+struct Buffer {
+  char* data;
+  size_t size;
+};
+
 class Json {
  public:
-  void start(int fd);
-  // Closes what is open. Returns 0, or the -errno of the first write that failed.
+  using Write = long(void* destination, View bytes);  // returns 0 or -errno
+
+  // Opens the top-level object.
+  void start(Buffer buffer, Write* write, void* destination);
+  // Closes what is open and writes the rest. Returns 0, or the -errno of the first write that failed.
   long finish();
-  bool is_writing() const { return writing_; }
+  void clear();
+
+  // For a second destination: `rewind` goes back to the mark and returns true, if the buffer still holds all before it.
+  void mark();
+  bool rewind();
+
+  bool has_failed() const { return error_ != 0; }
+  size_t bytes() const { return written_ + size_; }
 
   template <typename Fill>
   void object(View key, Fill fill) {
@@ -66,14 +81,16 @@ class Json {
   void flush();
 
   // No initializers: see Pool.
-  int fd_;
+  Buffer buffer_;
+  Write* write_;
+  void* destination_;
   long error_;
-  bool writing_;
   bool needs_comma_;
   size_t depth_;
   char closers_[kMaxDepth];
   size_t size_;
-  char buffer_[32768];
+  size_t written_;
+  size_t mark_;  // 0 if there is none
 };
 
 }  // namespace segvcatch

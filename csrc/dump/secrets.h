@@ -1,11 +1,13 @@
-// Keeps secrets out of the dump. docs/privacy.md states the rules. It may be used in a signal handler.
+// Keeps secrets out of the dump. docs/privacy.md states the rules. It may be used in a signal handler, by
+// one thread at a time. dump/secrets.py applies the same rules, from the same data, to what is sent.
 #pragma once
 
 #include "safe/text.h"
+#include "shared/secret_names.h"
 
 namespace segvcatch::secrets {
 
-constexpr View kMask = "***";
+constexpr View kMask = shared::secret_names::kMask;
 
 // Whether a variable, key or flag of this name probably holds a secret.
 bool is_secret_name(View name);
@@ -15,11 +17,13 @@ bool is_secret_name(View name);
 void mask(View text, Text& masked);
 
 void forget_all();
-// A value that `mask` is to hide wherever it appears. It must stay in place.
+// A value that `mask` is to hide wherever it appears. It must stay in place. Past 65,536 calls, `mask`
+// hides every text whole.
 void remember(View secret);
 
 // Raw memory holds stale pieces of strings. This overwrites every run of 8 bytes that also occurs in the text
 // given to `set_private_text`, which must stay in place. No address looks like 8 bytes of text.
+// The first 262,144 different runs count, so the most private text comes first.
 void set_private_text(View text);
 void scrub(char* bytes, size_t size);
 

@@ -1,6 +1,8 @@
 // Time, deadlines and waiting.
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <cstdint>
 #include <ctime>
@@ -15,9 +17,16 @@ constexpr Microseconds kSecond = 1000 * kMillisecond;
 
 namespace clock {
 
-Microseconds now();       // never goes back, and moves on even if the kernel refuses to tell the time
-Microseconds calendar();  // since 1970
+Microseconds now();         // never goes back, and moves on even if the kernel refuses to tell the time
+Microseconds calendar();    // since 1970
+Microseconds coarse_now();  // the same as `now`, to a few milliseconds, and cheap enough for every step of a job
+Microseconds cpu_time_of_process(pid_t process);
+Microseconds cpu_time_of_thread(pid_t thread);  // of the calling process
+pid_t task_of(clockid_t cpu_clock);
 void sleep(Microseconds span);
+// Sleeps for at most `span`, unless `word` has another value. It may return early.
+void sleep_while(const std::atomic<uint32_t>& word, uint32_t value, Microseconds span);
+void wake_sleepers(const std::atomic<uint32_t>& word);
 
 constexpr timespec to_timespec(Microseconds span) { return {span / kSecond, span % kSecond * 1000}; }
 constexpr Microseconds from_timespec(const timespec& time) {
@@ -27,7 +36,7 @@ constexpr Microseconds from_timespec(const timespec& time) {
 void add_rfc3339(Text& text, Microseconds time);  // 2026-12-25T06:12:00.123456Z
 void add_compact(Text& text, Microseconds time);  // 20261225T061200
 
-// Counts signs of life, by which the handler tells a slow collector from a stuck one.
+// The thread that waits for the collector tells a slow one from a stuck one by these.
 inline std::atomic<uint32_t> heartbeats{0};
 inline void beat() { heartbeats.fetch_add(1, std::memory_order_relaxed); }
 
@@ -40,13 +49,13 @@ struct Deadline {
   Deadline at_most(Microseconds span) const { return {std::min(time, clock::now() + span)}; }
   Microseconds left() const { return std::max<Microseconds>(time - clock::now(), 0); }
 
-  // Every long loop asks this, which makes it a sign of life.
+  // Every long loop asks this, so it counts as a heartbeat.
   bool passed() const {
     clock::beat();
     return left() == 0;
   }
 
-  // Gives no sign of life, since that would pass for the collector's.
+  // Does not count as a heartbeat: that would be taken to mean that the collector is still working.
   void sleep_until() const {
     while (const Microseconds span = left()) clock::sleep(span);
   }

@@ -1,13 +1,15 @@
 #include "safe/guard.h"
 
+#include <atomic>
 #include <csetjmp>
 
-#include "safe/sys.h"
+#include "safe/arch.h"
+#include "safe/signals.h"
 
 namespace segvcatch::guard {
 namespace {
 
-pid_t owner;
+std::atomic<pid_t> owner;
 sigjmp_buf* innermost;
 
 }  // namespace
@@ -15,6 +17,11 @@ sigjmp_buf* innermost;
 void adopt_this_thread() {
   innermost = nullptr;
   owner = sys::tid();
+}
+
+void leave_this_thread() {
+  pid_t own = sys::tid();
+  owner.compare_exchange_strong(own, 0);
 }
 
 bool run(void (*step)(void*), void* argument) {
@@ -30,8 +37,19 @@ bool run(void (*step)(void*), void* argument) {
   return true;
 }
 
-void abandon_step() {
-  if (innermost != nullptr && owner == sys::tid()) siglongjmp(*innermost, 1);
+bool fail_trapped_call(const siginfo_t& info, ucontext_t& context) {
+  constexpr int kSeccomp = 1;  // SYS_SECCOMP
+  if (info.si_signo != SIGSYS || info.si_code != kSeccomp) return false;
+  arch::set_system_call_result(context, -ENOSYS);
+  return true;
+}
+
+bool intercept(const siginfo_t* info, void* context) {
+  if (owner == 0 || owner != sys::tid()) return false;
+  auto& interrupted = *static_cast<ucontext_t*>(context);
+  if (fail_trapped_call(*info, interrupted)) return true;
+  if (innermost != nullptr && signals::is_own_failure(*info, interrupted)) siglongjmp(*innermost, 1);
+  return false;
 }
 
 }  // namespace segvcatch::guard

@@ -13,6 +13,8 @@ constexpr size_t kBlockSize = 4096;
 // libunwind asks for one word at a time. This many blocks hold the tables that a deep stack comes back to.
 constexpr size_t kCachedBlocks = 251;
 
+enum class Method : uint8_t { kNone, kVmRead, kPipe };
+
 struct Tag {
   uint64_t address;
   bool readable;
@@ -53,14 +55,26 @@ const char* block_at(uint64_t address) {
 
 }  // namespace
 
-Method open(bool allow_vm_read) {
+bool open(bool allow_vm_read) {
   std::fill(std::begin(tags), std::end(tags), Tag{});
   reader_id = sys::tid();  // the collector shares the program's memory, and needs no permission to read its own
   method = Method::kVmRead;
-  if (allow_vm_read && works()) return method;
-  method = Method::kPipe;
-  if (sys::call(SYS_pipe2, pipe_ends, O_CLOEXEC | O_NONBLOCK) != 0 || !works()) method = Method::kNone;
-  return method;
+  if (allow_vm_read && works()) return true;
+  method = sys::call(SYS_pipe2, pipe_ends, O_CLOEXEC | O_NONBLOCK) == 0 ? Method::kPipe : Method::kNone;
+  if (!works()) close();
+  return method != Method::kNone;
+}
+
+void close() {
+  if (method == Method::kPipe) {
+    for (const int fd : pipe_ends) sys::call(SYS_close, fd);
+  }
+  method = Method::kNone;
+}
+
+View method_name() {
+  constexpr const char* kNames[] = {"", "process_vm_readv", "pipe"};
+  return kNames[static_cast<size_t>(method)];
 }
 
 size_t read_some(uint64_t address, void* buffer, size_t size) {

@@ -6,10 +6,11 @@
 
 namespace segvcatch::memory {
 
-enum class Method : uint8_t { kNone, kVmRead, kPipe };
-
-// Chooses how to read, and forgets what was read before.
-Method open(bool allow_vm_read);
+// Chooses how to read, and forgets what was read before. Returns false if there is no way.
+bool open(bool allow_vm_read);
+// Frees the descriptors that `open` may have taken.
+void close();
+View method_name();  // "process_vm_readv", "pipe" or empty
 
 // Returns how many bytes could be read before the first that could not.
 size_t read_some(uint64_t address, void* buffer, size_t size);

@@ -1,5 +1,8 @@
 #include "safe/signals.h"
 
+#include "safe/arch.h"
+#include "safe/facts.h"
+
 namespace segvcatch::signals {
 
 struct sigaction action_for(Handler handler) {
@@ -11,14 +14,30 @@ struct sigaction action_for(Handler handler) {
   return action;
 }
 
-void set_handler(int signal, Handler handler) {
+bool set_handler(int signal, Handler handler) {
   const struct sigaction action = action_for(handler);
-  real_sigaction(signal, &action, nullptr);
+  return real_sigaction(signal, &action, nullptr) == 0;
 }
 
 bool set_default(int signal) {
   const struct sigaction action = {};
   return real_sigaction(signal, &action, nullptr) == 0;
+}
+
+Handler handler_of(int signal) {
+  struct sigaction action = {};
+  real_sigaction(signal, nullptr, &action);
+  return action.sa_sigaction;
+}
+
+// abort() is a few small frames above the system call that raised the signal.
+bool is_from_abort(const siginfo_t& info, const ucontext_t& context) {
+  constexpr size_t kWords = 64;
+  if (info.si_signo != SIGABRT || info.si_code != SI_TKILL || info.si_pid != sys::pid()) return false;
+  const uint64_t* stack = arch::stack_of_raise(context);
+  return stack != nullptr && std::any_of(stack, stack + kWords, [](uint64_t word) {
+           return arch::strip_signature(word) - facts.abort_code.address - 1 < facts.abort_code.size;
+         });
 }
 
 View name(int signal) {

@@ -17,6 +17,9 @@ constexpr sys::SignalSet kFatalSet = [] {
   return set;
 }();
 
+// Those that an instruction can raise. abort() unblocks its own.
+constexpr sys::SignalSet kFaultSet = kFatalSet & ~sys::signal_bit(SIGABRT);
+
 // Taken only once the process is dying, when their owners no longer need them. qemu-user and valgrind keep the
 // highest few for themselves.
 constexpr int kStop = 60;
@@ -27,13 +30,28 @@ constexpr bool is_fatal(int signal) {
   return signal > 0 && signal <= kLast && (kFatalSet & sys::signal_bit(signal)) != 0;
 }
 
+inline sys::SignalSet bits_of(const sigset_t& set) {
+  sys::SignalSet bits = 0;
+  std::memcpy(&bits, &set, sizeof bits);
+  return bits;
+}
+inline void assign(sigset_t& set, sys::SignalSet bits) { std::memcpy(&set, &bits, sizeof bits); }
+
 // libc's own sigaction, past our hook and anyone else's.
 inline int (*real_sigaction)(int, const struct sigaction*, struct sigaction*) = ::sigaction;
 
 // The handler runs on the alternate stack, with every signal blocked.
 struct sigaction action_for(Handler handler);
-void set_handler(int signal, Handler handler);
+bool set_handler(int signal, Handler handler);
 bool set_default(int signal);
+Handler handler_of(int signal);  // null for the default action
+
+// Whether the interrupted thread raised the signal from inside abort().
+bool is_from_abort(const siginfo_t& info, const ucontext_t& context);
+// Whether the interrupted code itself failed, as opposed to someone sending it the signal.
+inline bool is_own_failure(const siginfo_t& info, const ucontext_t& context) {
+  return info.si_code > 0 || is_from_abort(info, context);
+}
 
 View name(int signal);                 // "SIGSEGV"
 View code_name(int signal, int code);  // "SEGV_MAPERR"; empty if unknown

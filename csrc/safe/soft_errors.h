@@ -23,6 +23,15 @@ inline void clear() {
   messages.clear();
 }
 
+// Drops what another attempt will find out again for itself.
+inline void keep_only(View stage) {
+  const size_t count = entries.size();
+  entries.clear();
+  for (size_t i = 0; i < count; ++i) {
+    if (const Entry entry = entries[i]; entry.stage == stage) entries.add(entry);
+  }
+}
+
 // `stage` is a literal. The same error twice is listed once.
 inline void add(View stage, View message, pid_t thread = 0) {
   const auto same = [&](const Entry& entry) { return entry.thread == thread && entry.message == message; };

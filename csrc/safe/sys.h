@@ -66,7 +66,12 @@ inline bool stat(int fd, struct stat& status) { return call(SYS_fstat, fd, &stat
 using SignalSet = uint64_t;
 constexpr SignalSet kAllSignals = ~SignalSet{0};
 constexpr SignalSet signal_bit(int signal) { return SignalSet{1} << (signal - 1); }
-inline void change_mask(int how, SignalSet signals) { call(SYS_rt_sigprocmask, how, &signals, 0, sizeof signals); }
+// Returns the earlier mask.
+inline SignalSet change_mask(int how, SignalSet signals) {
+  SignalSet earlier = 0;
+  call(SYS_rt_sigprocmask, how, &signals, &earlier, sizeof signals);
+  return earlier;
+}
 
 [[noreturn]] inline void exit(int status) {
   call(SYS_exit_group, status);

@@ -116,6 +116,8 @@ Text& Text::error(long number) {
     case ENOSPC: return add("no space left on device");
     case EROFS: return add("read-only file system");
     case ENOSYS: return add("function not implemented");
+    case E2BIG: return add("the arguments and the environment are too long");
+    case ETIMEDOUT: return add("it is too slow");
     case EDQUOT: return add("disk quota exceeded");
     default: return add("errno ").number(std::abs(number));
   }

@@ -121,6 +121,7 @@ class List {
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   bool full() const { return size_ == Capacity; }
+  size_t room() const { return Capacity - size_; }
   T& operator[](size_t index) { return begin()[index]; }
   const T& operator[](size_t index) const { return begin()[index]; }
   T* begin() { return reinterpret_cast<T*>(storage_); }

@@ -71,6 +71,16 @@ void add_module_of(const Mapping& code) {
   if (loaded.add(module) == nullptr) soft_errors::add("modules", "there are too many modules to list them all");
 }
 
+// The kernel leaves a hole between the segments of an old loader, and other libraries may be mapped there.
+void end_last_module_before(const Mapping& code) {
+  if (loaded.empty() || !contains(file_name(code.path), ".so")) return;
+  Module& last = loaded.end()[-1];
+  if (code.start >= last.end || code.path == last.path) return;
+  const Mapping* own = &code;
+  while (own != maps::all().begin() && own->path != last.path) --own;
+  if (own->path == last.path) last.end = std::min(last.end, own->end);
+}
+
 }  // namespace
 
 void load(uint64_t loader_state) {
@@ -78,6 +88,7 @@ void load(uint64_t loader_state) {
   if (maps::all().empty()) for_each_loader_entry(loader_state, map_segments_of);
   for (const Mapping& mapping : maps::all()) {
     const bool is_named = !mapping.path.empty() && (mapping.path[0] != '[' || mapping.path == "[vdso]");
+    if (mapping.executable()) end_last_module_before(mapping);
     const bool is_new = loaded.empty() || mapping.start >= loaded.end()[-1].end;
     if (mapping.executable() && is_named && is_new && !mapping.is_device()) add_module_of(mapping);
   }

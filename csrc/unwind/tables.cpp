@@ -3,19 +3,24 @@
 #include <dlfcn.h>
 
 #include "_libs/libunwind_api.h"  // the build's copy of unwind/libunwind_api.h
-#include "arm/patch.h"
+#include "linker/patch.h"
 #include "safe/memory.h"
 #include "unwind/jit.h"
 #include "unwind/modules.h"
+#include "unwind/opcode_filter.h"
 
 namespace segvcatch::tables {
 namespace {
+
+// In one step. libunwind reads a table a byte at a time, and an expression in one may loop for ever.
+constexpr int kMaxReads = 1 << 20;
 
 struct Library {
   unw_addr_space_t space;
   unw_init_remote_fn init_remote;
   unw_step_fn step;
   unw_get_reg_fn get_reg;
+  unw_get_save_loc_fn get_save_loc;
   unw_dwarf_search_unwind_table_fn search_table;
 } library;
 
@@ -23,7 +28,10 @@ struct Library {
 struct Attempt {
   Registers registers;
   bool found_table;
+  bool fell_back;  // libunwind could not follow the table, and went on with a guess of its own
+  int reads;
   uint64_t last_read;
+  OpcodeFilter common_instructions, function_instructions;
 };
 
 // What to look up, and where the answer goes.
@@ -81,8 +89,30 @@ int search(uint64_t instruction, unw_proc_info_t* info, int need_unwind_info, At
   const int result =
       module != nullptr ? search_module(query, *module) : search_descriptions(query, jit::eh_frame_for(instruction));
   attempt.found_table = result == 0;
+  if (attempt.found_table && need_unwind_info != 0 && info->unwind_info != nullptr) {
+    const dwarf_cie_info_t& entry = *info->unwind_info;
+    attempt.common_instructions = {entry.cie_instr_start, entry.cie_instr_end, entry.fde_encoding};
+    attempt.function_instructions = {entry.fde_instr_start, entry.fde_instr_end, entry.fde_encoding};
+  }
   return result;
 }
+
+bool read_word(uint64_t address, uint64_t& word, Attempt& attempt) {
+  // Following a table takes no look at the code. Before the search, libunwind looks for a signal's return there, which
+  // is the walker's job. After it, it looks for a PLT stub: the first of its guesses, which it reports as successes.
+  if (address == attempt.registers.pc()) {
+    attempt.fell_back = attempt.found_table;
+    word = 0;
+    return true;
+  }
+  attempt.last_read = address;
+  if ((attempt.found_table && ++attempt.reads > kMaxReads) || !memory::read(address, word)) return false;
+  attempt.common_instructions.apply(address, word);
+  attempt.function_instructions.apply(address, word);
+  return true;
+}
+
+bool is_register(int number) { return number >= 0 && number < arch::kRegisterCount; }
 
 unw_accessors_t accessors() {
   unw_accessors_t all{};
@@ -92,16 +122,40 @@ unw_accessors_t accessors() {
   all.put_unwind_info = [](unw_addr_space_t, unw_proc_info_t*, void*) {};
   all.get_dyn_info_list_addr = [](unw_addr_space_t, unw_word_t*, void*) -> int { return -UNW_ENOINFO; };
   all.access_mem = [](unw_addr_space_t, unw_word_t address, unw_word_t* value, int write, void* attempt) {
-    static_cast<Attempt*>(attempt)->last_read = address;
-    return write == 0 && memory::read(address, *value) ? 0 : -UNW_EINVAL;
+    return write == 0 && read_word(address, *value, *static_cast<Attempt*>(attempt)) ? 0 : -UNW_EINVAL;
   };
   all.access_reg = [](unw_addr_space_t, int number, unw_word_t* value, int write, void* attempt) -> int {
-    if (write != 0 || number < 0 || number >= arch::kRegisterCount) return -UNW_EBADREG;
+    if (write != 0 || !is_register(number)) return -UNW_EBADREG;
     *value = static_cast<Attempt*>(attempt)->registers.values[number];
     return 0;
   };
   all.access_fpreg = [](unw_addr_space_t, int, void*, int, void*) -> int { return -UNW_EBADREG; };
+  // On aarch64, libunwind 1.8 calls this when it guesses, without a check for null.
+  all.get_proc_name = [](unw_addr_space_t, unw_word_t, char*, size_t, unw_word_t*, void*) -> int {
+    return -UNW_ENOINFO;
+  };
   return all;
+}
+
+struct ReturnAddress {
+  uint64_t value;  // 0 if there is none
+  uint64_t saved_at;
+};
+
+// Of the step that `cursor` has just made.
+ReturnAddress find_return_address(unw_cursor_t& cursor, const Attempt& attempt) {
+  ReturnAddress found = {0, attempt.last_read};  // on x86_64 a step ends by reading it
+  library.get_reg(&cursor, arch::kReturnAddress, &found.value);
+  if (arch::kReturnAddress == arch::kPc) return found;
+  unw_save_loc_t place{};
+  library.get_save_loc(&cursor, arch::kReturnAddress, &place);
+  found.saved_at = place.type == UNW_SLT_MEMORY ? place.u.addr : 0;
+  if (found.value != 0) return found;
+  // libunwind 1.8 forgets the value wherever the caller's x29 is zero, which it takes for the stack's end. But so it is
+  // in a thread's first function, and may be in code that keeps no frame pointer.
+  if (place.type == UNW_SLT_MEMORY) found.value = memory::get(place.u.addr);
+  if (place.type == UNW_SLT_REG && is_register(place.u.regnum)) found.value = attempt.registers.values[place.u.regnum];
+  return found;
 }
 
 // libunwind takes mutexes, blocks signals around them, and opens a pipe for its local API. One thread uses our
@@ -136,12 +190,12 @@ std::string load(const std::vector<std::string>& paths) {
   unw_create_addr_space_fn create = nullptr;
   if (handle == nullptr || !resolve(handle, "create_addr_space", create) ||
       !resolve(handle, "init_remote", library.init_remote) || !resolve(handle, "step", library.step) ||
-      !resolve(handle, "get_reg", library.get_reg) ||
+      !resolve(handle, "get_reg", library.get_reg) || !resolve(handle, "get_save_loc", library.get_save_loc) ||
       !resolve(handle, "dwarf_search_unwind_table", library.search_table)) {
     return "it lacks a function of the remote API";
   }
   unw_accessors_t ours = accessors();
-  library.space = create(&ours, 0);
+  library.space = create(&ours, 0);  // a new one caches nothing, so libraries may come and go between captures
   if (!available()) return "it could not create an address space";
   // libunwind maps its pools on its first cursor. That is better done now, unless it would also open its pipe.
   Attempt attempt{};
@@ -156,28 +210,30 @@ Outcome step(Registers& registers, uint64_t instruction, SavedAt* saved_at) {
   if (!available()) return Outcome::kNoTable;
   // A new cursor for every frame lets the caller mix tables with guesses. libunwind takes a first frame's PC as
   // it stands, so it gets the instruction and not the return address.
-  Attempt attempt{registers, false, 0};
+  Attempt attempt{};
+  attempt.registers = registers;
   attempt.registers.values[arch::kPc] = instruction;
   unw_cursor_t cursor;
   const int result = library.init_remote(&cursor, library.space, &attempt) < 0 ? -1 : library.step(&cursor);
   if (!attempt.found_table) return Outcome::kNoTable;  // whatever libunwind did then was a guess of its own
-  if (result < 0) return Outcome::kFailed;
+  if (result < 0 || attempt.fell_back) return Outcome::kFailed;
 
-  const uint64_t last_read = attempt.last_read;
+  const ReturnAddress return_address = find_return_address(cursor, attempt);
   Registers caller = registers;
   if (library.get_reg(&cursor, arch::kSp, &caller.values[arch::kSp]) < 0) return Outcome::kFailed;
-  if (result == 0) {
+  if (return_address.value == 0) {
     // A return address that the table calls undefined ends a thread. A zero read from the stack is damage.
-    return last_read >= registers.sp() && last_read < caller.sp() ? Outcome::kFailed : Outcome::kOutermost;
+    const bool is_on_stack = return_address.saved_at >= registers.sp() && return_address.saved_at < caller.sp();
+    return result != 0 || is_on_stack ? Outcome::kFailed : Outcome::kOutermost;
   }
-  if (library.get_reg(&cursor, arch::kReturnAddress, &caller.values[arch::kPc]) < 0) return Outcome::kFailed;
-  caller.values[arch::kPc] = arch::strip_signature(caller.pc());
   for (const int number : arch::kCalleeSaved) {
     attempt.last_read = 0;
     library.get_reg(&cursor, number, &caller.values[number]);
     if (saved_at != nullptr) (*saved_at)[number] = attempt.last_read;
   }
-  if (saved_at != nullptr) (*saved_at)[arch::kReturnAddress] = last_read;  // a step ends by reading it
+  if (saved_at != nullptr) (*saved_at)[arch::kReturnAddress] = return_address.saved_at;
+  caller.values[arch::kReturnAddress] = return_address.value;
+  caller.values[arch::kPc] = arch::strip_signature(return_address.value);
   registers = caller;
   return Outcome::kStepped;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "unwind/arch.h"
+#include "safe/arch.h"
 
 namespace segvcatch::tables {
 

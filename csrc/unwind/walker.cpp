@@ -41,6 +41,18 @@ bool could_call_tableless_code(uint64_t return_address) {
   return target == 0 || (maps::is_executable(target) && !tables::covers(target));
 }
 
+// On x86_64, glibc ends the table of `clone` before the system call, since the new thread has no caller. The creator,
+// which is often stopped right there, keeps its frame until it returns. The new thread has no return address on top.
+bool step_out_of_clone(Registers& registers) {
+  constexpr uint64_t kBytesToReturn = 8;  // from the end of the system call
+  const uint64_t pc = registers.pc();
+  for (uint64_t call = pc; call + arch::kSystemCallBytes + kBytesToReturn >= pc && call != 0; --call) {
+    if (!arch::follows_system_call(call + arch::kSystemCallBytes) || tables::covers(call)) continue;
+    return tables::step(registers, call - 1) == Outcome::kStepped && is_return_address(registers.pc());
+  }
+  return false;
+}
+
 uint64_t scan_end(uint64_t sp) {
   const Mapping* stack = maps::find(sp);
   return stack != nullptr && stack->readable() ? std::min(stack->end, sp + kScanBytes) : sp + kScanBytes;
@@ -75,6 +87,8 @@ bool Walker::step() {
   // Only a function that has not called another yet may keep its return address in a register.
   const bool moved_out = caller.sp() > registers_.sp() || (is_first && caller.sp() == registers_.sp());
   if (outcome == Outcome::kStepped && moved_out && is_code(caller.pc())) return move_to(caller, Trust::kTable);
+  caller = registers_;
+  if (is_first && outcome == Outcome::kNoTable && step_out_of_clone(caller)) return move_to(caller, Trust::kTable);
   return guess(outcome != Outcome::kNoTable);
 }
 

@@ -2,7 +2,7 @@
 // It may be used in a signal handler.
 #pragma once
 
-#include "unwind/arch.h"
+#include "safe/arch.h"
 
 namespace segvcatch {
 

@@ -2,6 +2,9 @@
 
 import sys
 
-from segvcatch.cli import main
+try:
+    from segvcatch.cli import main
+except KeyboardInterrupt:
+    sys.exit(130)  # as `main` does
 
 sys.exit(main())

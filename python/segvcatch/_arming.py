@@ -21,17 +21,24 @@ set_context = _native.set_context
 context = _native.context
 breadcrumb = _native.breadcrumb
 
+# If memory runs out, the kernel must choose the reporter before any of the job's processes.
 # The job's folders go after the standard library's, so that a file of the job's such as json.py hides nothing.
-# The reporter lives for a moment, and collecting its garbage would only delay it.
+# The reporter lives for a moment, and collecting its garbage or loading the extension would only delay it.
 _REPORTER = """\
-import gc, sys
+import gc, posix, sys, time
+start = time.monotonic()
+try: posix.write(posix.open("/proc/self/oom_score_adj", posix.O_WRONLY), b"1000")
+except OSError: pass
+posix.write(2, b"it was importing its modules\\n")
 gc.disable()
+sys.modules["segvcatch._native"] = None
 sys.path[:] = sys.path[1:] + sys.argv[1:-4]
-from segvcatch.cli.reporter import main
-sys.exit(main(sys.argv[-4:]))"""
+from segvcatch.reporter import main
+sys.exit(main(sys.argv[-4:], start))"""
 
 _current, _bad_variables = _settings.from_environment()
-_prepared = False
+_job: "dict[str, int | str]" = {}
+_prepared = _follows_forks = _is_importing_trimming = False
 _warned: "set[str]" = set()
 
 
@@ -60,48 +67,125 @@ def _libunwind_paths() -> "list[str]":
 
 
 def _interpreters() -> "list[str]":
-    """What could run the reporter, best first."""
+    """What could run the reporter, best first. Never sys.executable, which may be a wrapper or the job itself."""
+    if getattr(sys, "frozen", False):
+        return []
     installed = os.path.join(sys.base_exec_prefix, "bin", "python{}.{}{}".format(*sys.version_info[:2], sys.abiflags))
-    # Where Python is embedded, sys.executable may be the host program, which must not be run a second time, or
-    # whichever Python comes first on PATH.
-    named = [sys.executable] if os.path.basename(sys.executable or "").startswith("python") else []
     try:
-        if os.path.basename(os.readlink("/proc/self/exe")).startswith("python"):
-            return [*named, installed, "/proc/self/exe"]  # the last works even after the file has been deleted
+        running = os.readlink("/proc/self/exe")
     except OSError:
-        pass
-    return [installed, *named]
+        return [installed]
+    # Where Python is embedded, the running program is its host, which may well be called python-worker.
+    if os.path.basename(running).rstrip("0123456789.dt") != "python":
+        return [installed]
+    return [installed, running, "/proc/self/exe"]  # the last works even after the file has been deleted
+
+
+def _reporters_path() -> "list[str]":
+    package_parent = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    site = sys.modules.get("site")
+    if site is None or not getattr(site.__spec__, "_initializing", False):
+        paths = sys.path[1:]  # the first is the script's folder
+    else:
+        # Armed by a .pth file. The script's folder is not there yet, nor the packages outside a virtual environment.
+        paths = [*sys.path, site.getusersitepackages(), *site.getsitepackages([sys.base_prefix])]
+    return [package_parent, *(path for path in paths if isinstance(path, str) and path.startswith("/"))]
 
 
 def _prepare() -> None:
     from segvcatch import __version__
 
-    package_parent = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    search = [package_parent, *(path for path in sys.path[1:] if isinstance(path, str) and path.startswith("/"))]
     facts = [__version__, sys.version.split()[0], sys.executable or "", sys.prefix, sys.base_prefix]
-    reporter = ["-S", "-c", _REPORTER, *search]
+    reporter = ["-S", "-c", _REPORTER, *_reporters_path()]
     _warn(_native.prepare(*map(_encoded, (_libunwind_paths(), facts, _interpreters(), reporter))))
 
 
-def enable() -> None:
-    """Arm the process, and give the calling thread an alternate signal stack. The import has done this already."""
+def _apply_settings() -> None:
     global _prepared
-    if why_absent:
-        _warn([f"crashes will not be caught, since the extension cannot be loaded: {why_absent}"])
-        return
     if not _prepared:
         _prepare()
         _prepared = True
-    _native.enable(
-        _encoded([_current.dir, *_settings.spare_folders()]),
+    _native.configure(
+        os.fsencode(_current.dir),
+        _encoded(_settings.spare_folder_starts()),
         _encoded(_current.as_variables()),
         _current.timeout,
         _current.stack_bytes,
         _settings.LOCALS_MODES.index(_current.locals),
         _current.report,
-        bool(_current.upload_url or _current.sentry_dsn),
-        _current.hooks,
+        _current.has_destination,
+        _current.watch,
+        _current.hang_seconds,
+        (
+            int(_job.get("rank", -1)),
+            int(_job.get("world_size", 0)),
+            _encoded([str(_job["id"])] if "id" in _job else []),
+        ),
     )
+
+
+def enable() -> None:
+    """Arm the process, and give the calling thread an alternate signal stack. The import has done this already."""
+    if why_absent:
+        _warn([f"crashes will not be caught, since the extension cannot be loaded: {why_absent}"])
+        return
+    _apply_settings()
+    if problem := _native.enable(_current.hooks):
+        _warn([problem])
+    if _current.watch:
+        _follow_forks()
+
+
+def _follow_forks() -> None:
+    global _follows_forks
+    if not _follows_forks:
+        _follows_forks = True
+        os.register_at_fork(after_in_child=_native.after_fork_in_child)
+        if sys.version_info >= (3, 12):
+            os.register_at_fork(before=_native.before_fork, after_in_parent=_native.after_fork_in_parent)
+
+
+def set_job(*, rank: "int | None" = None, world_size: "int | None" = None, id: "str | int | None" = None) -> None:
+    """State this process's place in a distributed job, where no launcher's variables give it.
+
+    What is left out stays as it was. A bad value raises ValueError; then nothing changes.
+    """
+    _job.update(_settings.parse_job(rank, world_size, id))
+    if is_enabled():
+        _apply_settings()
+
+
+def snapshot() -> "str | None":
+    """Write a dump of every thread, and return its path. The program goes on.
+
+    If no dump can be written, it says why on stderr and returns None.
+    """
+    if why_absent:
+        _warn([f"no snapshot was taken, since the extension cannot be loaded: {why_absent}"])
+        return None
+    if not is_enabled():
+        _apply_settings()
+    path, problem = map(os.fsdecode, _native.snapshot())
+    if not path:
+        _warn([f"no snapshot was taken: {problem}"])
+        return None
+    _trim_folder(path)
+    return path
+
+
+def _trim_folder(path: str) -> None:
+    global _is_importing_trimming
+    # A child that was forked during the import would wait for its lock for ever.
+    if _is_importing_trimming:
+        return
+    _is_importing_trimming = "segvcatch.dump.trimming" not in sys.modules
+    try:
+        from segvcatch.dump.trimming import trim_snapshots
+    except ImportError:  # Python is shutting down
+        return
+    finally:
+        _is_importing_trimming = False
+    trim_snapshots(path, _current.max_dumps, _current.max_bytes)
 
 
 def disable() -> None:
@@ -129,16 +213,10 @@ def report_to(fd: int) -> None:
     _native.report_to(fd)
 
 
-def _is_our_command() -> bool:
-    """Someone who reads a dump on a laptop needs no warning that the reading itself is not armed."""
-    program = os.path.basename(sys.argv[0]) if getattr(sys, "argv", None) else ""
-    is_module_run = program == "-m" and "segvcatch" in getattr(sys, "orig_argv", ["segvcatch"])
-    return is_module_run or program in ("segvcatch", "segvcatch.exe")
-
-
-def arm_at_import() -> None:
+def arm_at_import(is_our_command: bool) -> None:
     wanted, problems = _settings.switch("SEGVCATCH", default=True)
-    if not wanted or (why_absent and _is_our_command()):
+    # Someone who reads a dump on a laptop needs no warning that the reading itself is not armed.
+    if not wanted or (why_absent and is_our_command):
         return
     _warn(problems + _bad_variables)
     try:

@@ -8,6 +8,7 @@ import os
 PREFIX = "SEGVCATCH_"
 MAX_STACK_BYTES = 64 << 20
 MAX_TIMEOUT_SECONDS = 86400
+MAX_HANG_SECONDS = 30 * 86400
 LOCALS_MODES = ("none", "types", "values")  # in the order of the extension's enum
 
 
@@ -35,6 +36,16 @@ def _seconds(value: object) -> float:
         seconds = 0
     if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
         raise ValueError(f"it must be a number of seconds, above 0 and at most {MAX_TIMEOUT_SECONDS}")
+    return seconds
+
+
+def _hang_seconds(value: object) -> float:
+    try:
+        seconds = float(str(value))
+    except ValueError:
+        seconds = -1
+    if not 0 <= seconds <= MAX_HANG_SECONDS:
+        raise ValueError(f"it must be a number of seconds up to {MAX_HANG_SECONDS}, or 0 for never")
     return seconds
 
 
@@ -84,12 +95,15 @@ def _word(value: object) -> str:
     return value.strip()
 
 
-def _upload_url(value: object) -> str:
+def _web_url(value: object, starts: "tuple[str, ...]" = ("https://", "http://")) -> str:
     url = _word(value)
-    scheme, _, rest = url.partition("://")
-    if url and not (rest and scheme.lower() in ("https", "http", "s3", "file")):
-        raise ValueError("it must start with https://, http://, s3:// or file://")
+    if url and (not url.lower().startswith(starts) or url.lower() in starts):
+        raise ValueError(f"it must start with {', '.join(starts[:-1])} or {starts[-1]}")
     return url
+
+
+def _upload_url(value: object) -> str:
+    return _web_url(value, ("https://", "http://", "s3://", "file://"))
 
 
 def _sentry_dsn(value: object) -> str:
@@ -105,6 +119,8 @@ _PARSERS = {
     "dir": _folder,
     "report": _flag,
     "hooks": _flag,
+    "watch": _flag,
+    "hang_seconds": _hang_seconds,
     "timeout": _seconds,
     "stack_bytes": _stack_size,
     "locals": _locals_mode,
@@ -112,10 +128,13 @@ _PARSERS = {
     "upload_token": _word,
     "upload_memory": _flag,
     "sentry_dsn": _sentry_dsn,
+    "otlp_url": _web_url,
+    "notify_url": _web_url,
     "max_dumps": _count,
     "max_bytes": _folder_size,
 }
-_SECRET = ("upload_url", "upload_token", "sentry_dsn")
+URL_SETTINGS = ("upload_url", "sentry_dsn", "otlp_url", "notify_url")
+_SECRET = (*URL_SETTINGS, "upload_token")
 
 
 class Settings:
@@ -123,6 +142,8 @@ class Settings:
 
     report: bool = True
     hooks: bool = True
+    watch: bool = False
+    hang_seconds: float = 300.0
     timeout: float = 23.0
     stack_bytes: int = 65536
     locals: str = "types"
@@ -130,6 +151,8 @@ class Settings:
     upload_token: str = ""
     upload_memory: bool = False
     sentry_dsn: str = ""
+    otlp_url: str = ""
+    notify_url: str = ""
     max_dumps: int = 2000
     max_bytes: int = 1_000_000_000
 
@@ -147,6 +170,10 @@ class Settings:
                 raise TypeError(f"segvcatch has no setting {name!r}; it has {', '.join(_PARSERS)}")
             parsed[name] = getattr(Settings(), name) if value is None else _parse(name, name, value)
         vars(self).update(parsed)
+
+    @property
+    def has_destination(self) -> bool:
+        return bool(self.upload_url or self.sentry_dsn or self.otlp_url)
 
     def as_variables(self) -> "list[str]":
         """The NAME=value lines from which `from_environment` gives these settings again."""
@@ -174,6 +201,24 @@ def from_environment() -> "tuple[Settings, list[str]]":
     return settings, problems
 
 
+def parse_job(rank: object, world_size: object, job_id: object) -> "dict[str, int | str]":
+    """The arguments of `set_job` that were given, or raise ValueError."""
+    job: dict[str, int | str] = {}
+    for name, value, least in (("rank", rank, 0), ("world_size", world_size, 1)):
+        if value is not None:
+            text = str(value).strip()
+            if not (text.isascii() and text.isdigit() and least <= int(text) < 1 << 31):
+                raise ValueError(f"{name}={value!r} is not valid: it must be a whole number from {least}")
+            job[name] = int(text)
+    if len(job) == 2 and int(job["rank"]) >= int(job["world_size"]):
+        raise ValueError(f"rank={rank!r} is not valid: it must be less than world_size, {world_size!r}")
+    if job_id is not None:
+        job["id"] = text = str(job_id).strip()
+        if not (text.isprintable() and 0 < len(text.encode()) < 256):
+            raise ValueError(f"id={job_id!r} is not valid: it must be one line of text, under 256 bytes")
+    return job
+
+
 def switch(variable: str, default: bool) -> "tuple[bool, list[str]]":
     """Like `from_environment`, for a variable that is on or off and has no keyword."""
     value = os.environ.get(variable)
@@ -186,5 +231,10 @@ def switch(variable: str, default: bool) -> "tuple[bool, list[str]]":
 def spare_folders() -> "list[str]":
     """The private folders that take a dump when the dump folder cannot, in the order that they are tried."""
     user = os.geteuid() if hasattr(os, "geteuid") else 0
+    return [f"{start}{user}" for start in spare_folder_starts()]
+
+
+def spare_folder_starts() -> "list[str]":
+    """Those paths without the user's id at their end. The capture adds the id that the process has by then."""
     parents = dict.fromkeys((os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp", "/dev/shm"))
-    return [os.path.join(parent, f"segvcatch-{user}") for parent in parents if parent.startswith("/")]
+    return [os.path.join(parent, "segvcatch-") for parent in parents if parent.startswith("/")]

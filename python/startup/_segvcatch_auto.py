@@ -1,4 +1,8 @@
-"""Arms a Python at its start if SEGVCATCH_AUTO is on. It stands outside the package, since importing that arms."""
+"""Arms a Python at its start if SEGVCATCH_AUTO is on. It stands outside the package, since importing that arms.
+
+pytest warns of each module of a plugin's distribution that was imported before it, unless the docstring says
+PYTEST_DONT_REWRITE.
+"""
 
 import os
 import sys
@@ -9,14 +13,19 @@ def start() -> None:
     word = value.strip().lower()
     try:
         if word in ("1", "true", "yes", "on"):
-            import segvcatch  # noqa: F401
+            import segvcatch
+
+            if "SEGVCATCH_HUNT" in os.environ and segvcatch.is_enabled():
+                from segvcatch import _hunting
+
+                _hunting.start()
         elif word not in ("", "0", "false", "no", "off"):
             raise ValueError("it must be 0 or 1")
     except Exception as error:
         # Before 3.15, a virtual environment's start-up files run twice.
-        if sys.stderr and not _complaints:
-            _complaints.append(error)
-            print(f"segvcatch: SEGVCATCH_AUTO={value!r} arms nothing: {error}", file=sys.stderr)
+        if sys.stderr and not _reported:
+            _reported.append(error)
+            print(f"segvcatch: SEGVCATCH_AUTO={value!r}: {error}. Crashes will not be caught.", file=sys.stderr)
 
 
-_complaints: "list[Exception]" = []
+_reported: "list[Exception]" = []

@@ -11,6 +11,7 @@ from pathlib import Path
 import jobs
 from measuring import BIN, medians, milliseconds, run, table
 
+from segvcatch import _arming
 from support.building import build_library
 
 PEER = "core file and pystack"
@@ -43,6 +44,47 @@ def answering():
 
     rows = [[contender, *(cell(times, contender) for times in columns.values())] for contender in columns["torch"]]
     table(f"From the fault to the answer (in brackets: times faster than a {PEER})", ["", *columns], *rows)
+
+
+@jobs.in_new_folder
+def reporters_memory(folder):
+    """The reporter's peak on a torch crash, which it reads from /proc as it ends: rusage would count its parent too."""
+    code = (
+        "import os, sys; leave = os._exit\n"
+        "os._exit = lambda status: (print(open('/proc/self/status').read(), flush=True), leave(status))\n"
+        f"{_arming._REPORTER}"
+    )
+    dump = dump_of(folder, jobs.JOBS["torch"])
+    captured = dump.read_bytes()
+
+    def peak(cache):
+        dump.write_bytes(captured)
+        command = [sys.executable, "-S", "-c", code, *_arming._reporters_path(), dump, "plain", "20", "40"]
+        output = run(command, folder, {"SEGVCATCH": 0, "XDG_CACHE_HOME": cache}).output
+        assert "at::native::" in output, output
+        return int(re.search(r"VmHWM:\s*(\d+) kB", output)[1]) * 1024
+
+    peaks = medians({"cold": lambda: peak(tempfile.mkdtemp(dir=folder)), "warm": partial(peak, folder / "cache")}, 3)
+    table(
+        "The reporter on torch",
+        ["Cache", "Peak memory"],
+        *([name, f"{size / 1e6:.1f} MB"] for name, size in peaks.items()),
+    )
+
+
+@jobs.in_new_folder
+def crowd(folder):
+    """Ranks that crash at once with a cold cache, on two cores that each run a busy loop too."""
+    rows = []
+    for name, cache in (("Shared", folder / "cache"), ("Not writable", os.devnull)):
+        env = {"SEGVCATCH_DIR": folder / name, "XDG_CACHE_HOME": cache}
+        seconds, _ = jobs.crash(folder, jobs.CROWD, "import segvcatch", env)
+        reports = [(folder / f"{rank}.log").read_text() for rank in range(jobs.RANKS)]
+        assert all("crashing_step" in report for report in reports), reports
+        named = sum("at::native::" in report for report in reports)
+        rows.append([name, f"{named} of {jobs.RANKS}", milliseconds(seconds)])
+    heading = ["The cache", "Reports that name their native frames", "Until the last is gone"]
+    table(f"{jobs.RANKS} torch ranks crash at once", heading, *rows)
 
 
 def dump_of(folder, source):

@@ -40,6 +40,37 @@ crashing_step(torch.ones(16, 16))
 """,
     "2 GB, 64 threads": job(threads=63, megabytes=2048),
 }
+RANKS = 32
+CROWD = f"""
+import os, signal, torch
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+waiting, go = os.pipe()
+def start(work, *arguments):
+    if pid := os.fork():
+        return pid
+    os.close(go)
+    work(*arguments)
+def spin():
+    signal.alarm(60)
+    while True:
+        pass
+def crashing_step(rank):
+    os.dup2(os.open(f"{{rank}}.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+    weight = torch.ones(16, 16)
+    weight.untyped_storage().resize_(0)
+    os.read(waiting, 1)
+    weight.sum()
+ranks = [start(crashing_step, rank) for rank in range({RANKS})]
+loops = [start(spin) for _ in range(2)]
+{MARK}
+os.close(go)
+for pid in ranks:
+    os.waitpid(pid, 0)
+for pid in loops:
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+os._exit(0)
+"""
 WITH_CORE = "import resource; resource.setrlimit(resource.RLIMIT_CORE, (resource.RLIM_INFINITY,) * 2)"
 DDTRACE = "from ddtrace.internal.core import crashtracking; assert crashtracking.start()"
 # It writes to a local file, and has only a loopback interface that is down in case it should try anything else.

@@ -8,14 +8,23 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import crashing
 import healthy
+import hunting
 import triage_scale
+import watched
 
 BENCHMARKS = {
     "starting": healthy.starting,
     "running": healthy.running,
+    "watching": watched.watching,
+    "watcher": watched.watcher,
+    "pausing": watched.pausing,
     "answering": crashing.answering,
+    "memory": crashing.reporters_memory,
+    "crowd": crashing.crowd,
     "reading": crashing.reading,
     "scaling": crashing.scaling,
+    "hunting": hunting.hunting,
+    "valgrind": hunting.valgrind,
     "triage": triage_scale.main,
 }
 

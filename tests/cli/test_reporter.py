@@ -1,12 +1,14 @@
-import json
 import signal
 import sys
 
 import pytest
 
+from segvcatch.dump import model
+from segvcatch.dump.writing import to_json
 from support import made_up
 from support.crashing import crashing_thread, functions, run
 from support.delivering import NULL_READ
+from support.records import event, store
 from support.servers import Receiver, closed_port
 
 CRASH = f"{NULL_READ}segvcatch.set_context(step=1840, api_key='hunter2hunter2')\nload_sample()"
@@ -14,10 +16,10 @@ ON = {"SEGVCATCH_REPORT": 1}
 
 
 def reporter(path, before="", env=None):
-    """The reporter alone, as the collector starts it. Gives the report and what follows it."""
-    code = f"import sys\nfrom segvcatch.cli import reporter\ndef fail(*_): raise OSError\n{before}\n"
-    code += "reporter.main(sys.argv[1:])"
-    return run([sys.executable, "-c", code, path, "plain", "20", "40"], env=env).stdout.split("\0")
+    """The reporter alone, as the collector starts it."""
+    code = f"import sys, time\nfrom segvcatch import reporter\ndef fail(*_): raise OSError('no luck')\n{before}\n"
+    code += "reporter.main(sys.argv[1:], time.monotonic())"
+    return run([sys.executable, "-c", code, path, "plain", "20", "40"], env=env)
 
 
 def test_the_report_is_printed_and_the_names_are_saved_before_the_process_dies(crash):
@@ -71,23 +73,86 @@ def test_a_crash_loop_keeps_the_first_dump_and_the_latest_and_says_so(crash, tmp
 
 
 @pytest.mark.parametrize("step", ["complete", "save", "log_report", "kubernetes.log_path", "folder.may_be_over"])
-def test_a_step_that_fails_costs_only_itself(cli, step):
+def test_a_step_that_fails_costs_only_itself_and_is_told(cli, step):
     path = cli.add()
     with Receiver() as server:
-        parts = reporter(path, f"reporter.{step} = fail", {"SEGVCATCH_UPLOAD_URL": server.url})
+        result = reporter(path, f"reporter.{step} = fail", {"SEGVCATCH_UPLOAD_URL": server.url})
+    parts = result.stdout.split("\0")
     assert len(server.requests) == 1
     assert (len(parts) == 2 and "SIGSEGV" in parts[0]) == (step != "log_report")
-    stages = [error["stage"] for error in json.loads(path.read_text())["soft_errors"]]
-    assert ("reporter" in stages) == (step == "complete")
+    assert "failed: OSError: no luck" in (result.stderr.splitlines()[-1] if step == "log_report" else parts[1])
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "tells_torchrun", "tells_kubernetes"),
+    [
+        ("hang", {"resumed": False}, False, False),
+        ("snapshot", {}, False, False),
+        ("terminated", {"has_handler": True}, False, False),
+        ("terminated", {}, False, True),
+        ("exception", {"exceptions": [model.PythonException("KeyError", "7", "uncaught")]}, True, True),
+    ],
+)
+def test_other_events_print_nothing_and_tell_launchers_only_of_an_end(
+    tmp_path, kind, fields, tells_torchrun, tells_kubernetes
+):
+    error_file, log = tmp_path / "error.json", tmp_path / "log"
+    log.touch()
+    store(event("snapshot"), tmp_path / "dumps", file_age=9)
+    path = store(event(kind, **fields), tmp_path / "dumps")
+    variables = {"TORCHELASTIC_ERROR_FILE": error_file, "SEGVCATCH_TERMINATION_LOG": log, "SEGVCATCH_MAX_DUMPS": 1}
+    result = reporter(path, env=variables)
+    assert (result.returncode, result.stdout) == (0, "\0")
+    assert (error_file.exists(), bool(log.read_text())) == (tells_torchrun, tells_kubernetes)
+    assert list(path.parent.glob("*.json")) == [path]
+
+
+def test_what_torch_recorded_of_an_exception_stays(tmp_path):
+    (error_file := tmp_path / "error.json").write_text(recorded := '{"message": {"message": "KeyError: 7"}}')
+    reporter(store(event("exception"), tmp_path), env={"TORCHELASTIC_ERROR_FILE": error_file})
+    assert error_file.read_text() == recorded
+
+
+def test_a_hangs_failed_upload_is_told(cli):
+    with closed_port() as port:
+        result = reporter(store(event("hang"), cli.folder), env={"SEGVCATCH_UPLOAD_URL": f"http://127.0.0.1:{port}/"})
+    assert result.stdout.startswith("\0segvcatch: not sent to")
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+def test_a_rewritten_hang_can_still_be_marked_as_resumed_and_loses_no_such_mark(tmp_path, resumes):
+    (path := tmp_path / "hang.json").write_text(to_json(event("hang", resumed=False)))
+    resume = """
+def resume(*_):
+    with open(sys.argv[1], "r+b") as file:
+        head = file.read(512)
+        file.seek(0)
+        file.write(head.replace(b'"resumed":false', b'"resumed":true '))
+reporter.complete = resume"""
+    inode = path.stat().st_ino
+    reporter(path, resume if resumes else "")
+    assert (b'"resumed":true}' if resumes else b'"resumed":false') in path.read_bytes()[:512]
+    assert resumes or path.stat().st_ino != inode
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CONTAINERS"])
+def test_a_dump_that_would_grow_past_the_readers_limit_is_left_as_it_was(tmp_path, limit):
+    (path := tmp_path / "crash.json").write_text(text := to_json(made_up.null_read()))
+    most = len(text) if limit == "MAX_BYTES" else text.count("{") + text.count("[")
+    result = reporter(path, f"from segvcatch.dump import limits; limits.{limit} = {most}")
+    assert path.read_text() == text
+    assert "is left as it was" in result.stdout.split("\0")[1]
 
 
 def test_a_dump_that_cannot_be_read_leaves_the_report_to_the_native_side(tmp_path):
-    assert reporter(tmp_path / "gone.json") == [""]
+    result = reporter(tmp_path / "gone.json")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "gone.json" in result.stderr.splitlines()[-1]
 
 
 def test_with_no_destination_nothing_for_sending_is_imported(tmp_path):
     path = made_up.save(made_up.null_read(), tmp_path)
     spy = "import os; leave = os._exit; os._exit = lambda _: (print(*sys.modules, flush=True), leave(0))"
-    modules = set(reporter(path, spy)[1].split())
+    modules = set(reporter(path, spy).stdout.split("\0")[1].split())
     assert "segvcatch.render.text" in modules
     assert not modules & {"segvcatch.upload", "segvcatch.dump.privacy", "ssl", "urllib.request", "rich"}

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from segvcatch.cli import completion, main
+from segvcatch import pipeline
+from segvcatch.cli import main
 from segvcatch.dump.model import Address
 from support import made_up
 from support.crashing import crashing_thread, functions, read_dump, segvcatch
@@ -76,9 +77,24 @@ def test_a_dump_from_aarch64_reads_here(tmp_path):
 def test_a_stage_that_fails_is_noted_and_the_others_still_run(monkeypatch):
     crash = made_up.null_read()
     with monkeypatch.context() as patch:
-        patch.setattr(completion, "symbolize", lambda *_: 1 / 0)
-        completion.complete(crash)
+        patch.setattr(pipeline, "symbolize", lambda *_: 1 / 0)
+        pipeline.complete(crash)
     assert [error.stage for error in crash.soft_errors] == ["symbolize"]
     assert crash.findings[0].id == "null-dereference"
-    completion.complete(crash)
+    pipeline.complete(crash)
     assert crash.soft_errors == []
+
+
+def test_a_dump_is_found_by_the_start_of_its_id(tmp_path):
+    ids = ["e5f33111" + "0" * 24, "e5f3aaaa" + "1" * 24, "77770000" + "2" * 24]
+    names = ["20260301T061200-node-17-1-e5f33111.json", "20260301T061200-node-17-2-e5f3aaaa.json", "renamed.json"]
+    for dump_id, name in zip(ids, names):
+        made_up.save(made_up.null_read(id=dump_id), tmp_path / "dumps" / "job", name)
+
+    def symbolize(argument):
+        return segvcatch("symbolize", "--json", argument, env={"SEGVCATCH_DIR": tmp_path / "dumps"}, cwd=tmp_path)
+
+    assert [json.loads(symbolize(start).stdout)["id"] for start in ("E5F33111", ids[1], "7777")] == ids
+    ambiguous, missing = symbolize("e5f3"), symbolize("abcdef12")
+    assert (ambiguous.returncode, missing.returncode) == (2, 2)
+    assert ids[0] in ambiguous.stderr and ids[1] in ambiguous.stderr and "no dump in" in missing.stderr

@@ -1,7 +1,11 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from segvcatch.dump import model
 from segvcatch.dump.job import identify
+from segvcatch.dump.variables import RECORDED
 from support import made_up
 
 SLURM = {"SLURM_JOB_ID": "881", "SLURM_PROCID": "5", "SLURM_LOCALID": "1", "SLURM_NTASKS": "16"}
@@ -27,7 +31,15 @@ def job_of(variables, dump=None):
         ),
         (
             {**SLURM, **TORCHRUN, "TORCHELASTIC_RUN_ID": "run-a"},
-            {"launcher": "torchrun", "id": "run-a", "restart": 2, "rank": 3, "local_rank": 0, "world_size": 8},
+            {
+                "launcher": "torchrun",
+                "id": "run-a",
+                "scheduler_id": "881",
+                "restart": 2,
+                "rank": 3,
+                "local_rank": 0,
+                "world_size": 8,
+            },
         ),
         (
             {**SLURM, **TORCHRUN, "TORCHELASTIC_RUN_ID": "none"},
@@ -39,6 +51,15 @@ def job_of(variables, dump=None):
         ),
         ({"PMI_RANK": "0", "PMI_SIZE": "2"}, {"launcher": "mpi", "rank": 0, "world_size": 2}),
         (POD, {"launcher": "kubernetes", "id": "train-llm", "rank": 4}),
+        ({"SLURM_JOB_ID": "881", "SLURM_STEP_ID": "2"}, {"launcher": "slurm", "id": "881", "scheduler_id": "881.2"}),
+        (
+            {**POD, "HOSTNAME": "my-llm-node-1-4", "MASTER_ADDR": "my-llm-node-0-0.my-llm.ml.svc.cluster.local"},
+            {"launcher": "kubernetes", "id": "my-llm-node-1", "scheduler_id": "my-llm", "rank": 4},
+        ),
+        (
+            {"TRAINING_JOB_NAME": "bert-0301", "MASTER_ADDR": "algo-1", "MASTER_PORT": "7777"},
+            {"launcher": "sagemaker", "id": "bert-0301"},
+        ),
         ({"RANK": "1", "MASTER_ADDR": "head", "MASTER_PORT": "29500"}, {"id": "head:29500", "rank": 1}),
         ({"RANK": "-1", "WORLD_SIZE": "²", "LOCAL_RANK": "", "SLURM_JOB_ID": ""}, {}),
         ({"RAY_JOB_ID": "ffffffff"}, {"launcher": "ray"}),
@@ -77,3 +98,11 @@ def test_gpu_versions_come_from_file_names_and_from_the_libraries_own_packages()
     dump = made_up.null_read(modules=modules)
     identify(dump)
     assert dump.system_info.gpu_libraries == {"cuda": "12.4.127", "cudnn": "9.1.0.70", "nccl": "2"}
+
+
+def test_the_manual_lists_the_variables_that_are_recorded(crash):
+    section = (Path(__file__).parents[2] / "docs/production.md").read_text().partition("## Recorded variables")[2]
+    listed = set(re.findall(r"`([A-Z_]+)`", section.partition("\n## ")[0]))
+    names = sorted(listed | set(RECORDED))
+    raw = crash(f"import os; os.environ.update(dict.fromkeys({names}, '1')); os.abort()").raw
+    assert set(raw["process"]["environment"]) == listed

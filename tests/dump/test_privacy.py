@@ -1,75 +1,22 @@
+import dataclasses
+import re
+from pathlib import Path
+from typing import Optional
+
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from segvcatch.dump import model
-from segvcatch.dump.privacy import for_sending, mask, mask_source
+from segvcatch.dump.codec import encode
+from segvcatch.dump.privacy import for_sending
+from segvcatch.dump.reading import load, parse
 from segvcatch.dump.writing import to_json
 from support import made_up
 
-SECRET = "hunter2hunter2"
+SECRET = "Zq8Wm4kT7xRv2Lp"
 
 
-@pytest.mark.parametrize(
-    ("text", "masked"),
-    [
-        (f"train --hf-token {SECRET} --lr 3", "train --hf-token *** --lr 3"),
-        (f"--wandb_key={SECRET}", "--wandb_key=***"),
-        (f"db.password='{SECRET} too' x", "db.password='***' x"),
-        (f'{{"apiKey": "{SECRET}", "n": 1}}', '{"apiKey": "***", "n": 1}'),
-        (f"PGPASSWORD={SECRET} psql", "PGPASSWORD=*** psql"),
-        (f"postgres://me:{SECRET}@db/x", "postgres://***@db/x"),
-        (f"s3://id:a/{SECRET}@bucket/x", "s3://***@bucket/x"),
-        (f"https://me:p@{SECRET}@db/x", "https://***@db/x"),
-        (f"https://b.s3.test/k?X-Amz-Signature={SECRET}&part=3", "https://b.s3.test/k?X-Amz-Signature=***&part=3"),
-        (f"Authorization: Basic {SECRET}", "Authorization: ***"),
-        (f"sent Bearer {SECRET}", "sent Bearer ***"),
-        ("login hf_" + "a" * 30, "login ***"),
-        ("id AKIA" + "A" * 16 + ".", "id ***."),
-    ],
-)
-def test_secrets_are_masked_and_the_rest_is_kept(text, masked):
-    assert mask(text) == masked
-    assert mask(masked) == masked
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "--max-tokens 512 --tokenizer gpt2 --token-file /run/token",
-        "--use-auth-token --epochs 3",
-        "sample_key=shard-7/0012 monkey=1 author=me",
-        "at::Token::next(int) and a token that is bad",
-        "Assertion `key == 3' failed.",
-        "s3://bucket/data@v2/part-1 http://hub:8080/model@main",
-    ],
-)
-def test_look_alikes_are_left_alone(text):
-    assert mask(text) == text
-
-
-def test_in_source_code_only_literals_are_masked():
-    assert mask_source("token = sorted(rows, key=len)") == "token = sorted(rows, key=len)"
-    assert mask_source(f'login(token="{SECRET}")') == 'login(token="***")'
-    assert SECRET not in mask_source(f'get("https://x.test/?token={SECRET}")')
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("SEGVCATCH_UPLOAD_TOKEN", SECRET),
-        ("SEGVCATCH_SENTRY_DSN", f"https://{SECRET}@x.test/1"),
-        ("MY_API_KEY", SECRET),
-    ],
-)
-def test_the_value_of_a_secret_variable_is_masked_wherever_it_stands(monkeypatch, name, value):
-    monkeypatch.setenv(name, value)
-    assert mask(f"connecting with {SECRET}.") == "connecting with ***."
-
-
-@given(st.text(), st.text("abcdefXYZ0123456789+/=", min_size=12), st.sampled_from(["=", ": ", " = "]))
-def test_a_labelled_secret_is_masked_after_any_text(before, secret, joint):
-    assert not mask(f"{before}\n password{joint}{secret}").endswith(secret)
+def has_part_of_the_secret(text):
+    return any(SECRET[start : start + 3] in text for start in range(len(SECRET) - 2))
 
 
 def revealing_dump():
@@ -89,6 +36,9 @@ def revealing_dump():
     dump.symbol_collisions = [model.SymbolCollision("flag", memory=model.Memory(1, b"global"))]
     dump.threads[0].stack_memory = model.Memory(1, b"stack")
     dump.threads[0].context = {"token": SECRET}
+    dump.threads[0].thread_name = dump.threads[0].kernel_name = dump.job.task = labelled
+    dump.threads[0].frames[0].inlines = [model.Inline(source_line=f'token = "{SECRET}";')]
+    dump.soft_errors = [model.SoftError("x", labelled)]
     return dump
 
 
@@ -97,7 +47,7 @@ def test_the_copy_for_sending_has_no_secret_memory_or_values_and_says_so():
     before = to_json(dump)
     copy = for_sending(dump, keep_memory=False)
     text = to_json(copy)
-    assert SECRET not in text
+    assert not has_part_of_the_secret(text)
     assert '"data"' not in text
     assert '"value"' not in text
     assert copy.withheld == ["memory", "local_values"]
@@ -108,7 +58,46 @@ def test_the_copy_for_sending_has_no_secret_memory_or_values_and_says_so():
 
 def test_memory_and_values_are_kept_on_request_but_secrets_are_not():
     copy = for_sending(revealing_dump(), keep_memory=True)
-    assert SECRET not in to_json(copy)
+    assert not has_part_of_the_secret(to_json(copy))
     assert copy.threads[0].stack_memory.data == b"stack"
     assert [local.value for local in copy.threads[0].frames[0].locals] == ["***", "731"]
     assert copy.withheld == []
+
+
+SAMPLE = Path(__file__).parents[1] / "samples/v1-amd64.json"
+
+
+@pytest.mark.parametrize("keep_memory", [False, True])
+def test_fields_of_a_later_release_are_not_sent_and_the_copy_says_so(keep_memory):
+    def plant(value):
+        if isinstance(value, model.Record):
+            value.unknown["later"] = "planted"
+            value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        if isinstance(value, (list, dict)):
+            for each in value.values() if isinstance(value, dict) else value:
+                plant(each)
+
+    plant(dump := load(SAMPLE))
+    assert to_json(dump).count("planted") > 50
+    copy = for_sending(parse(to_json(dump).encode(), "x"), keep_memory)
+    assert "planted" not in to_json(copy)
+    assert copy.withheld[-1] == "unknown_fields"
+
+
+def test_a_field_that_does_not_say_that_it_may_be_sent_is_not():
+    @dataclasses.dataclass(repr=False, eq=False)
+    class LongerJob(model.Job):
+        owner: Optional[str] = None
+
+    job = for_sending(made_up.null_read(job=LongerJob(rank=3, owner="ann")), keep_memory=True).job
+    assert (job.rank, job.owner) == (3, None)
+
+
+def test_a_real_dump_with_no_secret_is_sent_whole_on_request():
+    assert encode(for_sending(load(SAMPLE), keep_memory=True)) == encode(load(SAMPLE))
+
+
+def test_no_field_of_raw_memory_is_sent_by_default():
+    fields = [field for kind in model.Record.__subclasses__() for field in dataclasses.fields(kind)]
+    raw = [field for field in fields if re.search(r"\bMemory\b", str(field.type))]
+    assert {field.metadata.get(model.Send) for field in raw} == {model.Send.MEMORY}

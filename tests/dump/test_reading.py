@@ -2,6 +2,7 @@
 
 import base64
 import bz2
+import gc
 import gzip
 import html
 import importlib
@@ -11,6 +12,7 @@ import lzma
 import os
 import random
 import resource
+import sys
 import tarfile
 import textwrap
 import zipfile
@@ -108,6 +110,36 @@ def test_standard_input_gives_the_same_report_as_a_file(tmp_path):
     piped = segvcatch("symbolize", "--markdown", "-", stdin=FORMS["gzip of UTF-16"])
     assert (piped.returncode, piped.stdout) == (0, from_file.stdout)
     assert "vectorized_inner_sum" in piped.stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32-le", "cp1252"])
+@pytest.mark.parametrize("text", ["naïve “q” €", "日本語 😀", "данные", "ü" * 300, "±§¶" * 50])
+def test_text_keeps_its_characters_wherever_its_file_is_cut(encoding, text):
+    text = text.encode(encoding, "ignore").decode(encoding)
+    document = {
+        "format_version": 1,
+        "crash_info": {"type": "SIGSEGV"},
+        "context": {"a": text},
+        "pid": 1,
+        "id": text[-2:],
+    }
+    data = json.dumps(document, ensure_ascii=False).encode(encoding)
+    for end in range(len(data) - 12, len(data) + 1):
+        assert parse(data[:end], "x").context == {"a": text}
+
+
+def test_a_stray_byte_beside_a_dump_does_not_keep_it_from_being_read():
+    assert parse(b"log \x81\x8d\n" + json.dumps(DOCUMENT).encode(), "x") == DUMP
+
+
+def test_reading_never_switches_the_programs_garbage_collector_off():
+    states = set()
+    sys.setprofile(lambda *_: states.add(gc.isenabled()))  # what another thread could see
+    try:
+        parse(LINE.encode(), "x")
+    finally:
+        sys.setprofile(None)
+    assert states == {True}
 
 
 def test_fields_from_a_later_release_are_kept():

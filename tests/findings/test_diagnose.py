@@ -1,10 +1,10 @@
 import re
 from pathlib import Path
 
-from segvcatch.dump.model import Dump, Finding
+from segvcatch.dump.model import Dump, Event, Finding
 from segvcatch.dump.privacy import for_sending
 from segvcatch.findings import diagnose
-from segvcatch.findings.rules import RULES, heap_corruption
+from segvcatch.findings.rules import RULES, heap_corruption, load_rule
 from support import made_up
 from support.diagnosing import diagnosed, stated, x86_only
 
@@ -43,6 +43,18 @@ def test_copy_without_memory_keeps_the_finding_that_needed_it(explain):
 
 def test_each_rule_is_listed_and_documented():
     files = {path.stem for path in Path(heap_corruption.__file__).parent.glob("[a-z]*.py")}
-    ids = sorted(rule.ID for rule in RULES)
+    ids = sorted(load_rule(id).ID for id in RULES)
     assert ids == sorted(name.replace("_", "-") for name in files)
     assert ids == sorted(re.findall(r"(?m)^### (\S+)$", (ROOT / "docs/findings.md").read_text(encoding="utf-8")))
+
+
+def test_rules_outrank_only_rules_that_exist_and_never_each_other():
+    outranks = {id: load_rule(id).OUTRANKS for id in RULES}
+    assert {id for ids in outranks.values() for id in ids} <= set(outranks)
+    assert [(one, other) for one in outranks for other in outranks[one] if one in outranks[other]] == []
+
+
+def test_rule_is_not_asked_about_an_event_that_it_does_not_name():
+    dump = made_up.null_read(event=Event("snapshot", made_up.PID))
+    dump.python.version = "3.15.0b1"
+    assert diagnosed(dump).findings == []

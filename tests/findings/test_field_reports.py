@@ -69,7 +69,8 @@ def test_wheel_that_crashes_in_a_system_library_of_another_version(run, site):
     installed(site, "audio", "2.0.2")
     log = run(f"ctypes.CDLL({str(path)!r}).decode()").stderr
     assert re.search(
-        r"audio 2\.0\.2 called into (the system|conda)'s liblzma\S+ \(liblzma5? \d\S+\)", last_sentence(log)
+        r"audio 2\.0\.2 may have .* version of (the system|conda)'s liblzma\S+ \(liblzma5? \d\S+\)",
+        last_sentence(log),
     )
     assert re.search(r"decode \(libaudio\.so.*calls lzma_code", log)
 
@@ -103,7 +104,7 @@ def test_variable_of_one_package_that_overwrites_a_function_pointer_of_another(r
 def test_thread_that_crashes_after_the_interpreter_has_shut_down(run):
     """pytest-dev/pytest#8841."""
     log = run("lib.hold_exit_for_thread()").stderr
-    assert re.match(r"Python had finalized while thread \d+ .*still ran in libmishaps\.so", last_sentence(log))
+    assert re.match(r"Python had finalized while thread \d+ .*still ran in .*libmishaps\.so", last_sentence(log))
     assert "crash_during_exit" in log
 
 

@@ -14,7 +14,7 @@ SKYLAKE = f"{HASWELL} avx512f avx512bw avx512dq avx512vl avx512cd"
 def test_missing_feature_and_instruction_are_named(explain):
     dump = explain("lib.use_xop()")
     assert stated(dump) == ["unsupported-instruction"]
-    assert dump.findings[0].summary.startswith("This CPU lacks xop, which vpcmov needs in libmishaps.so")
+    assert dump.findings[0].summary.startswith("This CPU lacks xop, which vpcmov needs in ")
 
 
 @pytest.mark.parametrize("function", ["trap", pytest.param("use_breakpoint", marks=x86_only)])

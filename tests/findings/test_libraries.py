@@ -125,14 +125,15 @@ def two_openmps(tmp_path):
     """
 
 
-def test_two_openmps_are_stated_if_one_is_on_the_stack(explain, two_openmps):
-    dump = explain(f"{two_openmps}    loop.run(None)")
-    assert stated(dump) == ["null-dereference", "duplicate-runtime"]
+def test_two_openmps_are_stated_if_one_of_them_crashes(explain, two_openmps):
+    dump = explain(f"{two_openmps}    loop.omp_set_lock(None)")
+    assert stated(dump) == ["duplicate-runtime", "null-dereference"]
     assert "libgomp-0a1b2c3d.so.1" in said(dump, "duplicate-runtime")
 
 
-def test_two_openmps_off_the_stack_are_a_hint(explain, two_openmps):
-    dump = explain(f"{two_openmps}    lib.write_null()")
+@pytest.mark.parametrize("call", ["lib.write_null()", "loop.run(None)"])
+def test_two_openmps_beside_a_crash_of_other_code_are_a_hint(explain, two_openmps, call):
+    dump = explain(f"{two_openmps}    {call}")
     assert (stated(dump), hints(dump)) == (["null-dereference"], ["duplicate-runtime"])
 
 

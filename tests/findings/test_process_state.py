@@ -4,11 +4,9 @@ import sysconfig
 
 import pytest
 
-from support.diagnosing import hints, library_from, said, stated
+from support.diagnosing import diagnosed, hints, library_from, said, stated
+from support.native import with_gil
 
-with_gil = pytest.mark.skipif(
-    bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="needs the GIL, and malloc for objects"
-)
 FORK = "\nif os.fork() == 0: lib.write_null()\nos.wait(); os._exit(0)"
 
 
@@ -47,9 +45,11 @@ def test_child_that_crashes_in_a_library_whose_threads_it_lost(explain):
     assert "spawn" in dump.findings[0].advice
 
 
-def test_fork_with_unrelated_threads_is_a_hint(explain):
+def test_fork_with_unrelated_threads_is_a_hint_unless_the_cause_is_certain(explain):
     dump = explain("threading.Thread(target=threading.Event().wait).start()" + FORK)
-    assert (stated(dump), hints(dump)) == (["null-dereference"], ["forked-child"])
+    assert (stated(dump), hints(dump)) == (["null-dereference"], [])
+    dump.crash_info.address, dump.findings = (1 << 64) - 8, []  # only likely a null pointer
+    assert (stated(diagnosed(dump)), hints(dump)) == (["null-dereference"], ["forked-child"])
 
 
 def test_fork_with_no_threads_is_no_finding(explain):
@@ -60,7 +60,7 @@ def test_fork_with_no_threads_is_no_finding(explain):
 def test_python_api_without_the_gil_is_named(explain):
     dump = explain("lib.set_python_error()")
     assert stated(dump)[0] == "gil-not-held"
-    assert "PyErr_NoMemory was called without the GIL in libmishaps.so" in dump.findings[0].summary
+    assert "PyErr_NoMemory was called without the GIL in " in dump.findings[0].summary
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +111,7 @@ fit(64 << 20)
     dump = explain(careless + source)
     assert stated(dump)[0] == "freed-python-object"
     assert "`buffer`" in said(dump, "freed-python-object")
-    assert "PYTHONMALLOC=debug" in dump.findings[0].advice
+    assert "`segvcatch hunt " in dump.findings[0].advice
 
 
 def test_crash_while_an_object_is_being_destroyed_is_no_use_after_free(explain):

@@ -1,6 +1,7 @@
 """stack-overflow, stack-corruption and heap-corruption."""
 
 import re
+import resource
 
 import pytest
 
@@ -69,7 +70,7 @@ def test_double_free_warns_that_the_stack_may_be_innocent(explain):
     assert stated(dump) == ["heap-corruption"]
     assert "double free" in said(dump, "heap-corruption")
     assert "may be innocent" in dump.findings[0].summary
-    assert "valgrind" in dump.findings[0].advice
+    assert "`segvcatch hunt " in dump.findings[0].advice
 
 
 def test_fault_inside_free_is_likely_heap_corruption(explain):
@@ -83,3 +84,28 @@ def test_overrun_that_pythons_debug_allocator_finds_is_heap_corruption(explain):
     if any(module.symbols == "exports" and "python3" in module.filename for module in dump.modules):
         pytest.skip("this Python is stripped, so its allocator's check has no name")
     assert stated(dump) == ["heap-corruption"]
+
+
+# A free-threaded build starts with 1 GiB mapped.
+LIMIT_ADDRESS_SPACE = "import resource; resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))"
+
+
+def test_stack_that_the_address_space_limit_stops_is_no_overflow(explain):
+    dump = explain(f"{LIMIT_ADDRESS_SPACE}; lib.descend_with_no_room(20_000)")
+    assert stated(dump) == ["stack-cannot-grow"]
+    assert dump.findings[0].confidence == "certain"
+    assert "`ulimit -v` allows (2 GiB) was used up" in dump.findings[0].summary
+    assert "descend_then recursed" in said(dump, "stack-cannot-grow")
+
+
+def test_stack_that_meets_its_own_limit_is_an_overflow_under_an_address_space_limit_too(explain):
+    assert stated(explain(f"{LIMIT_ADDRESS_SPACE}; lib.parse_forever()")) == ["stack-overflow"]
+
+
+def test_recursion_that_itself_used_up_the_address_space_is_named_in_the_summary(explain):
+    unlimited = ("sh", "-c", 'ulimit -s unlimited && ulimit -v 200000 && exec "$@"', "sh")
+    if resource.getrlimit(resource.RLIMIT_STACK)[1] != resource.RLIM_INFINITY:
+        pytest.skip("the stack has a hard limit here")
+    dump = explain("lib.allocate_forever()", wrapper=unlimited)
+    assert stated(dump) == ["stack-cannot-grow"]
+    assert "allocate_forever recursed" in dump.findings[0].summary

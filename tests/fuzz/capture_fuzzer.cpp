@@ -5,10 +5,15 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <fstream>
 #include <string>
 
+#include "cpython/arrays.h"
 #include "cpython/line_table.h"
 #include "cpython/locals.h"
+#include "cpython/operands.h"
+#include "cpython/sample_index.h"
+#include "cpython/values.h"
 #include "dump/json.h"
 #include "dump/secrets.h"
 #include "safe/maps.h"
@@ -36,7 +41,7 @@ void fill_arena(View data) {
   memset(arena, 0, kArenaBytes);
   memcpy(arena, data.data(), std::min(data.size(), kInputBytes));
   maps::clear();
-  check(memory::open(true) != memory::Method::kNone);
+  check(memory::open(true));
 }
 
 // Random bytes are never pointers. So a word whose top byte is 0xaa becomes one into the input, and one whose top
@@ -55,12 +60,21 @@ void make_python_heap() {
       {"list", layout.type.is_list},
       {"float", 0},
       {"cell", 0},
-      {"Thread", layout.type.is_heap_type | layout.instance.managed_flag | layout.instance.inline_flag}};
+      {"Thread", layout.type.is_heap_type | layout.instance.managed_flag | layout.instance.inline_flag},
+      {"numpy.ndarray", 0},
+      {"numpy.dtype", 0},
+      {"torch._C.TensorBase", 0},
+      {"PurePath", 0},
+      {"_MapDatasetFetcher", 0},
+      {"builtin_function_or_method", layout.type.is_method_descriptor},
+      {"member_descriptor", 0}};
   const auto type_at = [](size_t index) { return kArena + kInputBytes + index * kTypeBytes; };
   for (size_t i = 0; i < std::size(types); ++i) {
     word_at(type_at(i) + layout.object.type) = type_at(0);
     word_at(type_at(i) + layout.type.name) = memory::address_of(types[i].first);
     word_at(type_at(i) + layout.type.flags) = types[i].second;
+    word_at(type_at(i) + layout.type.call) = i % 2 == 0 ? 1 : 0;
+    word_at(type_at(i) + layout.type.dict_offset) = layout.object.header_bytes;
   }
   for (uint64_t at = kArena; at < kArena + kInputBytes; at += 8) {
     uint64_t& word = word_at(at);
@@ -70,6 +84,32 @@ void make_python_heap() {
   cpython::runtime.type_type = type_at(0);
   cpython::runtime.code_type = type_at(1);
   cpython::runtime.modules = word_at(kArena);
+}
+
+void read_object(cpython::Object object) {
+  TextBuffer<256> text;
+  cpython::add_type_name(cpython::type_of(object), text);
+  cpython::add_short_value(object, text);
+  cpython::is_freed(object);
+  cpython::length_of(object);
+  cpython::attribute_of(object, "_name");
+  cpython::Array array;
+  if (!cpython::read_array(object, array)) return;
+  check(array.dimensions <= std::size(array.shape));
+  check(!array.has_buffer || (array.start <= array.address && array.address < array.end));
+}
+
+void read_variables(const cpython::Frame& frame) {
+  cpython::Locals locals;
+  cpython::read_locals(frame, locals);
+  for (const cpython::Local& local : locals) read_object(local.value);
+  for (const bool is_busy : {false, true}) {
+    cpython::Operands operands;
+    cpython::read_operands(frame, is_busy, secrets::is_secret_name, operands);
+    for (const cpython::Operand& operand : operands) read_object(operand.value);
+  }
+  TextBuffer<256> index;
+  cpython::add_sample_index(frame, 4, true, Deadline::after(kSecond), index);
 }
 
 void fuzz_python(View data) {
@@ -84,17 +124,51 @@ void fuzz_python(View data) {
     const cpython::FrameText frame(frames[i]);
     TextBuffer<256> text;
     cpython::add_cached_line(frame.file.view(), frame.line, text);
-    cpython::Locals locals;
-    cpython::read_locals(frames[i], locals);
-    locals.add({0, word_at(kArena + 24), false});
-    for (const cpython::Local& local : locals) {
-      text.clear();
-      cpython::add_type_name(cpython::type_of(local.value), text);
-      cpython::add_short_value(local.value, text);
-      cpython::is_freed(local.value);
-      cpython::DictItems::of_attributes(local.value).find("_name");
-    }
+    read_variables(frames[i]);
   }
+  read_object(word_at(kArena + 24));
+}
+
+// A frame and a code object that are whole, around made-up bytecode and objects. The first words of the heap are the
+// code's fields and the frame's slots; after the heap come the current instruction's number and the bytecode.
+void fuzz_running_frame(View data) {
+  using cpython::layout;
+  constexpr size_t kHeapBytes = 2048;
+  constexpr size_t kSlots = 16;
+  constexpr uint64_t kFrame = kArena + 2 * kHeapBytes;
+  constexpr uint64_t kCode = kFrame + kHeapBytes;
+  if (data.size() <= kHeapBytes) return;
+  fill_arena(first(data, kHeapBytes));
+  make_python_heap();
+  uint64_t next = kArena;
+  for (const size_t field : {layout.code.name, layout.code.local_names, layout.code.names, layout.code.constants,
+                             layout.code.exception_table}) {
+    word_at(kCode + field) = word_at(next += 8);
+  }
+  word_at(kFrame + layout.frame.globals) = word_at(next += 8);
+  for (size_t i = 0; i < kSlots; ++i) word_at(kFrame + layout.frame.fast_locals + i * 8) = word_at(next += 8);
+  const auto set_int = [](uint64_t address, int64_t value) { *reinterpret_cast<int32_t*>(address) = value; };
+  set_int(kCode + layout.code.flags, layout.code.optimized_flag);
+  set_int(kCode + layout.code.stack_size, 100);
+  if (layout.frame.stack_top_index != 0) set_int(kFrame + layout.frame.stack_top_index, -1);
+
+  const View bytecode = skip(data, kHeapBytes + 1);
+  const uint64_t current = static_cast<uint8_t>(data[kHeapBytes]) * 2;
+  uint64_t start = kCode + layout.code.bytecode;
+  if (layout.code.bytecode_object == 0) {
+    word_at(kCode + layout.object.size) = bytecode.size() / 2;
+    word_at(kFrame + layout.frame.instruction) = start + current;
+  } else {
+    constexpr uint64_t kBytes = kCode + kHeapBytes;
+    word_at(kCode + layout.code.bytecode_object) = kBytes;
+    word_at(kBytes + layout.object.size) = bytecode.size();
+    start = kBytes + layout.value.bytes_data;
+    set_int(kFrame + layout.frame.instruction, current / layout.frame.instruction_scale);
+    word_at(kFrame + layout.frame.value_stack) = kFrame + layout.frame.fast_locals + 32;
+  }
+  bytecode.copy(reinterpret_cast<char*>(start), bytecode.size());
+  memory::open(true);
+  read_variables({kFrame, kCode, 0});
 }
 
 void fuzz_line_tables(View data) {
@@ -136,17 +210,18 @@ void fuzz_maps(View data) {
 // Whatever goes in, a string comes out as UTF-8 with no control character and no bare quote, and decodes to the
 // bytes that went in.
 void fuzz_json(View data) {
-  static const int file = memfd_create("json", 0);
   static Json json;
-  check(ftruncate(file, 0) == 0 && lseek(file, 0, SEEK_SET) == 0);
-  json.start(file);
+  char buffer[100];
+  std::string text;
+  const auto append = [](void* whole, View piece) { return static_cast<std::string*>(whole)->append(piece), 0L; };
+  json.start({buffer, sizeof buffer}, append, &text);
   json.string({}, data);
   check(json.finish() == 0);
-  std::string text(6 * data.size() + 8, '\0');
-  text.resize(pread(file, text.data(), text.size(), 0));
-  check(starts_with(text, "\"") && ends_with(text, "\"\n"));
+  constexpr View kStart = R"({"":")";
+  constexpr View kEnd = "\"}\n";
+  check(starts_with(text, kStart) && ends_with(text, kEnd));
   std::string bytes;
-  for (View rest = skip(first(text, text.size() - 2), 1); !rest.empty();) {
+  for (View rest = skip(first(text, text.size() - kEnd.size()), kStart.size()); !rest.empty();) {
     const size_t length = starts_with(rest, "\\u") ? 6 : (rest[0] == '\\' ? 2 : utf8_length(rest));
     check(length != 0 && static_cast<uint8_t>(rest[0]) >= ' ' && rest[0] != '"');
     if (length == 6) bytes += static_cast<char>(parse_number(first(skip(rest, 2), 4), 16));
@@ -176,8 +251,16 @@ void fuzz_secrets(View data) {
 
 }  // namespace
 
+// Only a running interpreter can describe its opcodes, so seed_capture.py leaves them in a file.
+extern "C" int LLVMFuzzerInitialize(int* /*count*/, char*** /*arguments*/) {
+  std::ifstream file("opcodes", std::ios::binary);
+  check(file.read(reinterpret_cast<char*>(cpython::opcodes), sizeof cpython::opcodes).good());
+  return 0;
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-  constexpr void (*kReaders[])(View) = {fuzz_maps, fuzz_elf, fuzz_python, fuzz_line_tables, fuzz_json, fuzz_secrets};
+  constexpr void (*kReaders[])(View) = {fuzz_maps, fuzz_elf,     fuzz_python,       fuzz_line_tables,
+                                        fuzz_json, fuzz_secrets, fuzz_running_frame};
   if (size > 0) kReaders[static_cast<uint8_t>(data[0]) % std::size(kReaders)](View(data + 1, size - 1));
   return 0;
 }

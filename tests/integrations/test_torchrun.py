@@ -1,13 +1,15 @@
 import json
+import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from segvcatch.dump.times import seconds
 from segvcatch.integrations import torchrun
 from support import made_up
-from support.crashing import read_dump, segvcatch
+from support.crashing import read_dump, run, segvcatch
 from support.delivering import NULL_READ, needs
 
 JOB = f"""{NULL_READ}
@@ -97,3 +99,58 @@ def test_torchruns_root_cause_is_our_report_for_the_rank_that_crashed(cli, tmp_p
     assert context in job["summary"]
     parent = read_dump(first["path"])["process"]["parent_pid"]
     assert first["worker_of"] == (parent if where == "worker" else None)
+
+
+@pytest.fixture
+def agent(cli, tmp_path):
+    """`agent(script, *arguments)` runs a real torchrun, always with one port and one `--rdzv-id`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        endpoint = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def start(script, *arguments):
+        command = [sys.executable, "-m", "torch.distributed.run", "--rdzv-id=101", f"--rdzv-endpoint={endpoint}"]
+        source = f"{NULL_READ}import os, pathlib, time, segvcatch\n{script}"
+        command += ["--local-addr=127.0.0.1", *arguments, "--no-python", sys.executable, "-c", source]
+        return run(command, cwd=tmp_path, env={"SEGVCATCH_REPORT": 0, "PYTEST_CURRENT_TEST": ""}, timeout=300)
+
+    return start
+
+
+def ranks_of_each_run(cli):
+    jobs = cli.json("triage")["jobs"]
+    return [sorted(crash["rank"] for crash in [job["first_failure"], *job["later_failures"]]) for job in jobs]
+
+
+@pytest.mark.wide
+@needs("torch")
+def test_a_rerun_with_the_same_id_and_port_is_another_run_though_another_rank_crashes(cli, agent):
+    for rank in (1, 0):
+        agent(f"os.environ['RANK'] == '{rank}' and load_sample()", "--nproc-per-node=2")
+    assert ranks_of_each_run(cli) == [[1], [0]]
+
+
+@pytest.mark.wide
+@needs("torch")
+def test_two_agents_whose_restart_counts_differ_make_one_run(cli, agent):
+    # At first only one node's worker crashes. The other node restarts too, but does not count that.
+    script = """
+import signal
+attempt = pathlib.Path(f"agent-{os.getppid()}")
+if not attempt.exists():
+    attempt.touch()
+    while len(list(pathlib.Path().glob("agent-*"))) < 2 or os.environ["RANK"] == "1":
+        time.sleep(0.05)
+else:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    pathlib.Path(f"again-{os.getppid()}").touch()
+    while len(list(pathlib.Path().glob("again-*"))) < 2:
+        time.sleep(0.05)
+load_sample()
+"""
+    arguments = ("--nnodes=2", "--max-restarts=1", "--rdzv-backend=c10d", "--rdzv-conf=join_timeout=20,read_timeout=20")
+    with ThreadPoolExecutor() as pool:
+        logs = [result.stderr for result in pool.map(lambda _: agent(script, *arguments), range(2))]
+    assert ranks_of_each_run(cli) == [[0], [0, 1]], logs
+    last = cli.json("triage")["jobs"][-1]
+    dumps = [read_dump(crash["path"]) for crash in [last["first_failure"], *last["later_failures"]]]
+    assert {dump["process"]["environment"]["TORCHELASTIC_RESTART_COUNT"] for dump in dumps} == {"0", "1"}

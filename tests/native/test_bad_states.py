@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from segvcatch.dump import limits
 from support.crashing import assert_in_order, crashing_thread, functions, read_dump
 from support.native import (
     AS_PID_1,
@@ -109,6 +110,65 @@ def test_a_folder_that_cannot_take_the_dump_gives_way_to_a_private_one(die, tmp_
     [path] = (tmp_path / "segvcatch-0").iterdir()
     assert crash.stderr.endswith(f"{path}\n")
     assert cause in soft_errors(read_dump(path))
+
+
+@needs_kernel
+@pytest.mark.parametrize(("milliseconds", "is_given_up"), [(300, False), (1300, True), (60_000, True)])
+def test_a_slow_folder_costs_neither_the_dump_nor_the_log(die, tmp_path, milliseconds, is_given_up):
+    crash = die(
+        "lib.start_threads(lib.idle, 1500); lib.wait_for_threads(1500)",
+        f"sandbox.slow_down_writes(os.path.abspath('dumps').encode(), {milliseconds}); lib.fault()",
+        env={"TMPDIR": tmp_path, "SEGVCATCH_TIMEOUT": 4 if is_given_up else 23},
+    )
+    [path] = [*crash.paths, *tmp_path.glob("segvcatch-*/*.json")]
+    assert (path.parent != crash.folder) == is_given_up == (f"cannot write to {crash.folder}: it" in crash.stderr)
+    assert len(read_dump(path)["threads"]) == 1501
+    assert "in work\n" in crash.stderr
+    assert crash.stderr.endswith(f"{path}\n")
+
+
+@needs_kernel
+def test_after_a_change_of_user_the_spare_folder_is_the_new_users(die, tmp_path):
+    if os.getuid() != 0:
+        pytest.skip("only root can become another user")
+    tmp_path.chmod(0o777)
+    crash = die("os.chdir('..'); os.setuid(65534); lib.fault()", env={"TMPDIR": "/proc/self/cwd"})
+    [path] = (tmp_path / "segvcatch-65534").iterdir()
+    assert crash.stderr.endswith(f"{path.name}\n")
+
+
+@needs_kernel
+def test_tens_of_thousands_of_variables_cost_no_fact(die):
+    crash = die(
+        "ctypes.c_void_p.in_dll(ctypes.CDLL(None), 'environ').value = ctypes.addressof(variables); lib.fault()",
+        before="""
+            entries = [b"SERVICE_%d_PORT=tcp://10.0.%d.1:80" % (number, number) for number in range(30_000)]
+            entries += [b"RANK=3", b"WORLD_SIZE=8", b"LATE_TOKEN=planted-value"]
+            variables = (ctypes.c_char_p * (len(entries) + 1))(*entries)
+            import segvcatch
+            segvcatch.set_context(note="is planted-value")
+        """,
+        env={"SEGVCATCH_REPORT": 1},
+    )
+    assert "rank 3 of 8" in crash.stderr
+    assert (crash.raw["context"], crash.raw["soft_errors"]) == ({"note": "is ***"}, [])
+
+
+@needs_kernel
+def test_a_dump_stays_within_the_readers_limits_and_lists_every_thread(die):
+    """Each thread's frames name a long path, so a hundred of them would take more than a reader accepts."""
+    crash = die("""
+        source = "def descend(depth): descend(depth - 1) if depth else (arrived.release(), time.sleep(60))"
+        scope = {"arrived": threading.Semaphore(0), "time": time}
+        exec(compile(source, "<" + "\\1" * 1000, "exec"), scope)
+        for _ in range(100):
+            threading.Thread(target=scope["descend"], args=(500,), daemon=True).start()
+            scope["arrived"].acquire()
+        lib.fault()
+    """)
+    assert crash.path.stat().st_size < limits.MAX_BYTES / 4
+    assert ["descend" in functions(thread) for thread in crash.raw["threads"]] == [False] + [True] * 100
+    assert "some threads lack outer frames" in soft_errors(crash.raw)
 
 
 @needs_kernel
@@ -228,7 +288,7 @@ def test_a_devices_memory_is_never_read(die, path, is_read):
         with open({path!r}, "w+b", buffering=0) as file:
             file.write(b"registers" * 1000)
             window = ctypes.c_char.from_buffer(mmap.mmap(file.fileno(), 0))
-        lib.write_at(None, ctypes.byref(window))
+        lib.write_at(None, None, ctypes.byref(window))
         """,
         wrapper=OWN_MOUNTS,
     )

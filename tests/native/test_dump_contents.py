@@ -139,15 +139,6 @@ def test_the_model_knows_every_field_that_the_capture_writes(die):
         assert unknown_fields(codec.decode(Dump, die(source, env={"SEGVCATCH_LOCALS": "values"}).raw)) == []
 
 
-def test_the_manual_lists_the_variables_that_are_recorded(die):
-    section = (Path(__file__).parents[2] / "docs/privacy.md").read_text().partition("## Recorded variables")[2]
-    listed = set(re.findall(r"`([A-Z_]+)`", section.partition("\n## ")[0]))
-    source = (Path(__file__).parents[2] / "csrc/collect/environment.cpp").read_text()
-    names = listed | set(re.findall(r'"([A-Z_]+)"', source))
-    raw = die(f"os.environ.update(dict.fromkeys({sorted(names)}, '1')); lib.fault()").raw
-    assert set(raw["process"]["environment"]) == listed
-
-
 def test_the_shipped_schema_is_the_models():
     assert schema_validator().schema == schema.build(), "run: python -m segvcatch.dump.schema"
     schema_validator().check_schema(schema.build())

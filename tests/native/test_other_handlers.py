@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from support.building import PROGRAMS, build_library
 from support.crashing import assert_in_order, crashing_thread, functions, run
 from support.native import assert_whole_crash, deny, needs_kernel, soft_errors
 
@@ -67,6 +68,39 @@ def test_an_overflow_reaches_a_handler_that_asked_for_no_alternate_stack(die_aft
     assert functions(crashing_thread(crash.dump))[0] == "descend"
 
 
+LAZY_PAGE = """
+    def touch(size, nested=0):
+        handlers.touch_lazy_page.restype = ctypes.c_double
+        print(handlers.touch_lazy_page(ctypes.c_size_t(size), nested, ctypes.c_double(2.5)))
+        print(handlers.did_run_on_alternate_stack() & 1)
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "touch(1 << 20)",
+        "import faulthandler; faulthandler.enable(); touch(128 << 10)",
+        "thread = threading.Thread(target=touch, args=(1 << 20,)); thread.start(); thread.join()",
+        "touch(100, signal.SIGUSR1)",
+    ],
+    ids=["large", "on_a_small_alternate_stack", "in_a_thread", "interrupted_by_another_signal"],
+)
+def test_a_handler_that_asked_for_no_alternate_stack_runs_on_the_threads_own(die, source):
+    result = die(LAZY_PAGE, source)
+    assert (result.status, result.stdout, result.paths) == (0, "2.5\n0\n", [])
+
+
+@pytest.mark.parametrize("block_all", [False, True])
+def test_a_handler_may_leave_by_a_jump_and_a_later_overflow_is_still_caught(die, block_all):
+    crash = die(
+        f"print(handlers.count_failed_probes(1000, {block_all}), flush=True)",
+        "signal.signal(signal.SIGSEGV, signal.SIG_DFL); lib.overflow()",
+    )
+    assert crash.stdout == "1000\n"
+    assert functions(crashing_thread(crash.dump))[0] == "descend"
+
+
 @both_orders
 @pytest.mark.parametrize("then", ["pass", "faulthandler.disable()"])
 def test_faulthandler_speaks_first_while_it_is_enabled(die_after, first, then):
@@ -106,6 +140,8 @@ QUERY = """
             lib.install(number, lib.handler_that_returns, flags)
             show(number)
         signal.raise_signal(number)
+        handlers.run_in_masked_handler(lib.nothing)
+        print(handlers.is_masked_handler_installed())
         print(signal.signal(number, signal.SIG_IGN))
         show(number)
         print(signal.signal(number, signal.SIG_DFL))
@@ -158,3 +194,24 @@ def test_where_libc_cannot_be_patched_plain_handlers_are_used(die):
     assert crash.status == -signal.SIGSEGV
     assert crash.raw["capture"]["hooks"] == "failed"
     assert "could not be hooked" in soft_errors(crash.raw)
+
+
+@needs_kernel
+@pytest.mark.parametrize(
+    "source",
+    [
+        "lib.run_in_thread(lib.overflow)",
+        "signal.signal(signal.SIGSEGV, signal.SIG_DFL); lib.fault()",
+        "signal.signal(signal.SIGABRT, print); os.abort()",
+    ],
+    ids=["overflow", "reset", "abort"],
+)
+def test_a_preloaded_wrapper_of_libc_hides_no_crash(die, tmp_path, source):
+    wrapper = build_library(PROGRAMS / "wrapper.c", tmp_path / "libwrapper.so", compiler="gcc")
+    assert die(source, env={"LD_PRELOAD": wrapper}).raw["capture"]["hooks"] == "on"
+
+
+@needs_kernel
+def test_a_wrapper_that_cannot_be_redirected_is_noticed(die, tmp_path):
+    wrapper = build_library(PROGRAMS / "wrapper.c", tmp_path / "libwrapper.so", "-DHIDE", compiler="gcc")
+    assert die("lib.fault()", env={"LD_PRELOAD": wrapper}).raw["capture"]["hooks"] == "failed"

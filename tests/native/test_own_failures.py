@@ -15,6 +15,7 @@ import pytest
 from support.building import PROGRAMS, build_library
 from support.crashing import crashing_thread, functions, read_dump
 from support.native import (
+    OWN_MOUNTS,
     SECCOMP_HANG,
     SECCOMP_KILL,
     SECCOMP_TRAP,
@@ -23,6 +24,7 @@ from support.native import (
     in_function,
     needs_kernel,
     processes_in,
+    require_namespaces,
     soft_errors,
 )
 
@@ -81,9 +83,22 @@ def test_the_handler_takes_over_from_a_failed_collector(die, call, action, compl
     assert processes_in(crash.script.parent) == []
 
 
-def test_a_handler_that_hangs_too_still_dies_of_its_signal(die):
-    crash = die(deny("clone"), deny("mkdirat", action=SECCOMP_HANG), "lib.fault()", env={"SEGVCATCH_TIMEOUT": 1})
+HANGS = {
+    "the_collector": deny("ptrace", action=SECCOMP_HANG),
+    "every_folder": deny("mkdirat", action=SECCOMP_HANG),
+    "the_handler": deny("clone") + deny("mkdirat", action=SECCOMP_HANG),
+    "the_reporter": deny("execve", action=SECCOMP_HANG),
+}
+
+
+@pytest.mark.parametrize("what", HANGS)
+def test_whatever_hangs_the_stack_is_printed_and_the_process_dies_within_the_timeout(die, what):
+    timeout, slack = 2, 1  # the second is for the kernel and this test, on a busy machine
+    env = {"SEGVCATCH_TIMEOUT": timeout, "SEGVCATCH_REPORT": int(what == "the_reporter")}
+    crash = die(WITH_A_THREAD, HANGS[what], "print(time.time(), flush=True); fault()", env=env)
+    assert crash.ended - float(crash.stdout) < timeout + slack
     assert crash.status == -signal.SIGSEGV
+    assert crash.stderr.count("in work\n") == 1
 
 
 @pytest.mark.parametrize("sandbox", ["", "clone"])
@@ -105,19 +120,20 @@ def test_a_fault_in_the_unwinder_costs_only_native_frames(die, sandbox):
 
 def fake_reporter(folder, script):
     """Code that makes a shell script the reporter."""
-    path = folder / "python-reporter"
+    path = folder / "bin" / "python{}.{}{}".format(*sys.version_info[:2], sys.abiflags)
+    path.parent.mkdir()
     path.write_text(f"#!/bin/sh\necho started >> {folder}/starts\n{script}\n")
     path.chmod(0o755)
-    return f"sys.executable = {str(path)!r}"
+    return f"sys.base_exec_prefix = {str(folder)!r}"
 
 
 @pytest.mark.parametrize(
     ("script", "complaint"),
     [
-        ("echo half a report; exit 3", "failed with exit status 3"),
+        ("echo half a report; echo no luck >&2; exit 3", "failed with exit status 3: no luck"),
         (f"exec {sys.executable} -c 'import segvcatch, ctypes; ctypes.string_at(0)'", "died of signal 11"),
         ("kill -KILL $$", "died of signal 9"),
-        ("exec sleep 100", "did not finish in time"),
+        ("echo it was dozing >&2; exec sleep 100", "did not finish in time: it was dozing"),
     ],
     ids=["fails", "crashes", "is_killed", "hangs"],
 )
@@ -130,6 +146,47 @@ def test_a_failed_reporter_gives_way_to_the_plain_report(die, tmp_path, script, 
     assert crash.stderr.endswith(f"{crash.path}\n")
     assert (tmp_path / "starts").read_text() == "started\n"
     assert processes_in(crash.script.parent) == []
+
+
+def test_a_reporter_that_fails_after_its_report_is_told_of(die, tmp_path):
+    before = fake_reporter(tmp_path, r"printf 'the report\n\0'; echo it was uploading >&2; kill -KILL $$")
+    crash = die("lib.fault()", before=before, env={"SEGVCATCH_REPORT": 1})
+    assert crash.stderr.splitlines() == [
+        "the report",
+        "",
+        "segvcatch: the reporter died of signal 9: it was uploading",
+        f"Full report: segvcatch symbolize {crash.path}",
+    ]
+
+
+def test_the_reporter_is_never_sys_executable_which_may_be_the_job(die, tmp_path):
+    job = tmp_path / "python-worker"
+    job.write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+    job.chmod(0o755)
+    crash = die("lib.fault()", before=f"sys.executable = {str(job)!r}", env={"SEGVCATCH_REPORT": 1})
+    assert "write_at" in crash.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_reporter_is_the_kernels_first_choice_when_memory_runs_out(die, tmp_path):
+    spy = "import os; os.write(1, open('/proc/self/oom_score_adj', 'rb').read() + bytes(1)); os._exit(0)"
+    (tmp_path / "lib/segvcatch").mkdir(parents=True)
+    (tmp_path / "lib/segvcatch/__init__.py").write_text(spy)
+    before = fake_reporter(tmp_path, f'exec {sys.executable} "$1" "$2" "$3" {tmp_path}/lib a b c d')
+    assert die("lib.fault()", before=before, env={"SEGVCATCH_REPORT": 1}).stderr == "1000\n"
+
+
+@pytest.mark.parametrize(("megabytes", "has_names"), [(8, False), (4000, True)])
+def test_the_reporter_starts_only_with_room_in_memory(die, tmp_path, megabytes, has_names):
+    """tests/vm has the same under a real cgroup."""
+    require_namespaces()
+    (tmp_path / "meminfo").write_text(f"MemTotal: 9999999 kB\nMemAvailable: {megabytes << 10} kB\n")
+    source = f"os.system('mount --bind {tmp_path}/meminfo /proc/meminfo'); lib.fault()"
+    crash = die(source, wrapper=OWN_MOUNTS, env={"SEGVCATCH_REPORT": 1})
+    assert_whole_crash(crash)
+    assert ("write_at" in crash.stderr) == has_names
+    assert ("and 8 MB are left" in crash.stderr) != has_names
+    assert "in work\n" in crash.stderr
 
 
 def test_a_collector_killed_during_the_report_loses_nothing(die, tmp_path):

@@ -2,14 +2,12 @@
 
 import json
 import sys
-import sysconfig
 
 import pytest
 
 from support.crashing import assert_in_order, crashing_thread, functions
-from support.native import python_frames, soft_errors
+from support.native import IS_FREE_THREADED, python_frames, soft_errors
 
-IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 # Prints what Python itself says the stack is, then crashes on the same line.
 WITNESS = """
     def witness():
@@ -255,12 +253,12 @@ def test_locals_give_their_types_and_on_request_their_values(die):
 
     def locals_with(mode):
         frame = python_frames(crashing_thread(die(source, env={"SEGVCATCH_LOCALS": mode}).raw))[0]
-        return {local.pop("name"): local for local in frame.get("locals", [])}
+        return {local.pop("name"): local for local in frame.get("locals", []) if local.pop("address")}
 
     assert locals_with("none") == {}
     types = locals_with("types")
     assert types["size"] == {"type": "int", "argument": True}
-    assert types["shape"] == {"type": "tuple", "argument": True}
+    assert types["shape"] == {"type": "tuple", "argument": True, "length": 0}
     assert types["ratio"] == {"type": "fractions.Fraction"}
     values = {name: local["value"] for name, local in locals_with("values").items() if "value" in local}
     assert values == {
@@ -271,3 +269,33 @@ def test_locals_give_their_types_and_on_request_their_values(die):
         "data": r"b'\x00a'",
         "api_key": "***",
     }
+
+
+def test_containers_give_their_lengths(die):
+    crash = die("""
+        import collections
+        raw, grown, rows, pair, table, seen = b"abc", bytearray(7), [0] * 1000, (1, 2), {1: 2}, {1, 2, 3, 4}
+        counts, word, password = collections.Counter("aab"), "text", b"hunter2"
+        lib.fault()
+    """)
+    found = python_frames(crashing_thread(crash.raw))[0]["locals"]
+    lengths = {local["name"]: local["length"] for local in found if "length" in local}
+    assert lengths == {"raw": 3, "grown": 7, "rows": 1000, "pair": 2, "table": 1, "seen": 4, "counts": 2}
+
+
+def test_paths_are_values(die):
+    source = """
+        from pathlib import Path, PurePosixPath
+        class Shard(type(Path())): pass
+        joined, restarted, empty = Path("/data") / "shards" / "é.bin", Path("a", "/b", "c"), Path()
+        printed, parent, own, pure = Path("a/./b"), Path("/a/b/c").parent, Shard("x", "y"), PurePosixPath("/")
+        str(printed)
+        lib.fault()
+    """
+
+    def values_with(mode):
+        found = python_frames(crashing_thread(die(source, env={"SEGVCATCH_LOCALS": mode}).raw))[0]["locals"]
+        return [local["value"] for local in found if "value" in local]
+
+    assert values_with("types") == []
+    assert values_with("values") == ["'/data/shards/é.bin'", "'/b/c'", "'.'", "'a/b'", "'/a/b'", "'x/y'", "'/'"]

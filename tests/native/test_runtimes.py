@@ -1,6 +1,7 @@
 """Real runtimes that fault on purpose run as before, in either load order, and a real crash still leaves a dump."""
 
 import importlib.util
+import re
 import shutil
 import signal
 import subprocess
@@ -108,11 +109,12 @@ def test_a_dataloader_worker(die, first, call, function):
                 return 3
             def __getitem__(self, index):
                 return lib.{call}() if index == 2 else index
-        list(torch.utils.data.DataLoader(Samples(), num_workers=1))
+        # A tensor is fetched from the worker itself, which gives other errors if that dies meanwhile.
+        list(torch.utils.data.DataLoader(Samples(), num_workers=1, collate_fn=list))
     """
     crash = die(source, before="import torch" * (first == "them"))
     assert "Unexpected segmentation fault encountered in worker" in crash.stderr
-    assert "exited unexpectedly" in crash.stderr or "is killed by signal" in crash.stderr
+    assert re.search("exited unexpectedly|is killed by signal", crash.stderr)
     assert crash.dump["crash_info"]["type"].startswith("SIGSEGV / SEGV_")
     assert crashing_thread(crash.dump)["frames"][0]["function"] == function
     assert_in_order(crashing_thread(crash.dump), function, "__getitem__", "_worker_loop")

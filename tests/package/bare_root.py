@@ -25,6 +25,14 @@ def work():
     faulthandler._stack_overflow()
 threading.Thread(target=work).start()
 """
+HUNTED_JOB = """
+import ctypes
+libc = ctypes.CDLL("libc.so.6")
+libc.malloc.restype = ctypes.POINTER(ctypes.c_char)
+block = libc.malloc(64)
+libc.free(block)
+block[0]
+"""
 
 
 def system_libraries():
@@ -52,19 +60,28 @@ def furnish(root, old_sysroot):
     assert not [*root.rglob("*unwind*"), *root.rglob("cc")]
 
 
+def crash_in(root, *arguments):
+    """Run Python with these arguments in `root`, and return how it ended and its dump."""
+    steps = [["mount", "--rbind", path, f"{root}{path}"] for path in ("/proc", "/dev", sys.base_prefix, sys.prefix)]
+    steps.append(["exec", "chroot", str(root), sys.executable, *arguments])
+    env = {"PATH": os.defpath + ":/usr/sbin:/sbin", "SEGVCATCH_DIR": "/tmp", "XDG_CACHE_HOME": "/tmp/cache"}
+    command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-ec", "\n".join(map(shlex.join, steps))]
+    job = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert job.returncode == -11, job.stderr
+    [path] = root.glob("tmp/*.json")
+    dump = json.loads(path.read_text())
+    path.unlink()
+    return job, dump
+
+
 def main(old_sysroot):
     assert any(file.name == "LICENSE.libunwind" for file in metadata.files("segvcatch"))
     with tempfile.TemporaryDirectory() as folder:
-        root = Path(folder)
-        furnish(root, old_sysroot)
-        steps = [["mount", "--rbind", path, f"{root}{path}"] for path in ("/proc", "/dev", sys.base_prefix, sys.prefix)]
-        steps.append(["exec", "chroot", folder, sys.executable, "-c", JOB])
-        env = {"PATH": os.defpath + ":/usr/sbin:/sbin", "SEGVCATCH_DIR": "/tmp", "XDG_CACHE_HOME": "/tmp/cache"}
-        command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-ec", "\n".join(map(shlex.join, steps))]
-        job = subprocess.run(command, env=env, capture_output=True, text=True)
-        assert job.returncode == -11, job.stderr
-        [path] = root.glob("tmp/*.json")
-        dump = json.loads(path.read_text())
+        furnish(Path(folder), old_sysroot)
+        job, dump = crash_in(Path(folder), "-c", JOB)
+        _, hunted = crash_in(Path(folder), "-m", "segvcatch", "hunt", sys.executable, "-c", HUNTED_JOB)
+    # An old glibc finds a library's unwind tables in another way.
+    assert "ffi_call" in str(hunted["crash_info"]["block"]["freed"]), hunted["crash_info"]
     assert dump["soft_errors"] == [], dump["soft_errors"]
     assert dump["findings"][0]["id"] == "stack-overflow", job.stderr
     assert "in work" in job.stderr, job.stderr

@@ -53,6 +53,7 @@ def assert_catches_a_crash(python, folder):
         module["path"].startswith(str(folder)) and "unwind" in module["filename"] for module in crash.raw["modules"]
     )
     assert "in work" in succeed(python.with_name("segvcatch"), "symbolize", crash.path).stdout
+    assert "A null pointer" in succeed(python.with_name("segvcatch"), "explain", "null-dereference").stdout
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +102,7 @@ def test_without_the_extension_it_warns_once_and_reads_dumps(sdist, tmp_path, cr
     read = succeed(python, "-m", "segvcatch", "symbolize", "--json", elsewhere.path)
     assert (json.loads(read.stdout)["findings"][0]["id"], read.stderr) == ("null-dereference", "")
     assert run([python, "-m", "segvcatch", "doctor"]).returncode == 1
+    assert "A null pointer" in succeed(python, "-m", "segvcatch", "explain", "null-dereference").stdout
 
 
 def test_without_libunwind_the_build_names_the_package_to_install(sdist, tmp_path):

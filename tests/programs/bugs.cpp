@@ -1,5 +1,9 @@
 // A library with a few different bugs, for the tests of grouping. PADDING stands for the edits before a rebuild.
+#include <unistd.h>
+
 #include <cassert>
+
+extern "C" int omp_get_thread_num();
 
 #define NOINLINE __attribute__((noinline))
 static int* volatile nowhere;
@@ -31,6 +35,14 @@ void pack(int columns) { if (columns) pack_columns(); else pack_rows(); sink = 0
 void nested(int depth) { sink = descend(depth); }
 void inlined(int which) { if (which) store(3); else clear(); sink = 0; }
 void check(int size) { assert(size > 0); assert(size < 10); }
+#ifdef _OPENMP
+// The other member either still works or already waits for the team.
+void on_team_member(int member, int other_waits) {
+#pragma omp parallel num_threads(2)
+  if (omp_get_thread_num() == member) { usleep(50000); pack_rows(); } else if (!other_waits) pause();
+  sink = 0;
+}
+#endif
 void overflow(int offset) {
   static_cast<volatile char*>(__builtin_alloca(offset + 1))[0] = 0;
   sink = ping(0);

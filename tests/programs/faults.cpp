@@ -213,6 +213,12 @@ EXPORT void churn() {
   for (++waiting;;) run_in_thread(nothing);
 }
 
+EXPORT void fault_soon() {
+  usleep(50000);
+  fault();
+  NO_TAIL_CALL;
+}
+
 EXPORT void fault_with_the_others() {
   for (++waiting; waiting < 6;) continue;
   fault();

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <type_traits>
 
-#include "unwind/arch.h"
+#include "safe/arch.h"
 
 namespace ours {
 #include "unwind/libunwind_api.h"
@@ -32,14 +32,20 @@ SAME_VALUE(UNW_EBADREG);
 SAME_VALUE(UNW_EINVAL);
 SAME_VALUE(UNW_ENOINFO);
 SAME_VALUE(UNW_INFO_FORMAT_REMOTE_TABLE);
+SAME_VALUE(UNW_SLT_MEMORY);
+SAME_VALUE(UNW_SLT_REG);
 
 HAS_ROOM(unw_cursor_t);
 HAS_ROOM(unw_proc_info_t);
+HAS_ROOM(unw_save_loc_t);
 HAS_ROOM(unw_dyn_info_t);
 HAS_ROOM(unw_accessors_t);
 
 SAME_FIELD(unw_proc_info_t, start_ip);
 SAME_FIELD(unw_proc_info_t, end_ip);
+SAME_FIELD(unw_proc_info_t, unwind_info);
+SAME_FIELD(unw_save_loc_t, type);
+SAME_FIELD(unw_save_loc_t, u);
 SAME_FIELD(unw_dyn_info_t, start_ip);
 SAME_FIELD(unw_dyn_info_t, end_ip);
 SAME_FIELD(unw_dyn_info_t, format);
@@ -54,12 +60,14 @@ SAME_ACCESSOR(get_dyn_info_list_addr);
 SAME_ACCESSOR(access_mem);
 SAME_ACCESSOR(access_reg);
 SAME_ACCESSOR(access_fpreg);
+SAME_ACCESSOR(get_proc_name);
 
 SAME_FUNCTION(unw_create_addr_space);
 SAME_FUNCTION(unw_destroy_addr_space);
 SAME_FUNCTION(unw_init_remote);
 SAME_FUNCTION(unw_step);
 SAME_FUNCTION(unw_get_reg);
+SAME_FUNCTION(unw_get_save_loc);
 
 static_assert(segvcatch::arch::kSp == UNW_REG_SP);
 static_assert(segvcatch::arch::kReturnAddress == UNW_REG_IP);

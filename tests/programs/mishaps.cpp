@@ -33,6 +33,13 @@ EXPORT int share_out(int total, int parts) { return total / parts; }
 EXPORT void trap() { __builtin_trap(); }
 EXPORT void require_rows(int rows) { assert(rows > 0); }
 EXPORT void give_up() { abort(); }
+EXPORT void set_deadline(int timeout_ms) { assert(timeout_ms > 0 && "gloo timed out"); }
+
+EXPORT void lock_overwritten_mutex() {
+  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  mutex.__data.__owner = 5;
+  pthread_mutex_lock(&mutex);
+}
 
 EXPORT double trap_on_infinity(double zero) {
   feenableexcept(FE_DIVBYZERO);
@@ -60,6 +67,17 @@ EXPORT void allocate_forever() {
 EXPORT void use_huge_array() {
   volatile char scratch[12 << 20];
   for (size_t index = sizeof scratch; index > 0; index -= 1024) scratch[index - 1] = 1;
+}
+
+EXPORT void use_up_address_space() {
+  for (size_t size = 1 << 30; size >= 4096;) {
+    if (mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED) size /= 2;
+  }
+}
+
+EXPORT void descend_with_no_room(long depth) {
+  use_up_address_space();
+  descend_then(depth, give_up);
 }
 
 EXPORT void touch_below_own_stack() {

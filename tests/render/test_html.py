@@ -63,7 +63,7 @@ def filled(kind):
 def dump_of_markup():
     dump = filled(model.Dump)
     dump.crash_info.type, dump.crash_info.address = f"SIGSEGV / {MARKUP}", 5
-    dump.threads[1].thread_id = 2
+    dump.event.kind, dump.crash_info.sender, dump.threads[1].thread_id = "crash", None, 2
     for each in dump.threads:
         each.frames[1].language = "python"
     dump.modules[0].end_addr = dump.memory_map[0].end = 100
@@ -106,11 +106,24 @@ def test_real_crash_shows_its_finding_source_and_place_in_memory(show, crash, li
     path = crash(f"import ctypes; ctypes.CDLL({str(library)!r}).edit_literal()").path
     page = show(segvcatch("symbolize", "--html", path).stdout)
     assert page.inner_text("h1").startswith("Write to a read-only mapping of libmishaps.so")
+    assert page.inner_text("main").count("Write to a read-only mapping") == 1
     assert "string literal" in page.inner_text(".finding")
     assert page.get_by_text("EXPORT void store_to").is_visible()
     assert "libmishaps.so" in page.text_content("#memory .hit")
     region, marker = (page.locator(f"#memory {part}").bounding_box() for part in (".hit rect", ".marker path"))
     assert region["y"] < marker["y"] < region["y"] + region["height"]
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize(("offset", "side"), [(-8, "before"), (32, "inside"), (72, "after")])
+def test_hunted_block_shows_its_stacks_and_where_the_access_fell(show, offset, side):
+    stacks = {"allocated": [native("make_row")], "freed": [native("evict")]}
+    page = show(dump_page(diagnosed(made_up.hunted("use-after-free", native("peek"), offset=offset, **stacks))))
+    assert page.inner_text("h1") == "Read of a freed 64-byte block, in peek (torch 2.13.0)."
+    assert all(page.get_by_text(name, exact=True).is_visible() for name in ("make_row", "evict", "peek"))
+    block, marker = (page.locator(f"#block {part}").bounding_box() for part in ("rect", ".marker path"))
+    edges_passed = (marker["x"] > block["x"]) + (marker["x"] > block["x"] + block["width"])
+    assert ["before", "inside", "after"][edges_passed] == side
 
 
 @pytest.mark.wide

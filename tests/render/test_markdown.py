@@ -18,7 +18,8 @@ def test_bug_report_has_the_versions_the_finding_the_stack_and_the_project(tmp_p
     dump.modules[0].package.url = "https://example.org/torch/issues"
     text = segvcatch("symbolize", "--markdown", made_up.save(dump, tmp_path)).stdout
     assert "**Send to:** torch (https://example.org/torch/issues)" in text
-    assert "**null-dereference** (certain): Null pointer read in torch 2.13.0" in text
+    assert "**null-dereference** (certain)" in text
+    assert text.count("Null pointer read in at::native::vectorized_inner_sum") == 1
     assert 'File "model.py", line 41, in step\n    return weight.sum()' in text
     assert "<td>Python</td>\n<td>3.11.7</td>" in as_html(text)
     assert f"<td>torch 2.13.0</td>\n<td>{made_up.TORCH.code_id}</td>" in as_html(text)
@@ -69,3 +70,15 @@ def test_bug_report_of_a_huge_crash_fits_in_an_issue():
     text = bug_report(diagnosed(made_up.dump(native("kernel"), *frames, others=others)))
     assert len(text) < 65_536
     assert "kernel" in text
+
+
+def test_no_text_gives_away_a_host():
+    peers = "closed by peer [10.0.0.7]:2901, remote peer node-3.corp<47861>, to 10.0.0.8:80, array<3>, CUDA 12.1.0.1"
+    dump = made_up.null_read(
+        crash={"assertion": f"/scratch/node-17_a: {peers}"},
+        findings=[model.Finding("hardware-memory-error", "certain", "The memory of node-17.corp has an error.")],
+    )
+    dump.system_info.hostname = "node-17.corp"
+    report = bug_report(dump)
+    assert [word for word in ("node-", "corp", "10.0.0.") if word in report] == []
+    assert "peer [<host>]:2901, remote peer <host><47861>, to <host>:80, array<3>, CUDA 12.1.0.1" in report

@@ -48,7 +48,7 @@ def test_log_report_is_the_traceback_that_the_docs_show():
 def test_summary_is_one_line_with_the_rank_the_context_and_the_answer():
     assert summary(training_crash()) == (
         "SIGSEGV reading 0x0 in train.py (pid 4121, rank 3 of 8 on node-17), step=1840: "
-        "Null pointer read in torch 2.13.0, called from model.py:41."
+        "Null pointer read in at::native::vectorized_inner_sum (torch 2.13.0), called from model.py:41."
     )
 
 
@@ -60,7 +60,7 @@ def test_full_report_folds_threads_and_plumbing_and_all_unfolds_them():
     for plumbing in ("_PyEval_EvalFrameDefault", "Py_RunMain", "__libc_start_main", "(char**, long const*)"):
         assert plumbing not in folded
         assert plumbing in unfolded
-    assert folded.endswith("\nNull pointer read in torch 2.13.0, called from model.py:41.")
+    assert folded.splitlines()[-1].startswith("Null pointer read in at::native::vectorized_inner_sum")
 
 
 def test_interpreter_frames_show_where_the_interpreter_itself_crashed():
@@ -113,7 +113,7 @@ def test_guesses_doubts_inlines_and_gaps_are_marked():
 def test_hint_is_last_but_is_not_given_as_the_verdict():
     dump = made_up.null_read(findings=[model.Finding("prerelease-python", "hint", "This is a beta.")])
     assert log_report(dump, "a.json").splitlines()[-3:-1] == [
-        "SIGSEGV reading 0x0 in torch 2.13.0, called from model.py:41.",
+        "SIGSEGV reading 0x0 in at::native::vectorized_inner_sum (torch 2.13.0), called from model.py:41.",
         "Hint: This is a beta.",
     ]
     assert "beta" not in summary(dump)
@@ -124,12 +124,17 @@ def test_hint_is_last_but_is_not_given_as_the_verdict():
     [
         ("/usr/bin/python3 -u -X dev jobs/train.py -m 3", "train.py"),
         ("python -um pkg.cli serve", "python -m pkg.cli"),
-        ("python -c print(secret)", "python -c"),
+        ("python -c print(secret)", "train.py"),
         ("/usr/bin/uwsgi app.ini", "uwsgi"),
     ],
 )
 def test_headline_names_the_program_rather_than_the_interpreter(command, name):
     assert f" in {name} (pid" in summary(made_up.null_read(process=model.Process(command_line=command.split())))
+
+
+def test_command_that_runs_no_file_is_named_without_its_code():
+    dump = made_up.dump(python("<module>", "<string>"), process=model.Process(command_line=["python", "-c", "secret"]))
+    assert " in python -c (pid" in summary(dump)
 
 
 def test_log_keeps_the_users_lines_and_the_fault_of_a_long_stack():
@@ -147,6 +152,7 @@ NASTY = "\x1b]0;title\x07\r\n\u202e\udcff\x00\u2028"
 def test_any_log_report_fits_50_lines_and_holds_no_control_character(shape, extras):
     module = made_up.module(f"/lib/{NASTY}.so", made_up.package(NASTY, NASTY), symbols_advice=NASTY)
     details = {"source_line": NASTY, "locals": [model.Local(NASTY, NASTY, value=NASTY)]}
+    details["operands"] = [model.Local("", NASTY, shape=[1], dtype=NASTY, device=NASTY)]
     frames = [
         (native(f"{NASTY}{n}" if n else None, module, file=NASTY, omitted_after=gap, **details))
         if is_native
@@ -156,7 +162,7 @@ def test_any_log_report_fits_50_lines_and_holds_no_control_character(shape, extr
     dump = made_up.dump(
         *frames,
         others=[thread(*frames[:n], thread_id=n, name=NASTY) for n in range(extras)],
-        crash={"assertion": NASTY * extras},
+        crash={"assertion": NASTY * extras, "last_output": f"output{NASTY}" * extras},
         context={NASTY: NASTY},
         breadcrumbs=[model.Breadcrumb(NASTY, NASTY)] * extras,
         soft_errors=[model.SoftError(NASTY, f"{NASTY}{n}") for n in range(extras)],

@@ -3,6 +3,7 @@
 SEGVCATCH_AUTO arms the interpreters that those tests start, too.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -24,11 +25,12 @@ _SILENCE = "It crashes on purpose with faulthandler writing to a file, and wants
 EXPLAINED = {"test_enable_fd": _SILENCE, "test_enable_file": _SILENCE}
 
 
-def results(suite, armed):
+def results(suite, armed, watched):
     """The outcome of each test by its name, and the number of dumps that were left."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
         env = {**os.environ, "SEGVCATCH_AUTO": str(int(armed)), "SEGVCATCH_DIR": f"{folder}/dumps"}
+        env["SEGVCATCH_WATCH"] = str(int(armed and watched))
         command = [sys.executable, "-m", "test", "--timeout", "600", "--junit-xml", report, suite]
         result = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         assert report.exists(), f"{suite}, armed={armed}: {result.stdout[-1500:]}{result.stderr[-1500:]}"
@@ -40,10 +42,10 @@ def results(suite, armed):
         return outcomes, len(list(Path(folder).glob("dumps/*.json")))
 
 
-def main(suites):
+def main(suites, watched):
     same = different = 0
     with ThreadPoolExecutor(4) as pool:  # these tests mostly sleep
-        runs = {suite: [pool.submit(results, suite, armed) for armed in (False, True)] for suite in suites}
+        runs = {suite: [pool.submit(results, suite, armed, watched) for armed in (False, True)] for suite in suites}
         for suite, (first, second) in runs.items():
             (bare, _), (armed, dumps) = first.result(), second.result()
             changed = sorted(name for name in {*bare, *armed} if bare.get(name) != armed.get(name))
@@ -58,4 +60,8 @@ def main(suites):
 
 
 if __name__ == "__main__":
-    sys.exit(bool(main(sys.argv[1:] or SUITES)))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=SUITES)
+    parser.add_argument("--watch", action="store_true", help="watch the armed interpreters, as SEGVCATCH_WATCH=1 does")
+    options = parser.parse_args()
+    sys.exit(bool(main(options.suites, options.watch)))

@@ -1,4 +1,7 @@
-"""Crashes many processes in mixed ways under CPU load. None may be lost, hang, or leave an invalid dump."""
+"""Crashes many processes in mixed ways under CPU load. None may be lost, hang, or leave an invalid dump.
+
+A watched one may leave no record either, since that would pass for a kill.
+"""
 
 import argparse
 import collections
@@ -17,6 +20,11 @@ from support.native import build_prelude, deny, in_function, processes_in
 
 THREADS = "lib.start_threads(lib.idle, 40); lib.wait_for_threads(40)\n"
 CHURN = "lib.start_threads(lib.churn, 3); lib.wait_for_threads(3)\n"
+WAIT_FOR_RECORD = """
+import glob
+while not glob.glob("dumps/*.record"):
+    time.sleep(0.002)
+"""
 # Each kind: the code, the signal of death, and whether Python frames are expected on the crashing thread.
 KINDS = {
     "null": ("lib.fault()", signal.SIGSEGV, True),
@@ -41,13 +49,15 @@ KINDS = {
 }
 
 
-def trial(prelude, kind, with_reporter):
+def trial(prelude, watched, kind, with_reporter, is_early):
     """What went wrong, or "ok"."""
     source, number, has_python = KINDS[kind]
+    # An early crash races with the watcher's first record.
+    script = (WAIT_FOR_RECORD if watched and not is_early else "") + in_function(source)
     with tempfile.TemporaryDirectory() as folder:
         try:
-            env = {"SEGVCATCH_REPORT": int(with_reporter)}
-            crash = crash_script(Path(folder), in_function(source), before=prelude, env=env)
+            env = {"SEGVCATCH_REPORT": int(with_reporter), "SEGVCATCH_WATCH": int(watched)}
+            crash = crash_script(Path(folder), script, before=prelude, env=env)
         except subprocess.TimeoutExpired:
             return "hung"
         except Exception as error:
@@ -56,6 +66,8 @@ def trial(prelude, kind, with_reporter):
             return f"exit status {crash.status}"
         if len(crash.paths) != 1:
             return f"{len(crash.paths)} dumps"
+        if left := next(crash.folder.glob("*.record*"), None):
+            return f"left a {left.suffix} file"
         thread = crashing_thread(crash.raw)
         if not thread.get("unwound") or bool(functions(thread, "python")) != has_python:
             return f"incomplete stack: {crash.raw['soft_errors']}"
@@ -66,14 +78,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("crashes", nargs="?", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--watch", action="store_true", help="watch the processes, as SEGVCATCH_WATCH=1 does")
     options = parser.parse_args()
     generator = random.Random(options.seed)
-    plan = [(generator.choice(list(KINDS)), generator.random() < 0.1) for _ in range(options.crashes)]
+    plan = [
+        (generator.choice(list(KINDS)), generator.random() < 0.1, generator.random() < 0.5)
+        for _ in range(options.crashes)
+    ]
     load = [subprocess.Popen(["sh", "-c", "while kill -0 $PPID; do :; done"]) for _ in range(2)]
     try:
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(6) as pool:
             prelude = build_prelude(Path(folder))
-            outcomes = collections.Counter(pool.map(lambda step: (step[0], trial(prelude, *step)), plan))
+            outcomes = collections.Counter(pool.map(lambda step: (step[0], trial(prelude, options.watch, *step)), plan))
     finally:
         for process in load:
             process.kill()

@@ -15,6 +15,10 @@ from support import made_up
         ("at::parallel<at::add<float>(at::Tensor&)::{lambda(long)#1}>(long)", "at::parallel<lambda in add>"),
         ("Less::operator()(int, int) const", "Less::operator()"),
         ("operator<(Key, Key)", "operator<"),
+        ("polars_core::frame::<impl polars_core::frame::DataFrame>::take", "polars_core::frame::take"),
+        ("core::ptr::drop_in_place::<alloc::vec::Vec<alloc::string::String>>", "core::ptr::drop_in_place"),
+        ("kit::make::_3clocals_3e::conv_3d[abi:v1][abi:c8tJ_3d](long long)", "kit.make.<locals>.conv_3d"),
+        ("cpython::kit::tally[abi:v12][abi:c8tJ_3d](long long)", "kit.tally (wrapper)"),
     ],
 )
 def test_name_keeps_what_tells_a_reader_something(function, shown):

@@ -47,3 +47,31 @@ def test_a_run_that_its_conftest_armed_shows_the_report_without_the_flag(run_pyt
 def test_without_the_flag_the_plugin_arms_nothing(run_pytest):
     result, paths = run_pytest()
     assert (result.returncode, paths) == (-signal.SIGSEGV, [])
+
+
+PYTEST = [sys.executable, "-m", "pytest"]
+RUN = [sys.executable, "-m", "segvcatch", "run"]
+
+
+@pytest.mark.parametrize(
+    ("command", "variables", "conftest"),
+    [
+        pytest.param([*RUN, *PYTEST], {}, "", id="run"),
+        pytest.param([*PYTEST, "-n", "1"], {"SEGVCATCH_AUTO": 1}, "", id="auto, with xdist"),
+        pytest.param([*PYTEST, "-p", "early"], {}, "", id="plugin"),
+        pytest.param([*PYTEST, "-n", "1"], {}, "import segvcatch", id="conftest, with xdist"),
+        pytest.param([sys.executable, "-c", "import segvcatch, pytest; exit(pytest.main())"], {}, "", id="script"),
+    ],
+)
+def test_a_suite_that_treats_warnings_as_errors_passes_however_it_is_armed(tmp_path, command, variables, conftest):
+    files = {
+        "pytest.ini": "[pytest]\nfilterwarnings = error\naddopts = -p no:hypothesispytest",
+        "conftest.py": conftest,
+        "early.py": "import segvcatch",
+        "test_armed.py": "import sys\ndef test_armed(): assert sys.modules['segvcatch'].is_enabled()",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    result = run(command, cwd=tmp_path, env=variables)
+    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    assert "1 passed in" in result.stdout

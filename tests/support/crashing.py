@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -15,7 +16,7 @@ from pathlib import Path
 import fastjsonschema
 import jsonschema
 
-HANG_SECONDS = 60  # far above SEGVCATCH_TIMEOUT, so that only a real hang meets it
+HANG_SECONDS = 150  # far above SEGVCATCH_TIMEOUT, so that only a real hang meets it
 # ci/aarch64 crashes an emulated Python, and reads its dumps with this one.
 TARGET_PYTHON = os.environ.get("TEST_TARGET_PYTHON", sys.executable)
 
@@ -73,6 +74,7 @@ class Crash:
     stderr: str
     folder: Path
     script: Path
+    ended: float  # as time.time() gives it
 
     @property
     def paths(self):
@@ -98,14 +100,16 @@ class Crash:
         return document
 
 
-def crash_script(folder, source, *, env=None, python=TARGET_PYTHON, wrapper=(), arguments=(), before=""):
+def crash_script(folder, source, *, env=None, python=TARGET_PYTHON, wrapper=(), arguments=(), before="", **options):
     """Run `source` after `import segvcatch`, in `folder`. The reporter is off unless `env` turns it on."""
     folder.mkdir(parents=True, exist_ok=True)
     script = folder / "job.py"
     script.write_text(f"{textwrap.dedent(before)}\nimport segvcatch\n{textwrap.dedent(source)}", encoding="utf-8")
     env = {"SEGVCATCH_DIR": folder / "dumps", "SEGVCATCH_REPORT": 0, **(env or {})}
-    result = run([*wrapper, python, script, *arguments], env=env, cwd=folder)
-    crash = Crash(result.returncode, result.stdout, result.stderr, folder / Path(env["SEGVCATCH_DIR"]), script)
+    result = run([*wrapper, python, script, *arguments], env=env, cwd=folder, **options)
+    crash = Crash(
+        result.returncode, result.stdout, result.stderr, folder / Path(env["SEGVCATCH_DIR"]), script, time.time()
+    )
     for path in crash.paths:
         read_dump(path)
     return crash

@@ -13,7 +13,7 @@ from segvcatch.dump import model
 from support import made_up
 
 NULL_READ = "import ctypes\ndef load_sample():\n    ctypes.string_at(0)\n"  # call load_sample() to crash
-_AMBIENT = ("AWS_", "SENTRY_", "SLURM_", "TORCHELASTIC_", "KUBERNETES_")
+_AMBIENT = ("AWS_", "OTEL_", "SENTRY_", "SLURM_", "TORCHELASTIC_", "KUBERNETES_")
 
 
 @dataclass
@@ -34,7 +34,7 @@ class CommandLine:
                 monkeypatch.delenv(name)
         self.set(SEGVCATCH_DIR=self.folder, TMPDIR=tmp_path)
         monkeypatch.setattr("segvcatch.dump.folder.spare_folders", lambda: _settings.spare_folders()[:1])
-        monkeypatch.setattr("segvcatch.upload.courier.FIRST_BACK_OFF_SECONDS", 0.005)
+        monkeypatch.setattr("segvcatch.upload.sending.FIRST_BACK_OFF_SECONDS", 0.005)
 
     def set(self, **variables):
         for name, value in variables.items():

@@ -76,7 +76,9 @@ def dump(*frames, type="SIGSEGV / SEGV_MAPERR", address=0, access="read", others
     """
     pid = fields.setdefault("pid", PID)
     threads = [thread(*frames, thread_id=pid, stack_start=STACK_START, stack_end=STACK_END), *others]
-    keys = dict.fromkeys((f.offset - f.module_offset, f.module) for t in threads for f in t.frames if f.module)
+    block = (crash or {}).get("block") or model.Block()
+    stacks = filter(None, [*threads, block.allocated, block.freed])
+    keys = dict.fromkeys((f.offset - f.module_offset, f.module) for t in stacks for f in t.frames if f.module)
     listed = {known.base_addr: known for known in [*(_MODULES[key] for key in keys), *modules]}
     defaults = {
         "id": uuid.uuid4().hex,
@@ -105,6 +107,25 @@ def null_read(**fields):
         native("__libc_start_main", LIBC),
         **fields,
     )
+
+
+BLOCK = 0x7E0000001000
+
+
+def hunted(error, *frames, allocated=(), freed=None, freed_on=PID, size=64, offset=None, block=None, **fields):
+    """A crash that `segvcatch hunt` raised. `block` holds more fields of the block."""
+    if offset is None and error != "double-free":
+        offset = 0 if error == "use-after-free" else size
+    found_at = "free" if error in ("damage", "double-free") else "access"
+    known = {"function": "malloc", "found_at": found_at, "allocated": model.BlockStack(PID, [*allocated])}
+    known["freed"] = freed and model.BlockStack(freed_on, [*freed])
+    crash = {"block": copy.deepcopy(model.Block(BLOCK, size, error=error, offset=offset, **known | (block or {})))}
+    if found_at == "access":
+        return dump(*frames, address=BLOCK + offset, crash=crash, hunt=model.Hunt(900), **fields)
+    crash["sender"] = model.Sender(PID)
+    aborting = [native("raise", LIBC), native("abort", LIBC), native("free", module("/opt/libsegvcatch_hunt.so"))]
+    signal = {"type": "SIGABRT / SI_TKILL", "address": None, "access": None}
+    return dump(*aborting, *frames, crash=crash, hunt=model.Hunt(900), **signal | fields)
 
 
 def save(dump, folder, name=None):

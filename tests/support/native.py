@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import subprocess
+import sysconfig
 import textwrap
 import time
 from pathlib import Path
@@ -17,8 +18,10 @@ from support.crashing import assert_in_order, crashing_thread, run
 
 IS_EMULATED = "TEST_TARGET_PYTHON" in os.environ
 IS_X86 = platform.machine() == "x86_64" and not IS_EMULATED
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 needs_kernel = pytest.mark.needs_kernel
 x86_only = pytest.mark.skipif(not IS_X86, reason="only x86_64 behaves so")
+with_gil = pytest.mark.skipif(IS_FREE_THREADED, reason="a free-threaded build has no GIL, and its own heap for objects")
 
 SECCOMP_ERRNO, SECCOMP_TRAP, SECCOMP_KILL, SECCOMP_HANG = 0x50000, 0x30000, 0x80000000, 0x7FC00000
 OWN_MOUNTS = ("unshare", "--user", "--map-root-user", "--mount")
@@ -27,17 +30,18 @@ AS_PID_1 = (*OWN_MOUNTS, "--pid", "--fork", "--mount-proc")
 PRELUDE = """\
 import ctypes, mmap, os, resource, signal, sys, threading, time
 lib = ctypes.CDLL({faults!r})
-def filter_call(number, action, call=ctypes.CDLL({sandbox!r}).filter_call):
-    assert call(number, ctypes.c_uint(action)) >= 0
+handlers, sandbox = ctypes.CDLL({handlers!r}), ctypes.CDLL({sandbox!r})
+def filter_call(number, action):
+    assert sandbox.filter_call(number, ctypes.c_uint(action)) >= 0
 """
 
 
 def build_prelude(folder):
-    """Code that loads the test libraries: `lib`, and `filter_call(number, action)`."""
+    """Code that loads the test libraries: `lib`, `handlers`, `sandbox`, and `filter_call(number, action)`."""
     flags = ("-fno-stack-protector", "-U_FORTIFY_SOURCE")
     built = {
         name: str(build_library(PROGRAMS / f"{name}.cpp", folder / f"lib{name}.so", *flags))
-        for name in ("faults", "sandbox")
+        for name in ("faults", "handlers", "sandbox")
     }
     return PRELUDE.format(**built)
 

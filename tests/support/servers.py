@@ -6,12 +6,16 @@ import json
 import os
 import signal
 import socket
+import ssl
 import subprocess
+import sys
 import threading
 import time
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import trustme
 
 START_SECONDS = 90
 
@@ -35,8 +39,13 @@ class Request:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
+        if self.headers["Expect"] == "100-continue":  # or boto3 waits a second before it sends the body
+            self.handle_expect_100()
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        answer = self.server.take(Request(self.command, self.path, self.headers, body, time.monotonic()))
+        request = Request(self.command, self.path, self.headers, body, time.monotonic())
+        answer = self.server.take(request)
+        if callable(answer):
+            answer = answer(request)
         if answer == "silent":
             self.server.closing.wait()
         elif answer == "trickle":
@@ -50,13 +59,15 @@ class _Handler(BaseHTTPRequestHandler):
         elif answer != "cut":
             self._answer(*(answer if isinstance(answer, tuple) else (answer, {})))
 
-    do_GET = do_CONNECT = do_POST
+    do_GET = do_HEAD = do_PUT = do_CONNECT = do_POST
 
-    def _answer(self, status, headers):
+    def _answer(self, status, headers, body=b""):
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": "0"}.items():
+        for name, value in {**headers, "Content-Length": str(len(body))}.items():
             self.send_header(name, value)
         self.end_headers()
+        with contextlib.suppress(OSError):  # the client need not read it
+            self.wfile.write(body)
 
     def log_message(self, *_):
         pass
@@ -65,7 +76,8 @@ class _Handler(BaseHTTPRequestHandler):
 class Receiver(ThreadingHTTPServer):
     """Gives `answers` in turn, and then the last one for ever.
 
-    An answer is a status, a (status, headers) pair, or "slow", "silent", "trickle" or "cut".
+    An answer is a status, a tuple of a status, headers and perhaps a body, one of "slow", "silent", "trickle" and
+    "cut", or a function that makes one of these from the request.
     """
 
     request_queue_size = 128
@@ -86,6 +98,11 @@ class Receiver(ThreadingHTTPServer):
             self._changed.notify_all()
             return self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
 
+    def handle_error(self, *arguments):
+        """A client that refuses the certificate hangs up, which is no fault of the server's."""
+        if not isinstance(sys.exc_info()[1], (ConnectionError, ssl.SSLError)):
+            super().handle_error(*arguments)
+
     def wait_for_request(self):
         with self._changed:
             assert self._changed.wait_for(lambda: self.requests, START_SECONDS)
@@ -98,6 +115,20 @@ class Receiver(ThreadingHTTPServer):
         self.closing.set()
         self.shutdown()
         self.server_close()
+
+
+class Authority:
+    """A certificate authority, whose own certificate is in the file `path`."""
+
+    def __init__(self, folder):
+        self._issuer, self.path = trustme.CA(), folder / "ca.pem"
+        self._issuer.cert_pem.write_to_path(self.path)
+
+    def tls(self, name="127.0.0.1"):
+        """A server's settings, with a certificate for `name`."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._issuer.issue_cert(name).configure_cert(context)
+        return context
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""llvm-symbolizer is the reference. docs/symbols.md explains each kind of difference that is allowed here."""
+"""llvm-symbolizer is the reference. docs/testing.md explains each kind of difference that is allowed here."""
 
 import json
 import os

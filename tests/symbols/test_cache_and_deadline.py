@@ -1,13 +1,20 @@
 """The cache saves work and never changes an answer. A deadline costs lines and never names."""
 
+import os
 import resource
 import subprocess
 import sys
+import threading
 import time
+import zlib
+
+import pytest
 
 from segvcatch.dump.model import Dump, Frame, Module, Thread
 from segvcatch.dump.writing import save, to_json
 from segvcatch.symbols import lookup
+from segvcatch.symbols.cache import save_record, updating
+from segvcatch.symbols.sections import Section, decompressed
 from support.crashing import segvcatch
 from support.libraries import CALLS, FUNCTIONS, named, split_off
 
@@ -47,6 +54,40 @@ def test_processes_that_share_a_cold_cache_agree(dump, cache):
     outputs = {process.communicate()[0] for process in processes}
     assert len(outputs) == 1 and b"geometry::poke" in outputs.pop()
     assert not list(cache.rglob("*.part"))
+
+
+def test_a_reporter_waits_for_the_answer_that_another_is_finding(cache):
+    seen = []
+
+    def second():
+        with updating("key", time.monotonic() + 60) as record:
+            seen.append(record)
+
+    thread = threading.Thread(target=second)
+    with updating("key", time.monotonic() + 60):
+        thread.start()
+        thread.join(0.1)
+        save_record("key", {"answer": 42})
+    thread.join()
+    assert seen == [{"answer": 42}]
+    assert not list(cache.rglob("*.part"))
+
+
+@pytest.mark.parametrize(("age", "seconds", "claims_left"), [(0, 0.2, 1), (60, 600, 0)])
+def test_the_claim_of_a_reporter_that_is_stuck_or_dead_holds_nobody(cache, age, seconds, claims_left):
+    with updating("key", time.monotonic() + 60):
+        (claim,) = cache.rglob("*.part")
+        os.utime(claim, (time.time() - age,) * 2)
+        with updating("key", time.monotonic() + seconds):
+            assert len(list(cache.rglob("*.part"))) == claims_left
+
+
+def test_a_compressed_section_gives_the_parts_that_it_passed_over():
+    data = os.urandom(1 << 19).hex().encode()
+    packed = b"ZLIB" + len(data).to_bytes(8, "big") + zlib.compress(data[:600_000]) + zlib.compress(data[600_000:])
+    section = decompressed(Section(lambda offset, size: packed[offset : offset + size], len(packed)), None)
+    for offset, size in ((900_000, 10), (5, 0), (300_000, 400_000), (0, len(data))):
+        assert section.read(offset, size) == data[offset : offset + size]
 
 
 def test_past_the_deadline_there_are_still_names_and_a_later_run_adds_the_lines(dump):

@@ -9,11 +9,15 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
 from support.crashing import crashing_thread, functions, segvcatch
 from support.libraries import CALLS, FUNCTIONS, NO_LOADED_TABLE, build, crash_in, named, split_off, tool
+from support.servers import Authority, Receiver
 
 
 class Server(http.server.ThreadingHTTPServer):
@@ -44,7 +48,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
     with Server() as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
@@ -134,6 +140,79 @@ def test_a_slow_server_is_dropped_after_one_time_out(server, served, dump, monke
     assert result.module.symbols == "exports"
     assert len(warnings) == 1 and "going on without it" in warnings[0]
     assert server.requests in ([served], [])
+
+
+@pytest.mark.parametrize("variable", ["DEBUGINFOD_TIMEOUT", "DEBUGINFOD_MAXTIME"])
+@pytest.mark.parametrize("trouble", ["silent", "trickle"])
+def test_a_server_that_never_finishes_its_headers_is_dropped(server, served, dump, monkeypatch, variable, trouble):
+    monkeypatch.setenv(variable, "0.3")
+    with Receiver(trouble) as slow:
+        _, warnings = fetch(dump, slow.url)
+    assert len(warnings) == 1 and "going on without it" in warnings[0]
+
+
+def test_a_download_that_keeps_moving_is_ended_only_by_maxtime(server, served, dump, monkeypatch):
+    def steadily(handler, data):
+        for start in range(0, len(data), 100_000):
+            handler.wfile.write(data[start : start + 100_000])
+            server.ended.wait(0.1)
+
+    server.files[served] += bytes(2_000_000)
+    server.send = steadily
+    monkeypatch.setenv("DEBUGINFOD_TIMEOUT", "1.5")
+    monkeypatch.setenv("DEBUGINFOD_MAXTIME", "1")
+    assert "is not used: it takes longer than DEBUGINFOD_MAXTIME" in fetch(dump, server.url)[1][0]
+    monkeypatch.setenv("DEBUGINFOD_MAXTIME", "0")
+    assert fetch(dump, server.url)[0].calls == CALLS
+
+
+@pytest.mark.parametrize(
+    ("timeout", "delay", "is_used"), [("", 80, True), ("", 100, False), ("0", 9000, True), ("-1", 9000, True)]
+)
+def test_a_server_has_90_seconds_unless_the_limit_is_lifted(server, served, dump, monkeypatch, timeout, delay, is_used):
+    """The server moves the client's clock on, in place of waiting."""
+
+    def answer(request):
+        if request.path != served:
+            return 404
+        clock.monotonic = lambda: time.monotonic() + delay
+        return 200, {}, server.files[served]
+
+    clock = SimpleNamespace(monotonic=time.monotonic, time=time.time)
+    monkeypatch.setattr("segvcatch.symbols.debuginfod.time", clock)
+    monkeypatch.setenv("DEBUGINFOD_TIMEOUT", timeout)
+    with Receiver(answer) as slow:
+        assert (fetch(dump, slow.url)[0].calls == CALLS) == is_used
+
+
+def test_a_folder_serves_as_a_server(server, served, dump, tmp_path):
+    file = tmp_path / "my store" / served.lstrip("/")
+    file.parent.mkdir(parents=True)
+    file.write_bytes(server.files[served])
+    result, warnings = fetch(dump, (tmp_path / "missing").as_uri(), (tmp_path / "my store").as_uri())
+    assert (result.calls, warnings) == (CALLS, [])
+
+
+def test_a_redirect_is_followed_without_the_login_and_with_its_own_proxy_choice(server, served, dump, monkeypatch):
+    with Receiver(lambda request: (302, {"Location": server.url + urlsplit(request.path).path})) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", f"127.0.0.1:{server.server_port}")
+        assert fetch(dump, proxy.url.replace("//", "//me:hunter2@"))[0].calls == CALLS
+    assert proxy.requests[0].path.startswith("http://")
+    assert (proxy.requests[0].headers["Authorization"], server.login) == ("Basic bWU6aHVudGVyMg==", None)
+
+
+def test_authorities_and_no_proxy_ranges_count_as_for_uploads(server, served, dump, tmp_path, monkeypatch):
+    def answer(request):
+        return (200, {}, server.files[served]) if request.path == served else 404
+
+    authority = Authority(tmp_path)
+    with Receiver(answer, tls=authority.tls()) as secure, Receiver(403) as proxy:
+        monkeypatch.setenv("https_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "127.0.0.0/8")
+        assert "not trusted" in fetch(dump, secure.url)[1][0]
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(authority.path))
+        assert fetch(dump, secure.url)[0].calls == CALLS
 
 
 def test_the_next_server_is_asked_when_one_is_down(server, served, dump):

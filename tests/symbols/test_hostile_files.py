@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 
 from segvcatch.dump.reading import load
 from segvcatch.dump.writing import save
-from segvcatch.symbols import symbolize
+from segvcatch.symbols import Options, symbolize
+from segvcatch.symbols.arguments import add_arguments
 from segvcatch.symbols.elf import open_elf
+from support import arguments
 from support.crashing import segvcatch
 from support.libraries import CALLS, FUNCTIONS, Named, build, crash_in, named, split_off, tool
 
@@ -121,14 +123,32 @@ def victim(request, tmp_path_factory):
     return library, library.read_bytes(), dump
 
 
-def survives(victim, data):
-    """Whether there are still lines. The test is that nothing raises, crashes or hangs."""
+def read_with(stage, victim, data):
+    """A copy of the dump, after `stage` has read `data` as its library."""
     library, _, dump = victim
     library.unlink()
     library.write_bytes(data)
     dump = copy.deepcopy(dump)
-    symbolize(dump)
-    return dump.modules[0].symbols == "lines"
+    stage(dump, Options())
+    return dump
+
+
+def survives(victim, data):
+    """Whether there are still lines. The test is that nothing raises, crashes or hangs."""
+    return read_with(symbolize, victim, data).modules[0].symbols == "lines"
+
+
+def mutated(whole, parts, chance):
+    """`whole` with a few bytes changed in one of `parts`, each an offset and a size."""
+    data = bytearray(whole)
+    start, size = chance.choice(parts)
+    for _ in range(chance.choice([1, 2, 8])):
+        patch = chance.choice(
+            [b"\0", b"\x80", b"\xff", b"\xff" * 8, bytes(4), chance.randbytes(1), chance.randbytes(3)]
+        )
+        place = start + chance.randrange(size)
+        data[place : place + len(patch)] = patch
+    return data
 
 
 def test_the_elf_reader_survives_a_fuzzer(victim):
@@ -137,17 +157,8 @@ def test_the_elf_reader_survives_a_fuzzer(victim):
     with closing(open_elf(str(library))) as elf:
         parts = [(h.offset, h.size) for name, h in elf.named.items() if any(w in name for w in ("debug", "tab"))]
     parts += [(0, 700), (struct.unpack_from("<Q", whole, 40)[0], 64 * len(parts))]
-    chance, outcomes = random.Random(7), []
-    for _ in range(FUZZ_ROUNDS):
-        data = bytearray(whole)
-        start, size = chance.choice(parts)
-        for _ in range(chance.choice([1, 2, 8])):
-            patch = chance.choice(
-                [b"\0", b"\x80", b"\xff", b"\xff" * 8, bytes(4), chance.randbytes(1), chance.randbytes(3)]
-            )
-            place = start + chance.randrange(size)
-            data[place : place + len(patch)] = patch
-        outcomes.append(survives(victim, data))
+    chance = random.Random(7)
+    outcomes = [survives(victim, mutated(whole, parts, chance)) for _ in range(FUZZ_ROUNDS)]
     assert set(outcomes) == {True, False}
 
 
@@ -156,3 +167,47 @@ def test_the_elf_reader_survives_a_fuzzer(victim):
 def test_a_file_that_is_cut_off_anywhere_gives_no_lines(victim, data):
     whole = victim[1]
     assert not survives(victim, whole[: data.draw(st.integers(0, len(whole) - 1))])
+
+
+@pytest.fixture(scope="module", params=["-gdwarf-5", "-gdwarf-4"])
+def with_arguments(request, tmp_path_factory):
+    """A library, its bytes, and a named dump that was taken with values, whose only module it is."""
+    folder = tmp_path_factory.mktemp("arguments")
+    library = arguments.build(folder, request.param)
+    dump = load(arguments.crash_with_values(library, folder, "lib.kinds(11)").path)
+    dump.modules, dump.sources, dump.memory_map = [Named(dump, library.name).module], [], []
+    dump.crashed.frames = dump.crashed.frames[:5]
+    symbolize(dump)
+    return library, library.read_bytes(), dump
+
+
+def test_the_reader_of_arguments_survives_a_fuzzer(with_arguments):
+    library, whole, _ = with_arguments
+    intact = read_with(add_arguments, with_arguments, whole)
+    with closing(open_elf(str(library))) as elf:
+        parts = [(h.offset, h.size) for name, h in elf.named.items() if name.startswith(".debug_")]
+    chance = random.Random(7)
+    outcomes = [read_with(add_arguments, with_arguments, mutated(whole, parts, chance)) for _ in range(FUZZ_ROUNDS)]
+    assert intact in outcomes and any("damaged" in error.message for dump in outcomes for error in dump.soft_errors)
+
+
+def test_a_location_that_loops_costs_only_its_value(with_arguments):
+    library, whole, _ = with_arguments
+    library.write_bytes(whole)
+    with closing(open_elf(str(library))) as elf:
+        header = elf.named.get(".debug_loclists") or elf.named[".debug_loc"]
+    start, end = header.offset, header.offset + header.size
+    # DW_OP_const1u 99, DW_OP_stack_value becomes a DW_OP_skip to itself.
+    lists = whole[start:end].replace(b"\x08\x63\x9f", b"\x2f\xfd\xff")
+    dump = read_with(add_arguments, with_arguments, whole[:start] + lists + whole[end:])
+    assert arguments.values(dump, "merged") == {"doubled": "42", "constant": None}
+
+
+def test_a_dump_with_absurd_registers_gets_no_error(with_arguments):
+    library, whole, dump = with_arguments
+    for value in (0, 2**64 - 1):
+        absurd = copy.deepcopy(dump)
+        for frame in absurd.crashed.frames:
+            frame.registers, frame.stack_pointer = dict.fromkeys(frame.registers, value), value
+        found = read_with(add_arguments, (library, whole, absurd), whole)
+        assert found.soft_errors == dump.soft_errors and arguments.values(found, "many")["on_stack"] is None

@@ -3,12 +3,14 @@
 import importlib.util
 import os
 import platform
+import re
 import sys
 import sysconfig
 
 import pytest
 
 from segvcatch.dump.reading import load
+from segvcatch.render.text import stack_text
 from segvcatch.symbols import symbolize
 from segvcatch.symbols.demangle import short_name
 from support.building import build_library
@@ -45,20 +47,30 @@ def needs_package(name):
 
 @pytest.mark.wide
 @needs_package("Cython")
-@pytest.mark.parametrize(("compiler", "flags"), [("gcc", []), ("g++", ["--cplus"])])
-def test_cython_frames_have_their_qualified_names(tmp_path, crash, compiler, flags):
+@pytest.mark.parametrize(("compiler", "flags", "level"), [("gcc", [], "-O0"), ("g++", ["--cplus"], "-Og")])
+def test_cython_frames_have_their_qualified_names_and_pyx_lines_once(tmp_path, crash, compiler, flags, level):
     package = tmp_path / "tables"
     package.mkdir()
     (package / "__init__.py").touch()
     (package / "fast.pyx").write_text(CYTHON)
     tool(sys.executable, "-m", "cython", "-3", *flags, package / "fast.pyx", "-o", tmp_path / "fast.c")
     output = package / f"fast{sysconfig.get_config_var('EXT_SUFFIX')}"
-    build_library(tmp_path / "fast.c", output, "-O0", f"-I{sysconfig.get_paths()['include']}", compiler=compiler)
+    build_library(tmp_path / "fast.c", output, level, f"-I{sysconfig.get_paths()['include']}", compiler=compiler)
     crashed = crash(f"import sys\nsys.path.append({str(tmp_path)!r})\nimport tables.fast\ntables.fast.load_data()")
     names = [name for name in functions(crashing_thread(crashed.dump)) if name.startswith("tables.")]
     assert list(dict.fromkeys(names)) == [
         f"tables.fast.{name}" for name in ("Reader.peek_at", "Reader.read_all", "load_data")
     ]
+    dump = load(crashed.path)
+    for _ in range(2):  # a second run starts from the first one's lines
+        symbolize(dump)
+        text = stack_text(dump)
+        assert re.findall(r"(?m)^  tables\.fast\.(\S+) .*  (\S+:\d+)", text) == [
+            ("load_data", "fast.pyx:10"),
+            ("Reader.read_all", "fast.pyx:7"),
+            ("Reader.peek_at", "fast.pyx:4"),
+        ]
+        assert text.endswith("\n    return cell[0]")
 
 
 @pytest.mark.wide

@@ -130,6 +130,6 @@ def test_a_dump_that_knows_a_files_checksum_still_gets_only_source_code(crash, t
     next(frame for frame in document["threads"][0]["frames"] if frame["language"] == "python").update(
         file=str(tmp_path / name), line=2
     )
-    source = {"path": str(tmp_path / name), "size": len(data), "crc32": zlib.crc32(data), "time": "2000"}
+    source = {"path": str(tmp_path / name), "size": len(data), "crc32": zlib.crc32(data), "time": "2000-01-01"}
     crashed.path.write_text(json.dumps({**document, "sources": [source]}))
     assert python_lines(crashed.path)[name] == ("the second line" if quoted else None)

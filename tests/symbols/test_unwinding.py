@@ -1,5 +1,6 @@
 """A stack that the capture could not follow is unwound again from the saved memory."""
 
+import copy
 import json
 import platform
 
@@ -60,6 +61,15 @@ def test_a_stack_that_stopped_early_gets_the_frames_that_the_capture_would_have_
     symbolize(dump)
     assert places(dump.crashed) == expected
     assert dump.crashed.unwound
+
+
+def test_of_very_many_stacks_that_stopped_early_only_the_first_are_unwound_unasked(library, tmp_path):
+    dump = load(crash_in_sandwich(library, tmp_path))
+    cut_short(dump)
+    dump.threads += [copy.deepcopy(dump.crashed) for _ in range(69)]
+    symbolize(dump)
+    assert [thread.unwound for thread in dump.threads] == [True] * 64 + [False] * 6
+    assert any("--unwind also tries the other 6" in error.message for error in dump.soft_errors)
 
 
 def test_a_stack_that_looks_whole_is_unwound_only_when_forced(dump):

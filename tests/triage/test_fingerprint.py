@@ -108,3 +108,17 @@ def test_a_signal_from_outside_is_one_bug_wherever_it_finds_the_thread():
 def test_operations_that_share_their_inner_loops_are_different_bugs():
     loops = [native(f"loop_{depth}") for depth in range(9)]
     assert fingerprint(dump(*loops, native("THPVariable_add"))) != fingerprint(dump(*loops, native("THPVariable_mul")))
+
+
+def test_triage_puts_a_pools_crash_with_its_callers_whichever_member_meets_it(groups, tmp_path):
+    library = build_library(PROGRAMS / "bugs.cpp", tmp_path / "libteam.so", "-fopenmp")
+    calls = ("lib.on_team_member(0, 0)", "lib.on_team_member(1, 0)", "lib.on_team_member(1, 1)")
+    assert groups([(library, call) for call in calls]) == [[0, 1, 2]]
+
+
+def test_triage_marks_context_that_a_child_inherited(cli):
+    crash = made_up.null_read(context={"step": 100})
+    crash.process.environment, crash.process.fork = {"RANK": "0"}, model.Fork(4000, inherited_context=["step"])
+    cli.add(crash)
+    assert "step=100 (from the fork)" in cli.json("triage")["jobs"][0]["summary"]
+    assert "step=100 (from the fork)" in cli("triage", "--html").out

@@ -3,9 +3,11 @@ import time
 
 import pytest
 
-from segvcatch.triage import scanning
+from segvcatch.dump import model
+from segvcatch.triage import grouping, scanning
 from support import made_up
 from support.delivering import bug, victim
+from support.jobs import ALL_REDUCE, BAD_LABEL, READ_SHARD, Process
 
 
 def roles(job):
@@ -60,12 +62,18 @@ def test_each_job_and_each_restart_has_its_own_first_failure(cli):
     assert [(job["id"], job["restart"], job["count"]) for job in jobs] == [("a", 0, 1), ("b", 0, 1), ("a", 1, 2)]
 
 
-def test_runs_that_only_share_an_address_are_told_apart_by_time(cli):
-    for second in (0, 600, 40_000):
-        dump = bug("sum", second, rank=0)
-        dump.process.environment |= {"MASTER_ADDR": "localhost", "MASTER_PORT": "29500"}
-        cli.add(dump)
-    assert [job["count"] for job in cli.json("triage")["jobs"]] == [2, 1]
+def test_a_snapshot_is_counted_and_set_aside(cli):
+    for second, job in ((1, "a"), (2, "healthy"), (3, None)):
+        snapshot = bug("sum", second, job=job, rank=job and 0, event=model.Event("snapshot", made_up.PID))
+        snapshot.crash_info = model.CrashInfo()
+        cli.add(snapshot)
+    cli.add(bug("add", 100, job="a", rank=1))
+    result = cli.json("triage")
+    assert (result["count"], len(result["groups"]), result["snapshots"]) == (1, 1, 3)
+    assert [roles(job) for job in result["jobs"]] == [[(1, "first")]]
+    assert all("Set aside 3 snapshots" in cli("triage", *flags).out for flags in ([], ["--html"]))
+    assert cli.json("triage", "--job", "a")["snapshots"] == 1
+    assert cli.json("triage", "--since", "2026-03-01T00:00:02")["snapshots"] == 2
 
 
 def test_a_host_with_crashes_of_many_kinds_is_suspect(cli):
@@ -82,6 +90,29 @@ def test_hosts_that_crash_alike_are_not_suspect(cli, name):
         for kind in range(5):
             cli.add(bug(name.format(kind=kind, host=host), host=f"node-{host}"))
     assert cli.json("triage")["suspect_hosts"] == []
+
+
+@pytest.mark.parametrize("other_hosts", [0, 3])
+@pytest.mark.parametrize(
+    ("command", "is_suspect"),
+    [("train.py --seed {}", True), ("job{}.py", False), ("-m pytest", False), ("-c launch({})", False)],
+)
+def test_crashes_of_different_programs_do_not_make_a_host_suspect(cli, other_hosts, command, is_suspect):
+    for index in range(other_hosts):
+        cli.add(bug("everywhere", host=f"other-{index}"))
+    for index in range(6):
+        dump = bug(f"bug_{index}")
+        dump.process.command_line = ["python", *command.format(index).split()]
+        dump.crashed.frames[-1].file = "<string>" if "-c" in command else f"/srv/job/file{index}.py"
+        cli.add(dump)
+    assert [host["host"] for host in cli.json("triage")["suspect_hosts"]] == ["node-0"] * is_suspect
+
+
+def test_a_crash_in_a_fetch_has_the_index_of_its_sample(cli):
+    dump = bug("sum", context={"step": 3})
+    dump.crashed.sample_index = "7"
+    cli.add(dump)
+    assert cli.json("triage")["groups"][0]["crashes"][0]["context"] == {"index": "7", "step": 3}
 
 
 def test_since_takes_a_time_or_an_age_and_still_names_the_true_first_failure(cli):
@@ -125,7 +156,8 @@ def test_subfolders_and_gzipped_dumps_are_read_and_a_copy_counts_once(cli, tmp_p
 
 
 def test_an_empty_folder_is_an_empty_result_and_a_missing_one_is_an_error(cli, tmp_path):
-    assert cli.json("triage", tmp_path) == {"count": 0, "groups": [], "jobs": [], "suspect_hosts": [], "unreadable": []}
+    empty = {"count": 0, "groups": [], "jobs": [], "suspect_hosts": [], "unreadable": [], "snapshots": 0}
+    assert cli.json("triage", tmp_path) == empty
     assert cli("triage", tmp_path / "missing").status == 2
 
 
@@ -140,5 +172,21 @@ def test_several_processes_give_the_same_result_as_one(cli, monkeypatch):
         cli.add(bug(f"bug_{second % 3}", second, job="a", rank=second))
     (cli.folder / "empty.json").touch()
     alone = cli.json("triage")
-    monkeypatch.setattr(scanning, "_WORTH_PROCESSES", 20)
+    monkeypatch.setattr(scanning, "_MIN_DUMPS_FOR_POOL", 20)
     assert cli.json("triage") == alone
+
+
+def test_exceptions_group_by_type_and_place_and_hangs_by_where_they_stand(cli):
+    for raises in (BAD_LABEL, ("ValueError", "label 4", BAD_LABEL[2]), ("KeyError", *BAD_LABEL[1:]), BAD_LABEL[:2]):
+        cli.add(Process().dump("exception", 1, raises=raises))
+    for frames in (READ_SHARD, READ_SHARD, READ_SHARD, ALL_REDUCE):
+        cli.add(Process().dump("hang", 400, frames, 300))
+    groups = sorted((group["kind"], group["count"]) for group in cli.json("triage")["groups"])
+    assert groups == [("exception", 1), ("exception", 1), ("exception", 2), ("hang", 1), ("hang", 3)]
+
+
+def test_a_record_that_is_removed_during_the_scan_is_not_unreadable(tmp_path):
+    (tmp_path / "link.record").symlink_to("nowhere")
+    unreadable = []
+    assert grouping.scan_all([str(tmp_path / name) for name in ("gone.record", "link.record")], unreadable) == []
+    assert [file.path for file in unreadable] == [str(tmp_path / "link.record")]

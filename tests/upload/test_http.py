@@ -1,15 +1,17 @@
 import base64
-import ssl
+import socket
+import subprocess
+import sys
 import time
 from email.utils import formatdate
 
 import pytest
-import trustme
+import urllib3
 
 from segvcatch.dump import model
 from support import made_up
 from support.crashing import schema_validator
-from support.servers import Receiver, closed_port
+from support.servers import Authority, Receiver, closed_port
 
 TOKEN = "t0ken-of-the-job"
 
@@ -31,16 +33,7 @@ def serve(cli):
 
 @pytest.fixture
 def authority(tmp_path):
-    """A certificate authority's file, and a way to make server settings for a name that it signed."""
-    issuer = trustme.CA()
-    issuer.cert_pem.write_to_path(tmp_path / "ca.pem")
-
-    def tls(name="127.0.0.1"):
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        issuer.issue_cert(name).configure_cert(context)
-        return context
-
-    return tmp_path / "ca.pem", tls
+    return Authority(tmp_path)
 
 
 def test_a_dump_is_one_gzipped_post_with_its_id_and_the_token(cli, serve):
@@ -67,7 +60,7 @@ def test_raw_memory_is_sent_only_on_request(cli, serve, setting, is_sent):
 
 
 @pytest.mark.parametrize("trouble", [503, 500, 429, "cut"])
-def test_a_passing_failure_is_tried_again_with_the_same_key(cli, serve, trouble):
+def test_a_transient_failure_is_tried_again_with_the_same_key(cli, serve, trouble):
     server, path = serve(trouble, trouble, 200), cli.add()
     assert cli("upload").status == 0
     assert server.keys == [path.stem] * 3
@@ -148,37 +141,144 @@ def test_a_redirect_takes_neither_the_token_nor_the_dump_elsewhere(cli, serve, s
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
 def test_https_is_verified_against_the_named_authority(cli, serve, authority, variable):
-    bundle, tls = authority
-    server, _ = serve(tls=tls()), cli.add()
+    server, _ = serve(tls=authority.tls()), cli.add()
     refused = cli("upload")
     assert (refused.status, server.requests) == (1, [])
     assert "certificate is not trusted" in refused.err
-    cli.set(**{variable: bundle})
+    cli.set(**{variable: authority.path})
     assert cli("upload").status == 0
     assert len(server.requests) == 1
 
 
-def test_a_certificate_for_another_host_is_refused(cli, serve, authority):
-    bundle, tls = authority
-    server, _ = serve(tls=tls("other.test")), cli.add()
-    cli.set(SSL_CERT_FILE=bundle)
-    assert (cli("upload").status, server.requests) == (1, [])
+@pytest.mark.parametrize("host", ["127.0.0.1", "dumps.test"])
+@pytest.mark.parametrize("certified", ["127.0.0.1", "127.0.0.2", "dumps.test", "other.test"])
+def test_a_certificate_counts_only_for_its_own_host(cli, serve, authority, monkeypatch, host, certified):
+    look_up = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: look_up("127.0.0.1", *rest))
+    server, _ = serve(tls=authority.tls(certified)), cli.add()
+    cli.set(SSL_CERT_FILE=authority.path, SEGVCATCH_UPLOAD_URL=server.url.replace("127.0.0.1", host))
+    result = cli("upload")
+    assert (len(server.requests), "its certificate is" in result.err) == (host == certified, host != certified)
 
 
-def test_the_proxy_variables_are_honoured(cli, serve):
+def test_the_systems_folder_of_authorities_counts_beside_a_named_bundle(cli, serve, authority, tmp_path):
+    subprocess.run(["openssl", "rehash", tmp_path], check=True)
+    (tmp_path / "other").mkdir()
+    server, _ = serve(tls=authority.tls()), cli.add()
+    cli.set(SSL_CERT_DIR=tmp_path, REQUESTS_CA_BUNDLE=Authority(tmp_path / "other").path)
+    assert (cli("upload").status, len(server.requests)) == (0, 1)
+
+
+@pytest.mark.parametrize("system_has", ["nothing", "a file", "a folder"])
+def test_certifis_authorities_count_only_where_python_finds_none(
+    cli, serve, authority, tmp_path, monkeypatch, system_has
+):
+    for module in ("requests.utils", "requests.adapters"):
+        monkeypatch.setattr(f"{module}.DEFAULT_CA_BUNDLE_PATH", str(authority.path))
+    system = tmp_path / "system"
+    system.mkdir()
+    if system_has != "nothing":
+        Authority(system).path.rename(system / ("bundle.pem" if system_has == "a file" else "01234567.0"))
+    cli.set(SSL_CERT_FILE=system / "bundle.pem", SSL_CERT_DIR=system, REQUESTS_CA_BUNDLE="", CURL_CA_BUNDLE="")
+    server, _ = serve(tls=authority.tls()), cli.add()
+    result = cli("upload")
+    assert (len(server.requests), "not trusted" in result.err) == ((1, False) if system_has == "nothing" else (0, True))
+
+
+def test_a_bundle_that_cannot_be_read_is_named_and_does_not_stop_plain_http(cli, serve, authority, tmp_path):
+    cli.set(CURL_CA_BUNDLE=tmp_path / "missing.pem")
+    serve(tls=authority.tls()), cli.add()
+    assert "CURL_CA_BUNDLE=" in cli("upload").err
+    serve()
+    assert cli("upload").status == 0
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "is_direct"),
+    [
+        ("", False),
+        ("10.0.0.0/8,.example.test,127.0.0.1:1", False),
+        ("127.0.0.1", True),
+        ("127.0.0.1:{port}", True),
+        ("localhost, 127.0.0.0/8", True),
+        ("*", True),
+    ],
+)
+def test_the_proxy_is_used_unless_no_proxy_covers_the_server(cli, serve, no_proxy, is_direct):
     server, _ = serve(), cli.add()
     with Receiver() as proxy:
-        cli.set(http_proxy=proxy.url)
-        cli("upload")
-        cli.set(no_proxy="127.0.0.1")
-        cli.add()
-        cli("upload")
-    assert [request.path for request in proxy.requests] == [f"{server.url}/in"]
-    assert len(server.requests) == 1
+        cli.set(http_proxy=proxy.url, NO_PROXY=no_proxy.format(port=server.server_port))
+        assert cli("upload").status == 0
+    assert [request.path for request in proxy.requests] == ([] if is_direct else [f"{server.url}/in"])
+    assert len(server.requests) == is_direct
+
+
+def test_a_proxy_needs_no_scheme_and_gets_its_own_login(cli, serve):
+    serve(), cli.add()
+    with Receiver() as proxy:
+        cli.set(http_proxy=f"me:hunter2@127.0.0.1:{proxy.server_port}")
+        assert cli("upload").status == 0
+    assert proxy.requests[0].headers["Proxy-Authorization"] == "Basic bWU6aHVudGVyMg=="
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_proxy_that_speaks_tls_is_verified_against_the_named_authority(cli, serve, authority, scheme):
+    if scheme == "https" and urllib3.__version__.startswith("1."):
+        pytest.skip("urllib3 1.26 cannot verify a proxy that has only an IP address")
+    serve(tls=authority.tls() if scheme == "https" else None), cli.add()
+    with Receiver(403, tls=authority.tls()) as proxy:
+        cli.set(**{f"{scheme}_proxy": proxy.url})
+        assert "not trusted" in cli("upload").err
+        assert proxy.requests == []
+        cli.set(REQUESTS_CA_BUNDLE=authority.path)
+        assert "403" in cli("upload").err
+
+
+def test_a_proxy_that_is_down_is_blamed_without_its_password(cli, serve):
+    serve(), cli.add()
+    with closed_port() as port:
+        cli.set(http_proxy=f"http://me:hunter2@127.0.0.1:{port}")
+        result = cli("upload")
+    assert "the proxy: Connection refused" in result.err
+    assert "hunter2" not in result.err
+
+
+def test_all_proxy_is_not_read(cli, serve):
+    server, _ = serve(), cli.add()
+    with closed_port() as port:
+        cli.set(all_proxy=f"socks5://127.0.0.1:{port}")
+        assert (cli("upload").status, len(server.requests)) == (0, 1)
+
+
+@pytest.mark.parametrize(("token", "header"), [(TOKEN, f"Bearer {TOKEN}"), ("", None)])
+def test_a_login_in_netrc_is_never_sent(cli, serve, tmp_path, token, header):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password hunter2\n")
+    server, _ = serve(), cli.add()
+    cli.set(NETRC=tmp_path / "netrc", SEGVCATCH_UPLOAD_TOKEN=token)
+    assert cli("upload").status == 0
+    assert server.requests[0].headers["Authorization"] == header
+
+
+@pytest.mark.parametrize("token", ["hunter2\nX-Other: 1", "hunter2é"])
+def test_a_token_that_fits_no_header_is_explained_and_not_shown(cli, serve, token):
+    server, _ = serve(), cli.add()
+    cli.set(SEGVCATCH_UPLOAD_TOKEN=token)
+    result = cli("upload")
+    assert (server.requests, "hunter2" in result.err) == ([], False)
+    assert "token" in result.err.lower()
+
+
+def test_naming_a_destination_does_not_load_the_http_client(cli, serve):
+    cli.set(SEGVCATCH_SENTRY_DSN=serve().dsn)
+    cli.add()
+    command = [sys.executable, "-X", "importtime", "-m", "segvcatch", "list"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "segvcatch.upload.posting" in imported
+    assert "requests" not in imported
 
 
 def test_an_https_proxy_is_asked_for_a_tunnel_and_never_sees_the_token(cli, serve, authority):
-    serve(tls=authority[1]())
+    serve(tls=authority.tls())
     cli.add()
     with Receiver(403) as proxy:
         cli.set(https_proxy=proxy.url)

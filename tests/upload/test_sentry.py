@@ -14,6 +14,7 @@ from segvcatch.triage.fingerprint import fingerprint
 from segvcatch.upload.sentry_event import encode_event
 from support import made_up
 from support.delivering import NULL_READ, bug, needs
+from support.records import record
 from support.servers import Receiver, free_port, serving
 
 BUGSINK = os.environ.get("BUGSINK_BIN")
@@ -41,6 +42,27 @@ def ordinary():
     return dump
 
 
+def snapshot(kind="snapshot"):
+    dump = ordinary()
+    dump.event, dump.crash_info, dump.findings = model.Event(kind, dump.pid), model.CrashInfo(), []
+    return dump
+
+
+def chained():
+    def exception(name, relation, *functions):
+        return model.PythonException(name, "bad\nshard", relation, made_up.PID, list(map(made_up.python, functions)))
+
+    dump = snapshot("exception")
+    dump.event.exceptions = [
+        exception("jobs.StepError", "uncaught", "step", "<module>"),
+        exception("ExceptionGroup", "cause", "gather"),
+        exception("KeyError", "member", "look_up"),
+        exception("OSError", "member", "read"),
+        exception("queue.Empty", "handled", "get"),
+    ]
+    return dump
+
+
 def huge():
     """500 threads with deep stacks that all differ, in names that do not compress."""
     noise = random.Random(1)
@@ -57,6 +79,11 @@ def huge():
     dump.modules = [made_up.module(f"/lib/{name()}.so") for _ in range(1000)]
     dump.breadcrumbs = [model.Breadcrumb(made_up.TIME, name() * 3) for _ in range(200)]
     return dump
+
+
+def freed_block():
+    frames = [made_up.native("peek"), made_up.python("step")]
+    return made_up.hunted("use-after-free", *frames, allocated=frames, freed=frames)
 
 
 def odd():
@@ -110,6 +137,8 @@ def test_the_event_of_a_huge_dump_stays_within_sentrys_limits_and_keeps_both_end
     [
         ((200, {"X-Sentry-Rate-Limits": "900:error;default:key"}), 1, "(900|8..)"),
         ((200, {"X-Sentry-Rate-Limits": "5:session:key, 900::organization"}), 1, "(900|8..)"),
+        ((429, {"X-Sentry-Rate-Limits": "5:attachment:key,900:error:key,"}), 0, "(900|8..)"),
+        ((429, {"X-Sentry-Rate-Limits": "soon:error:key"}), 0, "(60|5.)"),
         ((429, {}), 0, "(60|5.)"),
         ((429, {"Retry-After": "900"}), 0, "(900|8..)"),
     ],
@@ -124,11 +153,78 @@ def test_sentrys_rate_limits_are_obeyed_whatever_the_status(cli, answer, sent, w
     assert re.search(f"asks to wait {wait} s", result.err)
 
 
-def test_limits_on_categories_that_we_do_not_send_are_ignored(cli):
+@pytest.mark.parametrize("status", [200, 429])
+def test_limits_on_categories_that_we_do_not_send_are_ignored(cli, status):
     cli.add(), cli.add()
-    with Receiver((200, {"X-Sentry-Rate-Limits": "900:transaction;profile:key"})) as sentry:
+    with Receiver((status, {"X-Sentry-Rate-Limits": "900:transaction;profile:key"})) as sentry:
         cli.set(SEGVCATCH_SENTRY_DSN=sentry.dsn)
         assert cli("upload").status == 0
+    assert [list(items(request)) for request in sentry.requests] == [["event", "attachment"]] * 2
+
+
+@pytest.mark.parametrize("status", [200, 429])
+@pytest.mark.parametrize(
+    ("limit", "attachments"),
+    [("900:attachment:organization", 1), ("5:session:key, 900:attachment_item;replay:key", 1), ("0:attachment:key", 3)],
+)
+def test_events_go_on_without_attachments_while_those_are_over_their_quota(cli, status, limit, attachments):
+    ids = [cli.add().stem for _ in range(3)]
+    with Receiver((status, {"X-Sentry-Rate-Limits": limit, "Retry-After": "900"}), 200) as sentry:
+        cli.set(SEGVCATCH_SENTRY_DSN=sentry.dsn)
+        assert "3 sent" in cli("upload").out
+    sent = [items(request) for request in sentry.requests]
+    assert sorted(envelope["event"]["event_id"] for envelope in sent) == sorted(ids)
+    assert sum("attachment" in envelope for envelope in sent) == attachments
+
+
+def test_a_limit_on_attachments_does_not_hide_a_refusal(cli):
+    cli.add()
+    with Receiver((403, {"X-Sentry-Rate-Limits": "900:attachment:key"})) as sentry:
+        cli.set(SEGVCATCH_SENTRY_DSN=sentry.dsn)
+        assert "HTTP 403" in cli("upload").err
+
+
+@pytest.mark.parametrize(
+    ("kind", "level"), [("snapshot", "info"), ("hang", "error"), ("terminated", "warning"), ("killed", "fatal")]
+)
+def test_only_a_crash_is_sent_as_a_crash(cli, kind, level):
+    cli.add(snapshot(kind))
+    with Receiver() as sentry, Receiver() as server:
+        cli.set(SEGVCATCH_SENTRY_DSN=sentry.dsn, SEGVCATCH_UPLOAD_URL=server.url)
+        assert cli("upload").status == 0
+    assert server.requests[0].dump["event"]["kind"] == kind
+    event = items(sentry.requests[0])["event"]
+    assert (event["level"], event["tags"]["kind"], event["fingerprint"][0]) == (level, kind, kind)
+    assert event["logentry"]["formatted"].startswith(f"{kind.capitalize()}: train.py")
+    assert "exception" not in event
+    caller, loaders = event["threads"]["values"]
+    assert [(thread["current"], thread["crashed"]) for thread in (caller, loaders)] == [(True, False), (False, False)]
+    assert "step" in [frame["function"] for frame in caller["stacktrace"]["frames"]]
+
+
+def test_an_uncaught_exception_is_sent_as_a_python_chain_with_its_first_cause_first():
+    event = json.loads(encode_event(chained()))
+    values = event["exception"]["values"]
+    assert (event["platform"], event["level"]) == ("python", "error")
+    assert [value["type"] for value in values] == ["OSError", "KeyError", "ExceptionGroup", "StepError"]
+    assert [value["mechanism"].get("parent_id") for value in values] == [1, 1, 0, None]
+    assert (values[2]["mechanism"]["source"], values[2]["mechanism"]["is_exception_group"]) == ("__cause__", True)
+    assert (values[3]["module"], values[3]["value"], values[3]["mechanism"]["handled"]) == ("jobs", "bad\nshard", False)
+    assert [frame["function"] for frame in values[3]["stacktrace"]["frames"]] == ["<module>", "step"]
+
+
+@pytest.mark.parametrize(("stalled_ms", "level"), [(100, "info"), (90_000, "warning")])
+def test_a_snapshot_of_a_process_that_stands_still_says_so(stalled_ms, level):
+    dump = snapshot()
+    dump.progress = model.Progress("calls", stalled_ms, 100, 50, 60)
+    event = json.loads(encode_event(dump))
+    assert (event["level"], "no progress for 90 s" in event["logentry"]["formatted"]) == (level, level == "warning")
+
+
+def test_an_image_has_the_debug_id_that_sentry_derives_from_its_build_id():
+    library = made_up.module("/lib/libgeo.so", code_id=bytes(range(20)).hex())
+    [image] = json.loads(encode_event(made_up.dump(made_up.native("area", library))))["debug_meta"]["images"]
+    assert image["debug_id"] == "03020100-0504-0706-0809-0a0b0c0d0e0f"
 
 
 def test_an_envelope_that_is_too_large_goes_again_without_its_attachment(cli):
@@ -152,7 +248,9 @@ def relay_errors(dump):
 
 @pytest.mark.wide
 @needs("sentry_relay")
-@pytest.mark.parametrize("make", [ordinary, huge, odd, made_up.dump])
+@pytest.mark.parametrize(
+    "make", [ordinary, snapshot, chained, huge, odd, freed_block, made_up.dump, record, lambda: snapshot("hang")]
+)
 def test_sentrys_relay_accepts_the_event_without_errors(make):
     assert relay_errors(make()) == []
 

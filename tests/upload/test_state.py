@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -96,8 +98,33 @@ print([os.waitstatus_to_exitcode(os.wait()[1]) for _ in range(64)])
 """
     with Receiver() as server:
         cli.set(SEGVCATCH_UPLOAD_URL=server.url, SEGVCATCH_TIMEOUT=120)
-        assert json.loads(run([sys.executable, "-c", script], timeout=300).stdout) == [-11] * 64
+        job = run([sys.executable, "-c", script], timeout=300)
+        assert json.loads(job.stdout) == [-11] * 64
         assert cli("upload").status == 0  # for the reporters that ran out of time
     ids = {read_dump(path)["id"] for path in cli.folder.glob("*.json")}
     assert len(ids) == 64
-    assert sorted(server.keys) == sorted(ids)
+    assert set(server.keys) == ids
+    # A reporter that stops waiting for the answer says so. Only its dump can arrive twice.
+    assert len(server.keys) - 64 <= job.stderr.count("not sent to")
+
+
+@pytest.mark.parametrize(
+    "make", [os.mkdir, os.mkfifo, lambda path: os.symlink(path, path)], ids=["dir", "pipe", "loop"]
+)
+@pytest.mark.parametrize("damaged", ["the folder", "its files"])
+def test_a_damaged_record_of_deliveries_stops_no_command(cli, tmp_path, make, damaged):
+    cli.add()
+    cli.set(SEGVCATCH_UPLOAD_URL=(tmp_path / "shared").as_uri())
+    cli("upload"), cli("prune")
+    state = cli.folder / ".segvcatch"
+    names = [name + ".tried" * (len(name) > 32) for name in os.listdir(state)]
+    shutil.rmtree(state), shutil.rmtree(tmp_path / "shared")
+    if damaged == "the folder":
+        make(state)
+    else:
+        state.mkdir()
+        for name in names:
+            make(state / name)
+    assert [row["delivered"] for row in cli.json("list")] == [False]
+    assert (cli("upload").status, cli("prune").status) == (0, 0)
+    assert len(os.listdir(tmp_path / "shared")) == 1

@@ -16,7 +16,7 @@ import signal
 import sys
 import tempfile
 
-from segvcatch.cli.child import require_extension, run_script
+from segvcatch.checks.child import require_extension, run_script
 from segvcatch.dump.errors import UserError
 
 PROGRAM = """\

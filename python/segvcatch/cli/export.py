@@ -14,9 +14,11 @@ import argparse
 import os
 import sys
 
-from segvcatch.cli.symbolize import add_dump_argument, read_chosen_dump
+from segvcatch.cli.choosing import add_dump_argument, read_chosen_dump
 from segvcatch.dump.errors import UserError
+from segvcatch.dump.file_names import SUFFIX
 from segvcatch.dump.reading import parse
+from segvcatch.dump.records import is_record
 from segvcatch.dump.text import printable
 from segvcatch.dump.writing import replace_file
 from segvcatch.render.minidump import minidump
@@ -36,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     name, data = read_chosen_dump(options.dump)
     dump = parse(data, name)
+    if is_record(dump):
+        raise UserError(f"{name}: a record holds only Python frames, for which a minidump has no place")
     if "memory" in dump.withheld:
         raise UserError(
             f"{name}: this copy was sent without the memory that a minidump needs; "
@@ -45,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
         exported = minidump(dump)
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
-    stem = "crash" if options.dump == "-" else os.path.basename(name).removesuffix(".gz").removesuffix(".json")
+    stem = "crash" if options.dump == "-" else os.path.basename(name).removesuffix(".gz").removesuffix(SUFFIX)
     output = options.output or f"{stem}.dmp"
     if output == "-":
         if sys.stdout.isatty():

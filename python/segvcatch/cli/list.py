@@ -1,4 +1,6 @@
-"""List the dumps in the dump folder, oldest first: when, whether it was delivered, what happened, and its path.
+"""List the dumps in and below the dump folder, oldest first: when, whether delivered, what happened, and the path.
+
+A watched process that still runs is listed as running, with the path of its record.
 
 examples:
   segvcatch list
@@ -12,15 +14,20 @@ import json
 import os
 import sys
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 from segvcatch.cli.environment import settings
 from segvcatch.dump.errors import DumpError, UserError
 from segvcatch.dump.folder import dumps_in, with_spares
+from segvcatch.dump.model import Dump
+from segvcatch.dump.records import is_living, process_key
 from segvcatch.dump.skimming import skim_file
+from segvcatch.dump.text import printable
+from segvcatch.render import facts
 from segvcatch.render.lines import Line, join
 from segvcatch.render.progress import ProgressBar
-from segvcatch.render.terminal import wants_color
+from segvcatch.render.terminal import wants_color, warn
 from segvcatch.render.text import summary
 from segvcatch.upload import destinations
 from segvcatch.upload.state import Ledger, identity
@@ -37,26 +44,34 @@ def run(options: argparse.Namespace) -> int:
         raise UserError(f"{options.folder}: no such folder")
     folders = [options.folder] if options.folder else with_spares(chosen.dir)
     keys = [destination.key for destination in destinations(chosen)]
-    paths = {path: ledger for folder in folders for ledger in [Ledger.read(folder)] for path in dumps_in(folder)}
+    unreadable: list[str] = []
+    paths = dumps_in(*folders, on_error=lambda error: unreadable.append(f"{error.filename}: {error.strerror}"))
+    ledger_of = cache(Ledger.read)
     rows: list[dict[str, Any]] = []
-    unreadable = []
+    processes, crashed = {}, set()
     with ProgressBar("Reading dumps", len(paths)) as bar:
-        for path, ledger in paths.items():
+        for path in paths:
             try:
                 dump = skim_file(path)
             except DumpError as error:
-                unreadable.append(str(error))
+                if os.path.lexists(path):  # else it was pruned, or its process ended, since it was listed
+                    unreadable.append(str(error))
             else:
-                facts = {"path": path, "id": dump.id, "time": dump.time, "pid": dump.pid, "job": asdict(dump.job)}
-                facts |= {"signal": dump.crash_info.signal, "summary": summary(dump)}
-                rows.append({**facts, "delivered": ledger.is_delivered(identity(dump), keys)})
+                # A delivery is recorded beside the dump or, if that folder cannot be written, in the dump folder.
+                ledgers = [ledger_of(folder) for folder in (os.path.dirname(path), chosen.dir)]
+                rows.append(_row(dump, path, ledgers, keys))
+                processes[path] = process_key(dump)
+                if dump.is_crash:
+                    crashed.add(processes[path])
             bar.advance()
+    # A process that crashed may not have got to remove its record.
+    rows = [row for row in rows if row["kind"] != "killed" or processes[row["path"]] not in crashed]
     rows.sort(key=lambda row: row["time"])
 
-    if unreadable:
-        print(join([[(f"segvcatch: skipped {reason}", "plain")] for reason in unreadable]), file=sys.stderr)
+    for reason in unreadable:
+        warn(f"skipped {reason}")
     if options.json:
-        print(json.dumps(rows, indent=2).replace("\x7f", "\\u007f"))
+        print(json.dumps(rows, indent=2))
     elif rows:
         print(join([_line(row, bool(keys)) for row in rows], wants_color(sys.stdout)))
     else:
@@ -64,7 +79,28 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def _row(dump: Dump, path: str, ledgers: list[Ledger], keys: list[str]) -> dict[str, Any]:
+    is_running = is_living(dump, path)
+    return {
+        "path": path,
+        "id": dump.id,
+        "time": dump.time,
+        "pid": dump.pid,
+        "job": asdict(dump.job),
+        "kind": "running" if is_running else dump.event.kind,
+        "signal": dump.crash_info.signal,
+        "summary": printable(f"Running: {facts.program(dump)} ({facts.process(dump)})")
+        if is_running
+        else summary(dump),
+        "delivered": any(ledger.is_delivered(identity(dump), keys) for ledger in ledgers),
+        "held_back": any(ledger.is_held_back(identity(dump), keys) for ledger in ledgers),
+    }
+
+
 def _line(row: dict[str, Any], has_destination: bool) -> Line:
-    state = "delivered  " if row["delivered"] else "waiting    " if has_destination else ""
-    when = row["time"][:19].replace("T", " ")
-    return [(f"{when} UTC  ", "strong"), (state, "faint"), (f"{row['summary']}  ", "plain"), (row["path"], "place")]
+    state = "delivered" if row["delivered"] else "held back" if row["held_back"] else ""
+    if has_destination:
+        state = state or ("-" if row["kind"] == "running" else "waiting")
+    state = state and f"{state:11}"
+    when = row["time"][:19].replace("T", " ") + " UTC" if row["time"] else "unknown time"
+    return [(f"{when:23}  ", "strong"), (state, "faint"), (f"{row['summary']}  ", "plain"), (row["path"], "place")]

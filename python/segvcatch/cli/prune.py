@@ -1,7 +1,9 @@
 """Bring the dump folder within SEGVCATCH_MAX_DUMPS and SEGVCATCH_MAX_BYTES.
 
-Delivered dumps go first, then repeats of a bug, oldest first. A job's first failure, a bug's only undelivered dump
-and files that are not our dumps always stay. The exit status is 1 if a file could not be removed.
+Unfinished and unreadable dumps go first, then snapshots, delivered dumps, victims, and repeats of a bug. A job's first
+failure, a bug's only undelivered dump, a running process's record and files that are not ours always stay. The limits
+hold for each folder by itself, so a subfolder is pruned only if it is named. The exit status is 1 if a file could not
+be removed.
 
 examples:
   segvcatch prune --dry-run
@@ -13,13 +15,14 @@ from __future__ import annotations
 import argparse
 import math
 import os
-import sys
+import shlex
 
 from segvcatch._settings import Settings
 from segvcatch.cli.environment import settings
 from segvcatch.dump.errors import UserError
-from segvcatch.dump.folder import with_spares
+from segvcatch.dump.folder import find_dumps, with_spares
 from segvcatch.dump.text import printable
+from segvcatch.render.terminal import warn
 from segvcatch.stacks.wording import count, size
 from segvcatch.upload.pruning import OVER_LIMITS, prune
 
@@ -35,7 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     # With a default in place of a mistyped setting, the wrong dumps would go.
-    chosen = settings("SEGVCATCH_DIR", "SEGVCATCH_MAX_", "SEGVCATCH_UPLOAD_URL", "SEGVCATCH_SENTRY_DSN")
+    chosen = settings(
+        "SEGVCATCH_DIR", "SEGVCATCH_MAX_", "SEGVCATCH_UPLOAD_URL", "SEGVCATCH_SENTRY_DSN", "SEGVCATCH_OTLP_URL"
+    )
     try:
         chosen.update({name: getattr(options, name) for name in _LIMITS if getattr(options, name) is not None})
     except ValueError as error:
@@ -57,9 +62,13 @@ def _prune(folder: str, chosen: Settings, dry_run: bool) -> int:
     for path, reason in pruned.removed.items():
         print(printable(f"{verb} {path} ({reason})"))
     for path, reason in pruned.failed.items():
-        print(printable(f"segvcatch: cannot remove {path}: {reason}"), file=sys.stderr)
+        warn(f"cannot remove {path}: {reason}")
     done = f"{verb} {pruned.tally()}, {size(pruned.freed_bytes)}" if pruned.removed else "nothing to remove"
     print(printable(f"{folder}: {done}; {count(pruned.dumps, 'dump')} left, {size(pruned.size)}"))
     if pruned.is_over and not pruned.failed:
         print(OVER_LIMITS)
+    subfolders = {os.path.relpath(os.path.dirname(path), folder) for path in find_dumps(folder)} - {os.curdir}
+    if subfolders:
+        example = shlex.quote(os.path.join(folder, min(subfolders)))
+        print(printable(f"subfolders are not pruned unless they are named, as in: segvcatch prune {example}"))
     return 1 if pruned.failed else 0

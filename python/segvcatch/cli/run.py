@@ -1,18 +1,20 @@
-"""Run a command with every Python process below it armed: ranks, workers and subprocesses.
+"""Run a command, and catch the crashes of every Python process below it: ranks, workers and subprocesses.
 
-It sets SEGVCATCH_AUTO=1, which arms each Python that has segvcatch installed and leaves the others alone. Signals,
-standard streams and the exit status pass through. A script runs under the Python that runs segvcatch.
+It sets SEGVCATCH_AUTO=1, so each Python that has segvcatch installed imports it at its start. Signals, standard
+streams and the exit status pass through. A script or a module runs under the Python that runs segvcatch.
+
+With --watch, hangs, uncaught exceptions, SIGTERM and SIGKILL are explained too. If the command fails, the last lines
+of its log say why, and which rank is to blame. SEGVCATCH_NOTIFY_URL gets that verdict, with or without --watch.
 
 examples:
   segvcatch run train.py --epochs 3
-  segvcatch run torchrun --nproc-per-node 8 train.py
-  segvcatch run python -m pytest
+  segvcatch run --watch torchrun --nproc-per-node 8 train.py
+  segvcatch run -m pytest
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 import signal
 import sys
@@ -20,42 +22,74 @@ import sys
 import segvcatch
 from segvcatch.cli.environment import settings
 from segvcatch.dump.errors import UserError
-from segvcatch.dump.text import printable
 from segvcatch.integrations.cgroup import oom_kills
+from segvcatch.render.terminal import warn
 
 STARTUP_FILE = "segvcatch_auto.pth"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
+        "--watch", action="store_true", help="also explain hangs, exceptions and kills; print a verdict"
+    )
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
+    parser.add_argument(
         "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="a program or a script, and its arguments"
     )
 
 
 def run(options: argparse.Namespace) -> int:
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
-    if not (command and command[0]):
-        raise UserError("name a command, as in: segvcatch run train.py")
-    if not hasattr(os, "fork"):
-        raise UserError("crashes are caught on Linux alone, so run the command by itself")
-    from segvcatch.integrations.supervising import die_of, supervise
+    return end_with(supervise_job(*command_of(options, "run"), options.watch, {}))
 
-    name = command[0]
-    if name.endswith(".py") and not _is_on_path(name):
+
+def command_of(options: argparse.Namespace, our_name: str) -> tuple[str, list[str]]:
+    """The job's name and its command line."""
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if options.module == []:
+        raise UserError(f"name a module, as in: segvcatch {our_name} -m pytest")
+    if options.module:
+        command = [sys.executable, "-m", *options.module, *options.command]  # a `--` divides its arguments in two
+    if not (command and command[0]):
+        raise UserError(f"name a command, as in: segvcatch {our_name} train.py")
+    if not hasattr(os, "fork"):
+        raise UserError("crashes are only caught on Linux; run the command without segvcatch")
+    name = options.module[0] if options.module else command[0]
+    if command[0].endswith(".py") and not _is_on_path(name):
         command = [sys.executable, *command]
+    return name, command
+
+
+def supervise_job(name: str, command: list[str], watch: bool, variables: dict[str, str]) -> int:
+    """Run the job with these added to its environment. Returns its status, or minus the signal that killed it."""
+    from segvcatch.integrations.run_verdict import RunVerdict
+    from segvcatch.integrations.supervising import NOT_EXECUTABLE, NOT_FOUND, supervise
+
     if not any(os.path.exists(os.path.join(folder, STARTUP_FILE)) for folder in sys.path):
-        _say(f"{STARTUP_FILE} is not in site-packages, so this Python will not arm itself; install segvcatch with pip")
-    environment = {**os.environ, "SEGVCATCH_AUTO": "1"}
+        warn(f"{STARTUP_FILE} is not in site-packages, so crashes will not be caught; install segvcatch with pip")
+    environment = {**os.environ, **variables, "SEGVCATCH_AUTO": "1"}
     if environment.get("SEGVCATCH_DIR"):
         environment["SEGVCATCH_DIR"] = settings().dir  # one folder, whatever directory each process starts in
+    if watch:
+        environment["SEGVCATCH_WATCH"] = "1"
 
     segvcatch.disable()  # the crash is the child's, though we die of its signal too
     kills = oom_kills()
-    status = supervise(command, environment)
+    is_watched = watch or settings().watch
+    verdict = RunVerdict(settings().dir, is_watched) if is_watched or settings().notify_url else None
+    status = supervise(command, environment, verdict.print_if_hung if verdict else None)
     if status == -signal.SIGKILL:
-        _say(f"{name} was killed by SIGKILL, which cannot be caught and leaves no dump. {_memory_verdict(kills)}")
+        no_dump = "" if is_watched else ", which cannot be caught and leaves no dump"
+        warn(f"{name} was killed by SIGKILL{no_dump}. {_explain_kill(kills)}")
     elif status and kills is not None and (oom_kills() or 0) > kills:
-        _say(f"{name} failed, perhaps since a process below it was killed by SIGKILL. {_memory_verdict(kills)}")
+        warn(f"{name} failed, perhaps since a process below it was killed by SIGKILL. {_explain_kill(kills)}")
+    if verdict and status not in (NOT_EXECUTABLE, NOT_FOUND):
+        verdict.print_last(status)
+    return status
+
+
+def end_with(status: int) -> int:
+    from segvcatch.integrations.supervising import die_of
+
     if status < 0:
         die_of(-status)
     return status
@@ -67,15 +101,10 @@ def _is_on_path(name: str) -> bool:
     return any(os.access(os.path.join(folder, name), os.X_OK) for folder in folders)
 
 
-def _memory_verdict(before: int | None) -> str:
+def _explain_kill(before: int | None) -> str:
     after = oom_kills()
     if before is None or after is None:
         return "No cgroup counts out-of-memory kills here; `dmesg` shows whether this was one."
     if after > before:
         return f"The cgroup counted {after - before} out-of-memory kill{'s' * (after - before > 1)} while it ran."
     return "The cgroup counted no out-of-memory kill, so another process or a limit on CPU time ended it."
-
-
-def _say(message: str) -> None:
-    with contextlib.suppress(OSError):  # the exit status matters more
-        print(f"segvcatch: {printable(message)}", file=sys.stderr, flush=True)

@@ -4,7 +4,7 @@ The dump may be compressed, zipped, or pasted into other text. It is not changed
 A library or debug file is used only if it is the very build that crashed.
 
 examples:
-  segvcatch symbolize                               the newest dump in the dump folder
+  segvcatch symbolize                               the newest dump; of a watched run, its culprit's
   segvcatch symbolize --all dump.json               every frame of every thread
   segvcatch symbolize --search wheels/ dump.json    a dump from a container that is gone
   segvcatch symbolize --markdown dump.json          a bug report to paste
@@ -19,14 +19,14 @@ import os
 import sys
 
 from segvcatch import _settings
-from segvcatch.cli.completion import complete
-from segvcatch.dump import reading
+from segvcatch.cli.choosing import add_dump_argument, read_chosen_dump
+from segvcatch.dump import reading, records
 from segvcatch.dump.errors import UserError
 from segvcatch.dump.model import Dump
-from segvcatch.dump.text import printable
 from segvcatch.dump.writing import save, to_json
+from segvcatch.pipeline import complete
 from segvcatch.render.progress import ProgressBar
-from segvcatch.render.terminal import wants_color
+from segvcatch.render.terminal import wants_color, warn
 from segvcatch.symbols.options import DEFAULT_CACHE_BYTES, Options
 
 _SCHEMES = ("https://", "http://", "file://")
@@ -66,23 +66,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     places.add_argument("--unwind", action="store_true", help="unwind every saved stack again, with the files found")
 
 
-def add_dump_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dump", metavar="DUMP", nargs="?", help="a dump, or - for standard input (default: the newest)")
-
-
-def read_chosen_dump(argument: str | None) -> tuple[str, bytes]:
-    """The name and bytes of the dump that DUMP stands for. A folder stands for its newest."""
-    if argument == "-":
-        if not sys.stdin:
-            raise UserError("standard input is closed")
-        return "standard input", reading.read_stream(sys.stdin.buffer, "standard input")
-    if argument is None or os.path.isdir(argument):
-        from segvcatch.dump.folder import newest
-
-        argument = newest(argument or _settings.from_environment()[0].dir)
-    return argument, reading.read_bytes(argument)
-
-
 def run(options: argparse.Namespace) -> int:
     wanted = _symbol_options(options)
     name, data = read_chosen_dump(options.dump)
@@ -90,15 +73,22 @@ def run(options: argparse.Namespace) -> int:
     if options.save and (options.dump == "-" or not os.path.isfile(name) or not reading.is_plain(data)):
         raise UserError(f"{name}: --save rewrites only a whole, plain JSON file; use --json and redirect the output")
     del data
-    gc.freeze()  # the dump lives to the end, so the collector need not walk it again and again
     warnings: list[str] = []
+    if records.is_living(dump, name):
+        if options.save:
+            raise UserError(f"{name}: its process is still running and renews this record; leave out --save")
+        warnings.append(records.turn_into_snapshot(dump))
+    gc.freeze()  # the dump lives to the end, so the collector need not walk it again and again
     with ProgressBar("Fetching symbols", in_bytes=True) as bar:
         complete(dump, wanted._replace(progress=bar.update, warn=warnings.append))
     for warning in dict.fromkeys(warnings):
-        print(f"segvcatch: {printable(warning)}", file=sys.stderr)
+        warn(warning)
     if options.save:
         try:
+            before = os.stat(name)
             save(dump, os.path.realpath(name))
+            if records.is_record(dump):  # or it would seem to have been renewed
+                os.utime(name, ns=(before.st_atime_ns, before.st_mtime_ns))
         except OSError as error:
             raise UserError(f"{name} cannot be rewritten: {error.strerror}") from None
     print(_render(dump, "-" if options.dump == "-" else name, options).rstrip("\n"))

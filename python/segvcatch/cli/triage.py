@@ -1,13 +1,18 @@
-"""Group many dumps by bug, and find each job's first failure.
+"""Say why each job failed and which rank is to blame, and group many dumps by bug.
 
-It reads the *.json and *.json.gz files at and below each place, and changes nothing. Dumps that have no names get
-them from this machine's files, or from --search.
+It reads the dumps and records at and below each place, and changes none. Dumps that are not symbolized yet get
+their function names from this machine's files, or from --search.
+
+With --notify, SEGVCATCH_NOTIFY_URL gets the verdict on each failed run that it has not had yet. The exit status is
+then 1 if a verdict did not arrive.
 
 examples:
   segvcatch triage                               the dump folder
   segvcatch triage /shared/dumps --since 12h     last night's
+  segvcatch triage /shared/dumps --job 881       one job's, with all its steps and restarts
   segvcatch triage s3://crashes/train --json
   segvcatch triage /shared/dumps --html > triage.html
+  segvcatch triage --job $SLURM_JOB_ID --notify  at the end of a batch script
 """
 
 from __future__ import annotations
@@ -19,16 +24,21 @@ import sys
 import time
 from functools import partial
 
-from segvcatch.cli.completion import complete
 from segvcatch.cli.environment import settings
 from segvcatch.dump.errors import UserError
 from segvcatch.dump.folder import with_spares
+from segvcatch.dump.text import printable
 from segvcatch.dump.times import seconds
-from segvcatch.render.terminal import wants_color
+from segvcatch.pipeline import complete
+from segvcatch.render.terminal import wants_color, warn
+from segvcatch.stacks.wording import count
 from segvcatch.symbols import Options
 from segvcatch.triage.grouping import triage
+from segvcatch.triage.model import Triage
 from segvcatch.triage.output import as_json, as_text
+from segvcatch.triage.scanning import collect_garbage_less_often
 
+_NOTIFY_SECONDS = 45  # for one message, with its retries
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -36,30 +46,62 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("places", nargs="*", metavar="PLACE", help="a folder, a dump, or s3://BUCKET/PREFIX")
     parser.add_argument("--since", metavar="WHEN", help="an age (90m, 12h, 7d) or a time in UTC (2026-03-01T06:00)")
     parser.add_argument(
+        "--job", action="append", default=[], metavar="ID", help="only this job, by its scheduler's or launcher's id"
+    )
+    parser.add_argument(
         "--search", action="append", default=[], metavar="PATH", help="where the job's libraries are, as for symbolize"
     )
+    parser.add_argument("--notify", action="store_true", help="send new verdicts to SEGVCATCH_NOTIFY_URL")
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print the result as JSON")
     formats.add_argument("--html", action="store_true", help="print one self-contained page")
 
 
 def run(options: argparse.Namespace) -> int:
-    since = None if options.since is None else _moment(options.since)
+    since = None if options.since is None else _parse_since(options.since)
     for path in options.search:
         if not os.path.exists(path):
             raise UserError(f"--search {path}: no such folder or file")
+    if options.notify and not settings("SEGVCATCH_NOTIFY_URL").notify_url:
+        raise UserError("--notify needs a webhook; set SEGVCATCH_NOTIFY_URL")
     places = options.places or list(filter(os.path.isdir, with_spares(settings().dir)))
-    result = triage(places, partial(complete, options=Options(search=options.search)), since)
+    collect_garbage_less_often()
+    result = triage(places, partial(complete, options=Options(search=options.search)), since, options.job)
+    if options.job and not result.jobs:
+        wanted = " or ".join(map(repr, options.job))
+        warn(f"found no crash of job {wanted}; without --job, triage lists all jobs")
+    elif not (result.count or result.jobs or result.unreadable or options.json):
+        advice = _advice(options.places or [settings().dir], options.since, bool(result.snapshots))
+        print(advice, file=sys.stderr if options.html else sys.stdout)
     if options.html:
         from segvcatch.render.html import triage_page
 
         sys.stdout.buffer.write(triage_page(result).encode(errors="backslashreplace"))
     else:
         print(as_json(result) if options.json else as_text(result, wants_color(sys.stdout)))
-    return 0
+    return _notify(result) if options.notify else 0
 
 
-def _moment(text: str) -> float:
+def _notify(result: Triage) -> int:
+    from segvcatch.upload.notifying import notify
+
+    sys.stdout.flush()
+    outcome = notify(result, settings().notify_url, settings().dir, _NOTIFY_SECONDS)
+    notes = [f"sent {count(outcome.sent, 'verdict')}; {outcome.told_before:,} had been sent before", *outcome.problems]
+    if outcome.unrecorded:
+        notes.append("no folder could be written to record that, so the next call sends them again")
+    for note in notes:
+        warn(note)
+    return 1 if outcome.problems else 0
+
+
+def _advice(places: list[str], since: str | None, has_snapshots: bool) -> str:
+    text = printable(f"Found no dump of a failure in {' or '.join(places)}{f' since {since}' if since else ''}.")
+    hint = "A hang, an exception or a kill leaves one only under `segvcatch run --watch` or SEGVCATCH_WATCH=1."
+    return text if has_snapshots else f"{text}\n{hint}"
+
+
+def _parse_since(text: str) -> float:
     if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
         return time.time() - float(age[1]) * _UNITS[age[2]]
     if (moment := seconds(text.strip())) is None:

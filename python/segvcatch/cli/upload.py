@@ -1,10 +1,12 @@
-"""Send the dumps that are waiting to SEGVCATCH_UPLOAD_URL and SEGVCATCH_SENTRY_DSN.
+"""Send the dumps that are waiting to SEGVCATCH_UPLOAD_URL, SEGVCATCH_SENTRY_DSN and SEGVCATCH_OTLP_URL.
 
 A dump that a destination already has is not sent to it again, and the files are never changed. The exit status is 0
 if every dump has arrived everywhere, 1 if some are still waiting, and 2 for bad input.
 
+Sentry gets the cause of each run's failure, and its victims are held back. To send one of those, name it alone.
+
 examples:
-  segvcatch upload                         all that wait in the dump folder
+  segvcatch upload                         all that wait in and below the dump folder
   segvcatch upload --dry-run dump.json     exactly what would leave this machine
   segvcatch upload --timeout 300           wait out a long Retry-After
 """
@@ -12,33 +14,37 @@ examples:
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Sequence
 
 from segvcatch._settings import Settings
 from segvcatch.cli import BAD_INPUT
-from segvcatch.cli.completion import complete
 from segvcatch.cli.environment import settings
 from segvcatch.dump.errors import DumpError, UserError
+from segvcatch.dump.file_names import RECORD_SUFFIX
 from segvcatch.dump.folder import dumps_in, with_spares
 from segvcatch.dump.job import identify
 from segvcatch.dump.model import Dump
 from segvcatch.dump.privacy import mask
 from segvcatch.dump.reading import load
+from segvcatch.dump.records import is_living
+from segvcatch.dump.skimming import skim_file
 from segvcatch.dump.text import printable
+from segvcatch.pipeline import complete
 from segvcatch.render.progress import ProgressBar
+from segvcatch.render.terminal import warn
 from segvcatch.stacks.wording import count
 from segvcatch.triage.fingerprint import is_symbolized
 from segvcatch.upload import destinations
-from segvcatch.upload.courier import Courier, Outcome, deliver_to_all, outgoing
 from segvcatch.upload.destination import content_of
+from segvcatch.upload.uploader import Outcome, Uploader, copy_to_send, deliver_to_all
 
 ATTEMPTS = 5
-_OUR_START = re.compile(rb'\{\s*"format_version":\s*\d+,\s*"id":\s*"([0-9a-f]{32})"')
+_ID_AT_START = re.compile(rb'\{\s*"format_version":\s*\d+,\s*"id":\s*"([0-9a-f]{32})"')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,88 +56,143 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    chosen = settings("SEGVCATCH_DIR", "SEGVCATCH_UPLOAD_", "SEGVCATCH_SENTRY_DSN")
+    chosen = settings("SEGVCATCH_DIR", "SEGVCATCH_UPLOAD_", "SEGVCATCH_SENTRY_DSN", "SEGVCATCH_OTLP_URL")
     if not (math.isfinite(options.timeout) and 0 < options.timeout <= 86400):
         raise UserError("--timeout must be a number of seconds, above 0 and at most 86400")
-    couriers = [Courier(place, chosen, ATTEMPTS, options.timeout) for place in destinations(chosen)]
-    if not (couriers or options.dry_run):
-        raise UserError("there is no destination; set SEGVCATCH_UPLOAD_URL or SEGVCATCH_SENTRY_DSN")
-    paths = [path for name in options.dumps for path in (dumps_in(name) if os.path.isdir(name) else [name])]
-    paths = list(dict.fromkeys(paths)) if options.dumps else dumps_in(*with_spares(chosen.dir))
+    uploaders = [Uploader(place, chosen, ATTEMPTS, options.timeout) for place in destinations(chosen)]
+    if not (uploaders or options.dry_run):
+        raise UserError("there is no destination; set SEGVCATCH_UPLOAD_URL, SEGVCATCH_SENTRY_DSN or SEGVCATCH_OTLP_URL")
+    paths = _chosen_paths(options.dumps, chosen)
+
+    if options.dumps != paths[:1]:
+        _select([uploader for uploader in uploaders if uploader.destination.is_issue_tracker], paths, options.dry_run)
 
     outcomes: dict[str, list[Outcome]] = {}
     unreadable: dict[str, str] = {}
+    running: list[str] = []
     with ProgressBar("Sending dumps", len(paths)) as bar:
         for path in paths:
             try:
-                if options.dry_run:
-                    _show(couriers, path, _prepare(path, chosen))
+                if _is_living_record(path):
+                    running.append(path)
+                elif options.dry_run:
+                    _print_dry_run(uploaders, path, _prepare(path, chosen))
                 else:
-                    outcomes[path] = _foregone(couriers, path) or deliver_to_all(couriers, path, _prepare(path, chosen))
-                    bar.advance()
+                    known = _outcomes_without_sending(uploaders, path)
+                    outcomes[path] = known or deliver_to_all(uploaders, path, _prepare(path, chosen))
             except DumpError as error:
-                unreadable[path] = str(error)
+                if path in options.dumps or os.path.lexists(path):  # else it went since it was listed
+                    unreadable[path] = str(error)
+            bar.advance()
 
     for path, reason in unreadable.items():
-        _warn(reason if path in options.dumps else f"skipped {reason}")
-    if not paths:
-        _warn("no dumps are waiting")
-    for index, courier in enumerate(couriers if outcomes else []):
-        _account(courier.destination.label, {path: each[index] for path, each in outcomes.items()})
+        warn(reason if path in options.dumps else f"skipped {reason}")
+    if running:
+        warn(f"left out {count(len(running), 'record')} whose process is still running")
+    if len(paths) == len(running):
+        warn("no dumps are waiting")
+    for index, uploader in enumerate(uploaders if outcomes else []):
+        _print_totals(uploader.destination.label, {path: each[index] for path, each in outcomes.items()})
     if unreadable.keys() & set(options.dumps):
         return BAD_INPUT
     return 1 if any(outcome.failure for each in outcomes.values() for outcome in each) else 0
 
 
-def _warn(message: str) -> None:
-    print(f"segvcatch: {printable(message)}", file=sys.stderr)
+def _chosen_paths(names: list[str], chosen: Settings) -> list[str]:
+    def waiting_in(*folders: str) -> list[str]:
+        found = dumps_in(*folders, on_error=lambda error: warn(f"skipped {error.filename}: {error.strerror}"))
+        # A destination that is a subfolder holds copies, which must not be sent in their turn.
+        subfolders = {os.path.dirname(path) for path in found} - {os.path.dirname(os.path.join(f, "")) for f in folders}
+        copies = {folder for folder in subfolders if os.path.realpath(folder) in targets}
+        return [path for path in found if os.path.dirname(path) not in copies]
+
+    addresses = [place.address for place in destinations(chosen)]
+    targets = {os.path.realpath(each.removeprefix("file://")) for each in addresses if each.startswith("file://")}
+    if not names:
+        return waiting_in(*with_spares(chosen.dir))
+    return list(dict.fromkeys(path for name in names for path in (waiting_in(name) if os.path.isdir(name) else [name])))
 
 
-def _foregone(couriers: Sequence[Courier], path: str) -> list[Outcome] | None:
+def _select(trackers: Sequence[Uploader], paths: list[str], dry_run: bool) -> None:
+    if not trackers or all(_outcomes_without_sending(trackers, path) for path in paths):
+        return
+    from segvcatch.triage.failures import first_failures
+    from segvcatch.upload.selection import Candidate, by_verdict
+
+    candidates = []
+    with ProgressBar("Reading dumps", len(paths)) as bar:
+        for path in filter(os.path.isfile, paths):  # a pipe can be read only once
+            with contextlib.suppress(DumpError):
+                candidates.append(Candidate.of(dump := skim_file(path), path))
+                candidates[-1].failure.is_alive = is_living(dump, path)
+            bar.advance()
+    causes = first_failures(candidate.failure for candidate in candidates)
+    for tracker in trackers:
+        tracker.select(
+            by_verdict([one for one in candidates if not one.failure.is_alive], causes), remember=not dry_run
+        )
+
+
+def _is_living_record(path: str) -> bool:
+    return path.endswith(RECORD_SUFFIX) and is_living(skim_file(path), path)
+
+
+def _outcomes_without_sending(uploaders: Sequence[Uploader], path: str) -> list[Outcome] | None:
     """The outcomes, if they are known without reading more of the dump than its id."""
     try:
         if not os.path.isfile(path):
             return None
         with open(path, "rb") as file:
-            start = _OUR_START.match(file.read(128))
+            start = _ID_AT_START.match(file.read(128))
     except OSError:
         return None
-    outcomes = [start and courier.foregone(path, start[1].decode()) for courier in couriers]
+    outcomes = [start and uploader.known_outcome(path, start[1].decode()) for uploader in uploaders]
     return [outcome for outcome in outcomes if outcome] if all(outcomes) else None
 
 
 def _prepare(path: str, chosen: Settings) -> Dump:
     dump = load(path)
+    if is_living(dump, path):
+        raise DumpError(f"{path}: it is a copy of the record of a process that is still running")
     if not is_symbolized(dump):
         complete(dump)
     identify(dump)
-    return outgoing(dump, chosen)
+    return copy_to_send(dump, chosen)
 
 
-def _show(couriers: Sequence[Courier], path: str, copy: Dump) -> None:
+def _print_dry_run(uploaders: Sequence[Uploader], path: str, copy: Dump) -> None:
     """The content goes to stdout alone, so that it can be piped."""
-    if not couriers:
-        _warn(f"no destination is set; any would get this copy of {path}:")
+    if not uploaders:
+        warn(f"no destination is set; any would get this copy of {path}:")
         print(content_of(copy).decode(), end="", flush=True)
-    for courier in couriers:
-        if courier.foregone(path, copy.id):
-            _warn(f"{path} has already reached {courier.destination.label}")
+    for uploader in uploaders:
+        if (known := uploader.known_outcome(path, copy.id)) or not uploader.destination.takes(copy):
+            state = "has already reached" if known and known.already_delivered else "is held back from"
+            warn(f"{path} {state} {uploader.destination.label}")
             continue
-        parcel = courier.destination.pack(copy)
-        headers = "".join(f"; {name}: {value}" for name, value in parcel.headers.items())
-        _warn(f"would send {path} to {mask(parcel.address)} ({len(parcel.body):,} bytes{headers}):")
-        print(parcel.content.decode(), end="", flush=True)
+        payload = uploader.destination.pack(copy)
+        headers = "".join(f"; {name}: {value}" for name, value in payload.headers.items())
+        warn(f"would send {path} to {mask(payload.address)} ({len(payload.body):,} bytes{headers}):")
+        print(payload.content.decode(), end="", flush=True)
 
 
-def _account(label: str, outcomes: dict[str, Outcome]) -> None:
+def _print_totals(label: str, outcomes: dict[str, Outcome]) -> None:
     failures: dict[str, list[str]] = {}
     for path, outcome in outcomes.items():
         if outcome.failure:
             failures.setdefault(outcome.failure, []).append(path)
     for reason, paths in failures.items():
         more = f" and {count(len(paths) - 1, 'more dump')}" if len(paths) > 1 else ""
-        _warn(f"{paths[0]}{more} did not reach {label}: {reason}")
+        warn(f"{paths[0]}{more} did not reach {label}: {reason}")
     if any(outcome.unrecorded for outcome in outcomes.values()):
-        _warn("no folder could be written to note the deliveries, so the next upload sends these dumps again")
-    tally = Counter("waiting" if one.failure else "there" if one.was_there else "sent" for one in outcomes.values())
-    print(printable(f"{label}: {tally['sent']} sent, {tally['there']} already there, {tally['waiting']} still waiting"))
+        warn("no folder could be written to record the deliveries, so the next upload sends these dumps again")
+    tally = Counter(map(_state, outcomes.values()))
+    held = f"; {tally['held']} held back, which add nothing to their runs' events" if tally["held"] else ""
+    totals = f"{tally['sent']} sent, {tally['there']} already there, {tally['waiting']} still waiting"
+    print(printable(f"{label}: {totals}{held}"))
+
+
+def _state(outcome: Outcome) -> str:
+    if outcome.failure:
+        return "waiting"
+    return "held" if outcome.held_back else "there" if outcome.already_delivered else "sent"

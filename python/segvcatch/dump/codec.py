@@ -1,4 +1,10 @@
-"""Converts between parsed JSON and the model, by the model's annotations."""
+"""Converts between parsed JSON and the model, by the model's annotations.
+
+msgspec cannot do this job without changing released behaviour. It drops the fields that it does not know, which a
+rewritten dump must keep. It calls no hook for an int, so it neither reads nor writes an Address as "0x…". It writes
+every default of a dataclass, and its own Structs are not the dataclasses that `segvcatch.load` returns. Its JSON
+rejects the lone surrogates by which Python spells a path that is not UTF-8.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +13,8 @@ import dataclasses
 from functools import cache
 from typing import Any, Callable, Literal, TypeVar, Union, get_args, get_origin
 
-from segvcatch.dump.model import Address, Frame, Record, Scalar
+from segvcatch.dump.base import Record, defaults_of
+from segvcatch.dump.model import Address, Frame, Scalar
 
 R = TypeVar("R", bound=Record)
 Convert = Callable[[Any], Any]
@@ -169,24 +176,42 @@ def _dict_of(item: Convert) -> Convert:
 
 
 def _record_of(kind: type[Record]) -> Convert:
-    annotations: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(kind)}
-    decoders = {name: _decoder(annotation) for name, annotation in annotations.items()}
+    """It fills `__dict__` itself, since calling the class with keywords doubles the time of reading a dump."""
+    fields = dataclasses.fields(kind)
+    annotations = {field.name: _without_none(field.type) for field in fields}  # None is among the plain types
+    decoder_of = cache(lambda name: _decoder(annotations[name]))  # made when needed: a dump has few of all the records
+    plain = {field.name: _plain_types(field.type) for field in fields}
+    defaults, factories = defaults_of(kind)  # type: ignore[arg-type]
 
     def convert(values: object) -> Record:
         if not isinstance(values, dict):
             raise FieldError("an object", values)
-        known, unknown = {}, {}
+        known, unknown = {**defaults, **values}, {}
         for name, value in values.items():
-            if (decoder := decoders.get(name)) is None:
-                unknown[name] = value
-                continue
-            try:
-                known[name] = decoder(value)
-            except FieldError as error:
-                error.place = f".{name}{error.place}"
-                raise
-        record = kind(**known)
+            if name not in plain:
+                unknown[name] = known.pop(name)
+            elif type(value) not in plain[name]:
+                try:
+                    known[name] = decoder_of(name)(value)
+                except FieldError as error:
+                    error.place = f".{name}{error.place}"
+                    raise
+        for name, factory in factories:
+            if name not in values:
+                known[name] = factory()
+        record = object.__new__(kind)
+        record.__dict__ = known
         record.unknown = unknown
         return record
 
     return convert
+
+
+def _without_none(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Union and annotation != Scalar else annotation
+
+
+def _plain_types(annotation: Any) -> frozenset[type]:
+    """The types of the JSON values that the model holds as they are."""
+    choices = get_args(annotation) if get_origin(annotation) is Union else (annotation,)
+    return frozenset(choice for choice in choices if choice in (str, int, bool, type(None)))

@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class DumpError(UserError, ValueError):
     """A file is not a dump that this release can read."""
+
+
+class ContentError(DumpError):
+    """The fault lies in the file's bytes, so that neither another attempt nor a later release would read it."""

@@ -1,32 +1,48 @@
-"""The dump folder."""
+"""Finds the dumps of a dump folder, for every command."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import stat
+from collections.abc import Callable
 
 from segvcatch._settings import spare_folders
 from segvcatch.dump.errors import UserError
+from segvcatch.dump.file_names import READABLE_SUFFIXES, RECORD_SUFFIX, SUFFIX, is_partial_name
 
 _ROOM_FOR_A_DUMP = 1 << 20
 
 
-def dumps_in(*folders: str) -> list[str]:
-    """The paths of the `*.json` files directly in `folders`, oldest first. A missing folder has none."""
-    found = []
-    for folder in folders:
-        try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    with contextlib.suppress(OSError):  # pruned meanwhile, or a broken link
-                        if entry.name.endswith(".json") and entry.is_file():
-                            found.append((entry.stat().st_mtime_ns, entry.path))
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except OSError as error:
-            raise UserError(f"{folder}: {error.strerror}") from None
-    return [path for _, path in sorted(found)]
+def find_dumps(folder: str, on_error: Callable[[OSError], object] | None = None) -> list[str]:
+    """The paths of the files at and below `folder` that may be dumps or records, by name. A missing one has none.
+
+    Hidden subfolders and links to folders are not entered. `on_error` hears of each subfolder that cannot be listed.
+    """
+
+    def note(error: OSError) -> None:
+        if isinstance(error, (FileNotFoundError, NotADirectoryError)):
+            return
+        if error.filename == folder:
+            raise UserError(f"{folder}: {error.strerror}")
+        if on_error:
+            on_error(error)
+
+    found: list[str] = []
+    for parent, subfolders, names in os.walk(folder, onerror=note):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        found += (os.path.join(parent, name) for name in sorted(names) if name.endswith(READABLE_SUFFIXES))
+    return found
+
+
+def dumps_in(*folders: str, on_error: Callable[[OSError], object] | None = None) -> list[str]:
+    """The regular files among what `find_dumps` finds in `folders`, oldest first."""
+    times = {}
+    for path in (path for folder in folders for path in find_dumps(folder, on_error)):
+        with contextlib.suppress(OSError):  # pruned meanwhile, or a broken link
+            if stat.S_ISREG((status := os.stat(path)).st_mode):
+                times[path] = status.st_mtime_ns
+    return sorted(times, key=lambda path: (times[path], path))
 
 
 def with_spares(folder: str) -> list[str]:
@@ -46,26 +62,23 @@ def _is_full(folder: str) -> bool:
     return space.f_blocks > 0 and space.f_bavail * space.f_frsize < _ROOM_FOR_A_DUMP
 
 
-def newest(folder: str) -> str:
-    """The path of the latest dump that was meant for `folder`, or raise UserError."""
-    if paths := dumps_in(*with_spares(folder)):
-        return paths[-1]
-    spare = dumps_in(*spares_in_use())
-    hint = (
-        f"the latest in a spare folder is {spare[-1]}" if spare else "name a dump, or set SEGVCATCH_DIR as the job did"
-    )
-    raise UserError(f"{folder} has no dumps; {hint}")
+def own_files(folder: str) -> dict[str, os.stat_result]:
+    """By name, this user's files directly in `folder` that may be dumps or records, whole or partial. No links."""
+    found = {}
+    with contextlib.suppress(FileNotFoundError):
+        for name in sorted(os.listdir(folder)):
+            if name.endswith((SUFFIX, RECORD_SUFFIX)) or is_partial_name(name):
+                with contextlib.suppress(OSError):
+                    status = os.lstat(os.path.join(folder, name))
+                    if stat.S_ISREG(status.st_mode) and (not hasattr(os, "geteuid") or status.st_uid == os.geteuid()):
+                        found[name] = status
+    return found
 
 
 def may_be_over(folder: str, max_dumps: int, max_bytes: int) -> bool:
     """Whether the folder can be over its limits, judged without opening a file."""
-    count = size = 0
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            with contextlib.suppress(OSError):
-                if entry.name.endswith(".json"):
-                    count, size = count + 1, size + entry.stat(follow_symlinks=False).st_size
-    return count > max_dumps or size > max_bytes
+    files = own_files(folder)
+    return len(files) > max_dumps or sum(status.st_size for status in files.values()) > max_bytes
 
 
 def spares_in_use() -> list[str]:

@@ -11,6 +11,15 @@ class Unreadable(Exception):
     """Why some bytes are not a dump. The reader puts the file's name before it."""
 
 
+def check_counts(text: str) -> None:
+    """Raise Unreadable if parsing this JSON would make too many objects."""
+    if len(text) > MAX_CONTAINERS:
+        if text.count("{") + text.count("[") > MAX_CONTAINERS:
+            raise Unreadable(f"it has more than {MAX_CONTAINERS:,} objects and lists, the limit for a dump")
+        if text.count(",") > MAX_VALUES:
+            raise Unreadable(f"it has more than {MAX_VALUES:,} values, the limit for a dump")
+
+
 def too_large(when: str = "") -> Unreadable:
     return Unreadable(f"it is larger than {MAX_BYTES >> 20} MiB{when}, the limit for a dump")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import json
 import math
 import os
@@ -13,11 +12,16 @@ from typing import Any, BinaryIO
 
 from segvcatch.dump import limits
 from segvcatch.dump.codec import FieldError, decode
-from segvcatch.dump.errors import DumpError
+from segvcatch.dump.errors import ContentError, DumpError
 from segvcatch.dump.limits import Unreadable
 from segvcatch.dump.model import FORMAT_VERSION, Dump
+from segvcatch.dump.times import normalize_times
 
 Document = dict[str, Any]
+
+
+class _NewerFormat(Unreadable):
+    """Nothing is wrong with the dump, which a later release reads."""
 
 
 def load(path: str | os.PathLike[str]) -> Dump:
@@ -31,45 +35,41 @@ def parse(data: bytes, name: str) -> Dump:
 
 
 @contextlib.contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _as_dump_errors(name: str) -> Iterator[None]:
     """Turns what goes wrong in reading the file `name` into a DumpError."""
-    # A dump has no cycles, and looking for them among its many new objects takes longer than making those.
-    was_collecting = gc.isenabled()
-    gc.disable()
     try:
         yield
-    except (Unreadable, FieldError) as error:
+    except _NewerFormat as error:
         raise DumpError(f"{name}: {error}") from None
+    except (Unreadable, FieldError) as error:
+        raise ContentError(f"{name}: {error}") from None
     except OSError as error:
         raise DumpError(f"{name}: {error.strerror or error}") from None
     except MemoryError:
         raise DumpError(f"{name}: there is not enough memory to read it") from None
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """The bytes of a file. A pipe is read if someone is writing to it, as with a shell's `<(…)`, and else is empty."""
-    name, without_waiting = os.fspath(path), getattr(os, "O_NONBLOCK", 0)
-    with _reading(name):
+    name, nonblocking = os.fspath(path), getattr(os, "O_NONBLOCK", 0)
+    with _as_dump_errors(name):
         if "\0" in name:
             raise Unreadable("a path cannot hold a null character")
         mode = os.stat(name).st_mode
         if (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and name not in (os.devnull, "/dev/stdin"):
             raise Unreadable("not a segvcatch dump: it is a device")
-        with open(name, "rb", opener=lambda name, flags: os.open(name, flags | without_waiting)) as file:
-            if without_waiting:
+        with open(name, "rb", opener=lambda name, flags: os.open(name, flags | nonblocking)) as file:
+            if nonblocking:
                 os.set_blocking(file.fileno(), True)
             return read_stream(file, name, os.fstat(file.fileno()).st_size)
 
 
 def read_stream(stream: BinaryIO, name: str, size: int = 0) -> bytes:
     """All of `stream`, within the limit. `size` is how much it holds, if that is known."""
-    with _reading(name):
+    with _as_dump_errors(name):
         chunks: list[bytes] = []
         total = 0
-        while chunk := stream.read(1 << 16 if not chunks else 1 << 22):
+        while chunk := stream.read(1 << 16):
             chunks.append(chunk)
             total += len(chunk)
             if max(size, total) > limits.MAX_BYTES or chunks[0].startswith(b"\x7fELF"):
@@ -95,7 +95,7 @@ def _plain_json(data: bytes) -> Document | None:
 
 def read_document(data: bytes, name: str) -> Document:
     """The JSON of a dump, with its version checked and its fields not yet, or raise DumpError."""
-    with _reading(name):
+    with _as_dump_errors(name):
         if len(data) > limits.MAX_BYTES:
             raise limits.too_large()
         document = _plain_json(data)
@@ -109,17 +109,15 @@ def read_document(data: bytes, name: str) -> Document:
 
 
 def from_document(document: Document, name: str) -> Dump:
-    with _reading(name):
-        return decode(Dump, document)
+    with _as_dump_errors(name):
+        dump = decode(Dump, document)
+    normalize_times(dump)
+    return dump
 
 
 def parse_json(text: str) -> object:
     """Like `json.loads`, within the limits."""
-    if len(text) > limits.MAX_CONTAINERS:
-        if text.count("{") + text.count("[") > limits.MAX_CONTAINERS:
-            raise Unreadable(f"it has more than {limits.MAX_CONTAINERS:,} objects and lists, the limit for a dump")
-        if text.count(",") > limits.MAX_VALUES:
-            raise Unreadable(f"it has more than {limits.MAX_VALUES:,} values, the limit for a dump")
+    limits.check_counts(text)
     try:
         return json.loads(text, parse_int=_integer, parse_float=_finite, parse_constant=str)
     except RecursionError:
@@ -143,7 +141,7 @@ def _check_kind(document: Document) -> None:
     version = document["format_version"]
     is_newer = type(version) is int and version > FORMAT_VERSION
     if is_newer and not document.keys().isdisjoint(("crash_info", "threads", "pid", "id")):
-        raise Unreadable(
+        raise _NewerFormat(
             f"its format_version is {version}, which is newer than this segvcatch reads ({FORMAT_VERSION}); "
             "upgrade with `pip install -U segvcatch`"
         )

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import binascii
-import codecs
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, Callable
+
+from charset_normalizer import from_bytes
 
 from segvcatch.dump.cut_off import close_cut_off
 from segvcatch.dump.foreign import text_kind
@@ -17,12 +19,8 @@ from segvcatch.dump.unpacking import unpack
 
 Parse = Callable[[str], object]
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# All but a tail in which a cut may have split a character. Whole JSON ends in two ASCII bytes, in any encoding.
+_BEFORE_SPLIT_CHARACTER = re.compile(rb".*[\0-\x7f]{2}", re.DOTALL)
 # A dump starts with format_version, or with the first of its keys if they were sorted.
 _START = r'\{\s*"(?:format_version|breadcrumbs|capture|context|crash_info)"\s*:'
 _OWN_KEYS = ("format_version", "crash_info")
@@ -32,6 +30,7 @@ _PREFIX = (
     r"|[\w.-]{1,80} {1,40}\| |\[[\w/.:-]{1,200}\]:? | {0,8}\d{1,9}\t){1,8}"
 )
 _COLOUR = r"\x1b\[[\d;]*m"
+_CUT_TOO_EARLY = "it is cut off before any information about the crash"
 _MAX_STARTS = 8
 _MAX_WRAPPINGS = 3
 
@@ -57,23 +56,16 @@ def salvage(data: bytes, parse: Parse, wrappings: int = 0) -> dict[str, Any]:
 
 
 def _decode(data: bytes) -> str:
-    for bom, encoding in _BOMS.items():
-        if data.startswith(bom):
-            return _decode_as(data, encoding)
-    # Without a mark, the zero bytes among ASCII characters tell.
-    zeros = [byte == 0 for byte in data[:4]]
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        if zeros == [byte == 0 for byte in "{ ".encode(encoding)[:4]]:
-            return _decode_as(data, encoding)
-    try:
-        return _decode_as(data, "utf-8-sig", "strict")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")  # what Windows editors call ANSI
-
-
-def _decode_as(data: bytes, encoding: str, errors: str = "replace") -> str:
-    """Half a character at the end is dropped. So are the zeros that a crashed disk leaves, and DOS's end mark."""
-    return codecs.getincrementaldecoder(encoding)(errors).decode(data).rstrip("\0\x1a").lstrip("\ufeff")
+    """The text, in the Unicode encoding that JSON's rules give it or else in what Windows editors call ANSI."""
+    if whole := _BEFORE_SPLIT_CHARACTER.match(data):
+        data = whole[0] + bytes(-whole.end() % 4)  # UTF-16 and UTF-32 need whole units
+    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
+    # A dump is no prose, so judging a sample of it misleads. With one byte to judge, decoding alone decides.
+    matches = from_bytes(
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=encodings, preemptive_behaviour=False
+    )
+    # A crashed disk leaves zeros at the end too, and DOS its end mark.
+    return str(matches.best()).rstrip("\0\x1a").lstrip("\ufeff")
 
 
 def _from_base64(text: str) -> bytes | None:
@@ -85,7 +77,7 @@ def _from_base64(text: str) -> bytes | None:
     return None
 
 
-def _readings(text: str) -> Iterator[str]:
+def _cleaned_versions(text: str) -> Iterator[str]:
     """`text`, and then `text` with more and more of what pasting does to it undone."""
     yield text
     if "\x1b" in text:
@@ -104,27 +96,25 @@ def _readings(text: str) -> Iterator[str]:
 
 
 def _find_in_text(text: str, parse: Parse) -> dict[str, Any]:
-    longest: tuple[int, str, bool] = 0, "", False  # of the readings that end too soon
-    damage: json.JSONDecodeError | None = None
-    for reading in _readings(text):
-        for _, start in zip(range(_MAX_STARTS), re.finditer(_START, reading)):
-            # JSON has no line break within a string, so dropping them all mends lines that a terminal wrapped.
-            rest = reading[start.start() :]
+    longest: tuple[int, str] | None = None  # of the candidates that end too soon: how far it parses, and its text
+    for version in _cleaned_versions(text):
+        for _, start in zip(range(_MAX_STARTS), re.finditer(_START, version)):
+            # JSON has no line break within a string, so dropping them all repairs lines that a terminal wrapped.
+            rest = version[start.start() :]
             candidate = rest.replace("\r", "").replace("\n", "")
             try:
                 document = _first_value(candidate, parse)
             except json.JSONDecodeError as error:
-                end = _end_of_paste(rest)
-                if error.pos > longest[0] or error.msg.startswith("Unterminated"):
-                    reach = len(candidate) if error.msg.startswith("Unterminated") else error.pos
-                    longest, damage = max(longest, (reach, end, True)), error
+                reach = len(candidate) if error.msg.startswith("Unterminated") else error.pos
+                if longest is None or reach > longest[0]:
+                    longest = reach, _end_of_paste(rest)
                 continue
             if all(key in document for key in _OWN_KEYS):
                 return document
-    if damage:
+    if longest:
         return _from_cut_off(longest[1], parse)
     if re.fullmatch(r'\s*\{\s*(?:"\w*"?\s*)?', text):
-        raise Unreadable("it is cut off, before anything that tells of the crash")
+        raise Unreadable(_CUT_TOO_EARLY)
     if '"module_offset"' in text or '"crash_info"' in text:
         raise Unreadable("it is part of a dump whose start is missing")
     raise text_kind(text)
@@ -159,8 +149,11 @@ def _from_cut_off(text: str, parse: Parse) -> dict[str, Any]:
     if not isinstance(document, dict) or not document.get("crash_info"):
         if isinstance(document, dict) and document.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
             return document
-        raise Unreadable("it is cut off, before anything that tells of the crash")
+        raise Unreadable(_CUT_TOO_EARLY)
     document.setdefault("format_version", FORMAT_VERSION)  # it follows crash_info where the keys were sorted
+    crash = document["crash_info"]
+    if isinstance(crash, dict) and (crash.get("type") == "" or crash.get("crashing_thread", 0) is None):
+        document.setdefault("event", {"kind": "snapshot"})  # without its event, it would pass for a crash
     note = {"stage": "read", "message": f"the dump is cut off after {kept:,} characters, and the rest is missing"}
     if isinstance(errors := document.setdefault("soft_errors", []), list):
         errors.insert(0, note)

@@ -1,4 +1,7 @@
-"""Derives the JSON Schema from the model. To renew schema.json: `python -m segvcatch.dump.schema`."""
+"""Derives the JSON Schema from the model. To renew schema.json: `python -m segvcatch.dump.schema`.
+
+msgspec's generator would describe its own encoding and not the codec's: addresses as integers, and no field required.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,8 @@ import json
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin
 
-from segvcatch.dump.model import FORMAT_VERSION, Address, Dump, Frame, Record, Scalar
+from segvcatch.dump.base import Record
+from segvcatch.dump.model import FORMAT_VERSION, Address, Dump, Frame, Scalar
 
 _TIME = {"pattern": r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z$"}
 _PLAIN: dict[object, dict[str, Any]] = {

@@ -1,4 +1,4 @@
-"""Takes a dump out of compressed files and archives, without letting a bomb go off."""
+"""Takes a dump out of compressed files and archives, and refuses a decompression bomb."""
 
 from __future__ import annotations
 

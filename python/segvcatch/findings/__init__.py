@@ -1,9 +1,9 @@
-"""Says why a process crashed. docs/findings.md describes each finding."""
+"""Says why a process crashed, hung or was killed. docs/findings.md describes each finding."""
 
 from __future__ import annotations
 
 from segvcatch.dump.model import Dump, Finding, SoftError
-from segvcatch.findings.rules import RULES
+from segvcatch.findings.rules import GUESSES, IDLE_HINTS, rules_for
 from segvcatch.findings.scene import Scene
 
 _STAGE = "findings"
@@ -18,16 +18,23 @@ def diagnose(dump: Dump) -> None:
     scene = Scene(dump)
     earlier = {finding.id: finding for finding in dump.findings}
     dump.soft_errors = [error for error in dump.soft_errors if error.stage != _STAGE]
-    for rule in RULES:
+    findings: list[Finding] = []
+    outranked: set[str] = set()
+    for rule in rules_for(dump):
+        is_explained = any(finding.confidence != "hint" for finding in findings)
+        find = GUESSES.get(rule.ID, rule.find) if is_explained else rule.find
         try:
-            finding = rule.find(scene)
+            finding = find(scene) if dump.event.kind in rule.EVENTS else None
         except Exception as error:
             finding = None
             dump.soft_errors.append(SoftError(_STAGE, f"the rule {rule.ID} failed: {error!r}"))
         if finding := _better(finding, earlier.pop(rule.ID, None), bool(dump.withheld)):
-            scene.found[rule.ID] = finding
-    findings = [*scene.found.values(), *earlier.values()]
-    dump.findings = sorted(findings, key=lambda finding: finding.confidence == "hint")
+            findings.append(finding)
+            outranked.update(rule.OUTRANKS if finding.confidence != "hint" else ())
+    kept = [finding for finding in [*findings, *earlier.values()] if finding.id not in outranked]
+    if any(finding.confidence == "certain" for finding in kept):
+        kept = [finding for finding in kept if finding.confidence != "hint" or finding.id not in IDLE_HINTS]
+    dump.findings = sorted(kept, key=lambda finding: finding.confidence == "hint")
 
 
 def _better(new: Finding | None, old: Finding | None, prefer_old: bool) -> Finding | None:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from segvcatch.findings.scene import Scene, is_canonical
+from typing import TYPE_CHECKING
+
+from segvcatch.findings.facts import is_canonical
 from segvcatch.stacks.wording import size
+
+if TYPE_CHECKING:
+    from segvcatch.findings.scene import Scene
 
 # Linux maps nothing this low, so that a field of a null object always faults.
 NULL_ZONE = 64 << 10
 # Further than this from a mapping, an address has nothing to do with it.
 NEARBY = 1 << 30
+# A fault is this close after the pointer that led to it, if it is at a field of what that pointed to.
+FIELD_REACH = 4096
 
 
 def surroundings(scene: Scene, address: int) -> list[str]:
@@ -20,11 +27,11 @@ def surroundings(scene: Scene, address: int) -> list[str]:
     sides += [(above.start - address, "before", above)] if above else []
     sides.sort(key=lambda side: side[0])
     places = [
-        f"{size(distance) if distance else 'just'} {relation} {scene.mapping_name(m)}"
+        f"{size(distance) if distance else 'just'} {relation} {scene.words.mapping_name(m)}"
         for distance, relation, m in sides
         if distance < NEARBY
     ]
-    if not scene.is_arm and not is_canonical(address):
+    if not scene.facts.is_arm and not is_canonical(address):
         lines = [f"{address:#x} is not canonical: no address has such upper bits."]
     elif places:
         gap = f"in a gap of {size(above.start - below.end)}: " if above and below and len(places) > 1 else ""
@@ -33,6 +40,10 @@ def surroundings(scene: Scene, address: int) -> list[str]:
         lines = [f"{address:#x} is far from every mapping: the nearest is {size(sides[0][0])} away."]
     else:
         lines = []
-    if address >> 40 and all(32 <= byte < 127 for byte in address.to_bytes(8, "little").rstrip(b"\0")) and not places:
+    if looks_like_text(address) and not places:
         lines.append("Its bytes are all printable, as if text had overwritten a pointer.")
     return lines
+
+
+def looks_like_text(address: int) -> bool:
+    return bool(address >> 40) and all(32 <= byte < 127 for byte in address.to_bytes(8, "little").rstrip(b"\0"))

@@ -23,6 +23,8 @@ class Operand:
     base: str | None
     base_value: int | None
     size: int
+    index: str | None
+    scale: int
 
 
 @dataclass
@@ -44,10 +46,7 @@ class Instruction:
 
 def decode(code: bytes, address: int, registers: Mapping[str, int], is_arm: bool) -> Instruction:
     """The first instruction of `code`, which lies at `address`."""
-    machine = (capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM) if is_arm else (capstone.CS_ARCH_X86, capstone.CS_MODE_64)
-    decoder = capstone.Cs(*machine)
-    decoder.detail = True
-    found = next(decoder.disasm(code, address, 1), None)
+    found = next(capstone_for(is_arm).disasm(code, address, 1), None)
     if found is None:
         features = arm_features(code, "", "") if is_arm else x86_features(code, "", [])
         return Instruction(f"the bytes {code[: 4 if is_arm else 8].hex(' ')}", None, features)
@@ -67,6 +66,28 @@ def decode(code: bytes, address: int, registers: Mapping[str, int], is_arm: bool
     return result
 
 
+def added_into(register: str, code: bytes, is_arm: bool) -> list[str]:
+    """The registers whose sum `code` last put in `register`, if it did so on the straight way to its own end."""
+    decoder = capstone_for(is_arm)
+    # `code` may start within an instruction. Decoding falls into step after a few, and must then end where it ends.
+    tries = (list(decoder.disasm(code[start:], start)) for start in range(len(code)))
+    before = next((found for found in tries if found and found[-1].address + found[-1].size == len(code)), [])
+    for instruction in reversed(before):
+        read, written = ([instruction.reg_name(number) for number in numbers] for numbers in instruction.regs_access())
+        if register in written:
+            return read if instruction.mnemonic in ("lea", "add") else []
+        if instruction.mnemonic in (*_BRANCHES, "b", "bl", "ret"):
+            break
+    return []
+
+
+def capstone_for(is_arm: bool) -> Any:
+    machine = (capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM) if is_arm else (capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    decoder = capstone.Cs(*machine)
+    decoder.detail = True
+    return decoder
+
+
 def _memory(found: Any, operand: Any, registers: Mapping[str, int], is_arm: bool) -> Operand | None:
     """None where the address depends on a register that the dump lacks: a vector, a segment or a narrow one."""
     memory = operand.mem
@@ -76,4 +97,4 @@ def _memory(found: Any, operand: Any, registers: Mapping[str, int], is_arm: bool
     scale = 1 << operand.shift.value if is_arm else memory.scale
     base_value = registers[base] if base else None
     address = (base_value or 0) + (registers[index] * scale if index else 0) + memory.disp
-    return Operand(address & _WORD, base, base_value, 0 if is_arm else operand.size)
+    return Operand(address & _WORD, base, base_value, 0 if is_arm else operand.size, index, scale)

@@ -1,4 +1,4 @@
-"""Reads how many processes of this cgroup the kernel has killed for want of memory."""
+"""Reads this cgroup's limit on memory, and how many of its processes the kernel has killed because of one."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 
 def oom_kills(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> int | None:
     """The count so far, or None where no cgroup keeps one."""
-    for path in _counter_files(membership, root):
+    for path in _files(membership, root, "memory.oom_control", "memory.events"):
         with contextlib.suppress(OSError, ValueError), open(path) as file:
             for line in file:
                 if line.startswith("oom_kill "):
@@ -16,7 +16,16 @@ def oom_kills(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup
     return None
 
 
-def _counter_files(membership: str, root: str) -> list[str]:
+def memory_limit(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> int:
+    """The machine's memory in bytes, or the lowest limit of this cgroup and those above it."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in _files(membership, root, "memory.limit_in_bytes", "memory.max"):
+        with contextlib.suppress(OSError, ValueError), open(path) as file:  # "max" stands for none
+            limits.append(int(file.read()))
+    return min(limits)
+
+
+def _files(membership: str, root: str, version_1_name: str, version_2_name: str) -> list[str]:
     """Nearest first. A container may have only its own part of the tree mounted, and then that is the root."""
     try:
         with open(membership, errors="surrogateescape") as file:
@@ -27,7 +36,7 @@ def _counter_files(membership: str, root: str) -> list[str]:
     for _, controllers, group in entries:
         parts = group.strip("/").split("/")
         if "memory" in controllers.split(","):  # version 1, whose counts do not include those of children
-            return [os.path.join(root, "memory", *place, "memory.oom_control") for place in (parts, [])]
+            return [os.path.join(root, "memory", *place, version_1_name) for place in (parts, [])]
         if not controllers:
-            files = [os.path.join(root, *parts[:depth], "memory.events") for depth in range(len(parts), -1, -1)]
+            files = [os.path.join(root, *parts[:depth], version_2_name) for depth in range(len(parts), -1, -1)]
     return files

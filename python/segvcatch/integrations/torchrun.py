@@ -13,9 +13,10 @@ import time
 
 from segvcatch.dump.model import Dump
 from segvcatch.dump.times import seconds
+from segvcatch.dump.variables import TORCHRUN_ERROR_FILE
 from segvcatch.dump.writing import replace_file
 
-VARIABLE = "TORCHELASTIC_ERROR_FILE"
+VARIABLE = TORCHRUN_ERROR_FILE
 _OUR_KEY = "segvcatch"
 
 
@@ -28,7 +29,7 @@ def tell(dump: Dump, summary: str, details: str) -> None:
     path = error_file()
     if not path or _is_helper(dump, path):
         return
-    if os.path.exists(path) and os.path.getsize(path) and _our_note(path).get("id") != dump.id:
+    if os.path.exists(path) and os.path.getsize(path) and _our_entry(path).get("id") != dump.id:
         return
     crashed = seconds(dump.time) or time.time()
     earlier = [moment for moment in _failure_times_of_other_ranks(path) if moment < crashed]
@@ -42,7 +43,7 @@ def tell(dump: Dump, summary: str, details: str) -> None:
 
 def outlast_the_second(dump: Dump, deadline: float) -> None:
     """Wait until a failure that this one causes cannot have the same timestamp."""
-    if (path := error_file()) and _our_note(path).get("id") == dump.id:
+    if (path := error_file()) and _our_entry(path).get("id") == dump.id:
         left = int(seconds(dump.time) or 0) + 1 - time.time()
         time.sleep(max(0, min(left, 1, deadline - time.monotonic())))
 
@@ -66,7 +67,7 @@ def _is_helper(dump: Dump, path: str) -> bool:
         return False
 
 
-def _our_note(path: str) -> dict[str, object]:
+def _our_entry(path: str) -> dict[str, object]:
     try:
         with open(path, "rb") as file:
             return dict(json.load(file)["message"]["extraInfo"][_OUR_KEY])
@@ -83,6 +84,6 @@ def _failure_times_of_other_ranks(path: str) -> list[float]:
         other = os.path.join(attempt, rank, name)
         if rank.isdigit() and rank != own:
             with contextlib.suppress(OSError):
-                noted = _our_note(other).get("time")
-                times.append(noted if isinstance(noted, float) else os.path.getmtime(other))
+                recorded = _our_entry(other).get("time")
+                times.append(recorded if isinstance(recorded, float) else os.path.getmtime(other))
     return times

@@ -1,41 +1,43 @@
-"""What every report says about a crash besides its stacks, as plain text that is not yet made safe to show."""
+"""What every report says about an event besides its stacks, as plain text that is not yet made safe to show."""
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Mapping
 
-from segvcatch.dump.model import Breadcrumb, Dump, Finding, Module, Scalar
+from segvcatch.dump.model import Breadcrumb, Dump, Finding, Module, Scalar, Thread
 from segvcatch.findings.scene import Scene
+from segvcatch.findings.wording import line_of
+from segvcatch.render import events
+from segvcatch.stacks.blocks import hunted_block
+from segvcatch.stacks.context import context_notes, shown_context, with_sample_index
 from segvcatch.stacks.owners import package_label
-from segvcatch.stacks.wording import base_name, clip
+from segvcatch.stacks.program import is_spawned_worker
+from segvcatch.stacks.program import program as program
+from segvcatch.stacks.signals import fault_address
+from segvcatch.stacks.waits import doing
+from segvcatch.stacks.wording import clip, count
 
-GUIDE = "docs/findings.md"
+MAX_CONTEXT = 500
 _ACCESSES = {"read": "reading", "write": "writing", "execute": "jumping to"}
-_OPTIONS_WITH_VALUES = ("-X", "-W", "--check-hash-based-pycs")
+_BLOCK_ROLES = {
+    "overflow": "made the bad access",
+    "damage": "only found the damage",
+    "use-after-free": "made the bad access",
+    "double-free": "freed it again",
+}
 _WITHHELD = {"memory": "raw memory", "local_values": "the values of locals"}
 
 
 def event(dump: Dump) -> str:
-    """Such as "SIGSEGV reading 0x0"."""
-    crash, address = dump.crash_info, Scene(dump).address
+    """Such as "SIGSEGV reading 0x0" or "Snapshot"."""
+    if not dump.is_crash:
+        return events.title(dump)
+    crash, address = dump.crash_info, fault_address(dump)
     signal = crash.signal or "A crash"
     return signal if address is None else f"{signal} {_ACCESSES.get(crash.access or '', 'at')} {address:#x}"
-
-
-def program(dump: Dump) -> str:
-    """What the user ran: the script or the module, not the interpreter."""
-    words = iter(dump.process.command_line)
-    name = base_name(next(words, None)) or "python"
-    for word in words if name.startswith(("python", "pypy")) else ():
-        if word in _OPTIONS_WITH_VALUES:
-            next(words, None)
-        elif not word.startswith("-"):
-            return base_name(word) or word
-        elif not word.startswith(("--", "-X", "-W")) and word.endswith(("c", "m")):
-            return f"{name} -m {next(words, '')}" if word.endswith("m") else f"{name} -c"
-    return name
 
 
 def process(dump: Dump) -> str:
@@ -46,6 +48,8 @@ def process(dump: Dump) -> str:
         parts.append(f"a DataLoader worker of pid {job.worker_of}")
     elif dump.process.fork:
         parts.append(f"forked from pid {dump.process.fork.parent_pid}")
+    elif is_spawned_worker(dump) and dump.process.parent_pid:
+        parts.append(f"spawned by pid {dump.process.parent_pid}")
     if job.task:
         parts.append(f"task {clip(job.task, 200)}")
     if job.rank is not None:
@@ -55,18 +59,53 @@ def process(dump: Dump) -> str:
 
 
 def headline(dump: Dump) -> str:
-    return f"{event(dump)} in {clip(program(dump), 80)} ({process(dump)})"
+    link = "of" if dump.event.kind in ("snapshot", "killed") else "in"
+    return f"{event(dump)} {link} {clip(program(dump), 80)} ({process(dump)})"
+
+
+def headline_with_context(dump: Dump) -> str:
+    context = clip(context_text(dump), MAX_CONTEXT)
+    return headline(dump) + (f", {context}" if context else "")
 
 
 def verdict(dump: Dump) -> str:
-    """The best finding's sentence. With nothing better than a hint, it says only where the crash was."""
+    """The best finding's sentence. With nothing better than a hint, it says only where the event was."""
     if stated := stated_findings(dump):
-        return claim(stated[0])
-    return f"{event(dump)} {Scene(dump).where}".rstrip() + "."
+        return f"{events.outcome(dump)} {claim(stated[0])}".lstrip()
+    scene = Scene(dump)
+    if dump.is_crash:
+        return f"{event(dump)} {scene.words.where}".rstrip() + "."
+    if not events.is_own_snapshot(dump):
+        return events.account(dump)
+    caller = scene.blame.python_caller
+    return f"Nothing crashed: this is a snapshot{f', taken at {line_of(caller)}' if caller else ''}."
+
+
+def verdict_lines(dump: Dump) -> list[str]:
+    """The verdict, with a line for each of a hunted block's stacks."""
+    return sentences(verdict(dump)) if hunted_block(dump) else [verdict(dump)]
+
+
+def sentences(text: str) -> list[str]:
+    """A command between backticks stays whole."""
+    return re.findall(r"(?s)(?=\S)(?:`[^`]*`|.)+?(?:(?<=\.)(?= [A-Z])|$)", text)
+
+
+def thread_role(dump: Dump) -> str:
+    """What the event's thread did, as the end of "Thread 7, which …"."""
+    if block := hunted_block(dump):
+        return _BLOCK_ROLES[block.error]
+    if events.is_own_snapshot(dump):
+        return "took the snapshot"
+    if role := {"crash": "crashed", "exception": "raised the exception"}.get(dump.event.kind):
+        return role
+    activity = dump.event_thread and doing(dump, dump.event_thread)
+    return f"is {activity}" if activity else "had the event"
 
 
 def stated_findings(dump: Dump) -> list[Finding]:
-    return [finding for finding in dump.findings if finding.confidence != "hint"]
+    """Those that may be the answer. The findings of a stall that ended explain no failure."""
+    return [] if dump.event.resumed else [finding for finding in dump.findings if finding.confidence != "hint"]
 
 
 def claim(finding: Finding) -> str:
@@ -74,8 +113,26 @@ def claim(finding: Finding) -> str:
     return {"certain": "", "likely": "Likely: ", "hint": "Hint: "}[finding.confidence] + finding.summary
 
 
-def pairs(context: Mapping[str, Scalar], length: int = 200) -> str:
-    return ", ".join(f"{clip(name, 60)}={clip(str(value), length)}" for name, value in context.items())
+def explain_command(finding: Finding) -> str:
+    return f"segvcatch explain {shlex.quote(finding.id)}"
+
+
+def is_verdict(dump: Dump, finding: Finding) -> bool:
+    """Whether the finding's sentence is the report's answer, so that it needs no second place."""
+    return any(finding is best for best in stated_findings(dump)[:1])
+
+
+def pairs(context: Mapping[str, Scalar], length: int = 200, notes: Mapping[str, str] | None = None) -> str:
+    """Such as "step=100 (from the fork), sample=7.jpg"."""
+    remarks = {name: f" ({note})" for name, note in (notes or {}).items()}
+    texts = (f"{clip(name, 60)}={clip(str(value), length)}{remarks.get(name, '')}" for name, value in context.items())
+    return ", ".join(texts)
+
+
+def context_text(dump: Dump, thread: Thread | None = None, length: int = 200) -> str:
+    """The thread's own context, or else the event's."""
+    context = with_sample_index(thread.context, thread) if thread else shown_context(dump)
+    return pairs(context, length, context_notes(dump, thread))
 
 
 def breadcrumb_text(breadcrumb: Breadcrumb) -> str:
@@ -99,24 +156,27 @@ def versions(dump: Dump) -> list[tuple[str, str]]:
     )
 
 
-def circumstances(dump: Dump) -> list[tuple[str, str]]:
+def run_details(dump: Dump) -> list[tuple[str, str]]:
     """Labelled facts about this run."""
-    job = dump.job
+    job, hunt = dump.job, dump.hunt
     local_rank = None if job.local_rank is None else f"local rank {job.local_rank}"
+    restart = job.restart and f"restart {job.restart}"
     devices = dump.process.environment.get("CUDA_VISIBLE_DEVICES")
     return _present(
         ("Time", dump.time[:19].replace("T", " ") + " UTC" if dump.time else ""),
         ("Command", clip(shlex.join(dump.process.command_line), 1000)),
         ("Directory", dump.process.working_directory or ""),
-        ("Job", _join(_join(job.launcher, job.id, by=" "), local_rank, job.restart and f"restart {job.restart}")),
+        ("Job", _join(job.scheduler_id, _join(job.launcher, job.id, by=" "), local_rank, restart)),
         ("Devices", "" if devices is None else f"CUDA_VISIBLE_DEVICES={devices}"),
-        ("Context", pairs(dump.context, 1000)),
+        ("Hunt", f"{count(hunt.guarded, 'block')} guarded, {hunt.unguarded:,} not" if hunt else ""),
+        ("Context", context_text(dump, length=1000)),
+        *events.details(dump),
     )
 
 
 def stack_modules(dump: Dump) -> list[Module]:
-    """The libraries that are on any stack, those of the crashing thread first."""
-    addresses = dict.fromkeys(frame.instruction for thread in dump.threads for frame in thread.frames)
+    """The libraries that are on any stack, those of the event's thread first."""
+    addresses = dict.fromkeys(frame.instruction for frames in dump.stacks for frame in frames)
     return list({id(module): module for module in map(dump.module_at, addresses) if module}.values())
 
 

@@ -6,17 +6,21 @@ from collections.abc import Sequence
 
 from segvcatch.dump.model import Dump, Thread
 from segvcatch.dump.text import printable
-from segvcatch.render.rows import Note, Row, local_texts, native_place, remarks, stack_rows
+from segvcatch.render.rows import Note, Row, native_place, origin_label, remarks, stack_rows
 from segvcatch.render.shorten import shorten
 from segvcatch.render.terminal import Style, paint
+from segvcatch.render.threads import title
+from segvcatch.render.variables import has_data, variable_lists
 from segvcatch.stacks.calls import Call
-from segvcatch.stacks.owners import package_label
-from segvcatch.stacks.wording import base_name, clip
+from segvcatch.stacks.helpers import failing_calls
+from segvcatch.stacks.names import full_name
+from segvcatch.stacks.wording import base_name, clip, short_hashes
 
 Line = list[tuple[str, Style]]
 
 NAME_COLUMN = 56  # a longer name pushes only its own line's place to the right
-BRIEF_NAME, BRIEF_SOURCE, BRIEF_LOCALS = 100, 160, 8
+BRIEF_NAME, BRIEF_SOURCE = 100, 160
+BRIEF_ARGUMENT_LISTS = 3
 MAX_SOURCE = 400  # generated code can be one enormous line
 
 
@@ -27,28 +31,42 @@ def join(lines: Sequence[Line], color: bool = False) -> str:
     )
 
 
+def stack_title(group: list[Thread], role: str | None = None) -> Line:
+    """`role` is the end of "Thread 7, which …"."""
+    if role and len(group) > 1:
+        role = role.replace("is ", "are ", 1)
+    return [(title(group) + (f", which {role}" if role else ""), "strong"), (" (most recent call last):", "plain")]
+
+
 def stack_lines(dump: Dump, thread: Thread, *, unfold: bool = False, values: bool = True) -> list[Line]:
     """A whole stack. `values` is whether locals show theirs."""
     return _Layout(dump, unfold=unfold, values=values).lines(stack_rows(dump, thread, unfold))
 
 
-def brief_stack_lines(dump: Dump, thread: Thread, budget: int, *, values: bool = True) -> list[Line]:
-    """A stack in at most `budget` lines."""
+def brief_stack_lines(
+    dump: Dump, thread: Thread, budget: int, *, values: bool = True, keep_top: bool = False
+) -> list[Line]:
+    """A stack in at most `budget` lines. The top call of the event's thread always stays, and with `keep_top` any."""
     rows = stack_rows(dump, thread)
-    layout = _Layout(dump, values=values, detailed=_detailed(rows))
-    return layout.lines(shorten(rows, budget, layout.height))[-budget:]
-
-
-def _detailed(rows: Sequence[Row]) -> list[Call]:
-    """The calls nearest the crash, which keep their offset, source line and locals in a brief stack."""
     calls = [row for row in reversed(rows) if isinstance(row, Call)]
-    nearest = [
-        next((call for call in calls if call.role != "runtime"), None),
-        next((call for call in calls if call.role == "library"), None),
-        next((call for call in calls if call.role == "python"), None),
-        next((call for call in calls if call.is_users), None),
+    failing = failing_calls(dump, calls) if keep_top or thread is dump.event_thread else None
+    layout = _Layout(dump, values=values, detailed=_detailed(calls, failing))
+    return layout.lines(shorten(rows, budget, layout.height, failing))[-budget:]
+
+
+def _detailed(calls: Sequence[Call], failing: Sequence[Call] | None) -> list[Call]:
+    """The calls nearest the crash, which keep their offset, source line and variables in a brief stack."""
+    python = [call for call in calls if call.role == "python"]
+    native = [] if failing is None else calls[len(failing) :]
+    return [
+        *python[:1],
+        *[call for call in python if call.is_users][:1],
+        *[call for call in python if has_data(call)][:1],
+        *native[:1],
+        *[call for call in native if call.role != "runtime"][:1],
+        *[call for call in native if call.role == "library"][:1],
+        *[call for call in native if call.frame.is_native and call.source.locals][:BRIEF_ARGUMENT_LISTS],
     ]
-    return [*calls[:1], *filter(None, nearest)]
 
 
 class _Layout:
@@ -75,7 +93,7 @@ class _Layout:
                 continue
             if row.frame.is_native:
                 # A package is named where the stack first enters it.
-                package = package_label(row.module)
+                package = origin_label(row)
                 lines.append(self._native(row, names[id(row)], column, None if package in labelled else package))
                 labelled.add(package)
             else:
@@ -87,7 +105,7 @@ class _Layout:
         return self._detailed is None or call in self._detailed
 
     def _name(self, call: Call) -> str:
-        name = (call.function if self._unfold else call.name) or "?"
+        name = (full_name(call.function) if self._unfold else call.name) or "?"
         return printable(clip(name, BRIEF_NAME) if self._brief else name)
 
     def _python(self, call: Call) -> Line:
@@ -102,11 +120,12 @@ class _Layout:
     def _native(self, call: Call, name: str, column: int, package: str | None) -> Line:
         source = call.source
         place = native_place(call.frame, not call.function or self._is_detailed(call))
+        place = short_hashes(place) if self._brief else place
         line: Line = [("  ", "plain"), (name, "native"), (" " * (column - len(name)) + f"  {place}", "plain")]
         if package:
             line.append((f" ({package})", "strong"))
         if source.file:
-            file = base_name(source.file) if self._brief else source.file
+            file = short_hashes(base_name(source.file)) if self._brief else source.file
             line.append((f"  {file}:{source.line}" if source.line else f"  {file}", "faint"))
         if notes := remarks(call):
             line.append((f"  [{'; '.join(notes)}]", "faint" if notes == ["inlined"] else "warning"))
@@ -118,15 +137,7 @@ class _Layout:
         source = (call.source.source_line or "").strip()
         if source and (detailed or not call.frame.is_native):
             lines.append([(f"    {clip(source, BRIEF_SOURCE if self._brief else MAX_SOURCE)}", "plain")])
-        if detailed and (texts := local_texts(call.frame, self._values)):
-            if self._brief and len(texts) > BRIEF_LOCALS:
-                texts = _nearest_locals(texts, source)
-            lines.append([(f"      locals: {', '.join(texts)}", "faint")])
+        if detailed:
+            texts = variable_lists(call, values=self._values, brief=self._brief)
+            lines += [[(f"      {text}", "faint")] for text in texts]
         return lines
-
-
-def _nearest_locals(texts: list[str], source: str) -> list[str]:
-    """The locals that the running line mentions, then the first of the others."""
-    words = set("".join(letter if letter.isalnum() or letter == "_" else " " for letter in source).split())
-    ranked = sorted(texts, key=lambda text: text.partition(":")[0] not in words)
-    return [*ranked[:BRIEF_LOCALS], f"and {len(texts) - BRIEF_LOCALS} more"]

@@ -9,17 +9,26 @@ from collections.abc import Callable, Sequence
 from segvcatch.dump.model import Dump, Finding, Frame, Inline, Thread
 from segvcatch.dump.privacy import for_sending
 from segvcatch.dump.text import printable
+from segvcatch.findings.hunting import without_command
 from segvcatch.findings.scene import Scene
-from segvcatch.render import facts, threads
-from segvcatch.render.lines import Line, join, stack_lines
+from segvcatch.render import events, facts, memory_history, messages, threads
+from segvcatch.render.blocks import block_lines
+from segvcatch.render.exceptions import exception_lines
+from segvcatch.render.lines import join, stack_lines, stack_title
 from segvcatch.stacks.owners import installed_name, package_label
 from segvcatch.stacks.wording import base_name, clip
 
-# GitHub refuses an issue of more than 65,536 characters.
-MAX_STACK, MAX_OTHER_STACKS, MAX_MESSAGE = 30_000, 15_000, 2_000
+# GitHub refuses an issue of more than 65,536 characters, most of which go to the stacks.
+LARGE_SHARE, SMALL_SHARE, MAX_MESSAGE = 30_000, 15_000, 2_000
+MAX_SAMPLES = 12
 _PATH_START = r"(?<![\w.~/-])"
 _PACKAGES = rf"{_PATH_START}(?:/[^/\s\"']+){{0,40}}/(?=(?:site|dist)-packages/|lib/python3\.\d)"
 _HOMES = rf"{_PATH_START}(?:(?:/[^/\s\"']+){{0,6}}/(?:homes?\d*|[Uu]sers?)/[^/\s\"']+|/root(?![\w.-]))"
+# Other hosts, as gloo, NCCL and c10d write them: "[10.0.0.7]:2901", "peer node-3<2901>" and "10.0.0.7:2901".
+_PEERS = (
+    r"(?<=\[)[\w.:%-]{1,255}(?=\]:\d)|(?:(?<=peer )|(?<=from )|(?<=to ))[\w.:%-]{1,255}(?=<\d+>)"
+    r"|(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?=[:<]\d)"
+)
 _SPECIAL = r"[\\`*\[\]<>|#&~$!]|(?<!\w)_|_(?![^\W_])"
 
 Scrub = Callable[[str], str]
@@ -27,73 +36,113 @@ Scrub = Callable[[str], str]
 
 def bug_report(dump: Dump) -> str:
     """It leaves out secrets, home folders, the values of locals, the host, the command line and the context."""
+    scene = Scene(dump)  # whom to tell may depend on the faulting code, which the copy lacks
     dump = for_sending(dump, keep_memory=False)
     dump.withheld = []
-    scrub = _path_scrubber(dump)
+    scrub = _scrubber(dump)
     _shorten_paths(dump)
+    thread, quoted = dump.event_thread, messages.unsaid(dump)
+    # In a crash, one thread matters most. Otherwise the others get the larger share.
+    room, others_room = (LARGE_SHARE, SMALL_SHARE) if dump.is_crash else (SMALL_SHARE, LARGE_SHARE)
+    raised, block = join(exception_lines(dump)[1:]), join(block_lines(dump)[1:])
+    if raised or block:
+        room, others_room = SMALL_SHARE, SMALL_SHARE
+    title, *rest = facts.verdict_lines(dump)
+    project = scene.words.report_to if scene.facts.is_self_inflicted else ""
     parts = [
-        f"## {_inline(scrub(f'{facts.event(dump)}: {facts.verdict(dump)}'))}",
-        f"**Send to:** {_inline(scrub(Scene(dump).report_to))}" if Scene(dump).is_own_doing else "",
+        f"## {_inline(scrub(f'{facts.event(dump)}: {title}'))}",
+        _inline(scrub(" ".join(rest))),
+        f"**Send to:** {_inline(scrub(project))}" if project else "",
         *(f"> Incomplete: {_inline(scrub(gap))}" for gap in facts.gaps(dump)[:10]),
-        "### What happened",
-        *(_finding(finding, scrub) for finding in dump.findings),
-        _fenced(scrub(_printable_lines(clip(dump.crash_info.assertion or "", MAX_MESSAGE)))),
+        "### What happened" if dump.findings or quoted else "",
+        *(_finding(dump, finding, scrub) for finding in dump.findings),
+        *(f"{label}:\n\n{_fenced(scrub(_quote(lines)))}" for label, lines in quoted),
+        _table(("Fact", "Value"), events.details(dump), scrub),
+        "### Exception" if raised else "",
+        _fenced(_tail(scrub(raised), SMALL_SHARE)),
+        *(_memory(dump, scrub) if memory_history.is_telling(dump) else ()),
         "### Stack",
-        _fenced(_tail(scrub(join(_stack(dump, [dump.crashed or Thread()]))), MAX_STACK)),
-        _other_threads(dump, scrub),
+        _fenced(_tail(scrub(_own_stacks(dump, thread)), room)) if thread else "",
+        "### The block" if block else "",
+        _fenced(_tail(scrub(block), SMALL_SHARE // 2 if raised else SMALL_SHARE)),
+        _other_threads(dump, scrub, others_room),
         "### Versions",
         _table(("Part", "Version"), facts.versions(dump), scrub),
         _table(("Library", "Package", "Build id"), _libraries(dump), scrub),
         "### To reproduce",
-        "<!-- Add the smallest script that crashes, and say how often it does. -->",
-        f"Made by `segvcatch symbolize --markdown`. Its `{facts.GUIDE}` explains each finding.",
+        "<!-- Add the smallest script that shows this, and say how often it does. -->",
+        "Made by `segvcatch symbolize --markdown`. `segvcatch explain FINDING` says what a finding means.",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _path_scrubber(dump: Dump) -> Scrub:
-    """Replaces the folders that may name a person. The crashed machine's home is known only by its shape."""
+def _scrubber(dump: Dump) -> Scrub:
+    """Replaces hosts, and the folders that may name a person. The crashed machine's home is known only by its shape."""
     folders = {os.path.expanduser("~"): "~", dump.process.working_directory or "": "."}
     folders |= {prefix or "": "<prefix>" for prefix in (dump.python.base_prefix, dump.python.prefix)}
     private = [folder for folder in folders if folder.strip("/") and not folder.startswith("/usr")]
+    hosts = _host_pattern(dump)
 
     def scrub(text: str) -> str:
         text = re.sub(_PACKAGES, "", text)
         for folder in sorted(private, key=len, reverse=True):
             text = re.sub(rf"{_PATH_START}{re.escape(folder)}(?![\w-])", folders[folder], text)
-        return re.sub(_HOMES, "~", text)
+        return hosts.sub("<host>", re.sub(_HOMES, "~", text))
 
     return scrub
 
 
+def _host_pattern(dump: Dump) -> re.Pattern[str]:
+    """Any text may quote a host: a library's message, a path, a thread's name, or a finding of an earlier release."""
+    known = filter(None, (dump.system_info.hostname, dump.job.host, dump.process.environment.get("MASTER_ADDR")))
+    names = {name for host in known for name in (host, host.partition(".")[0]) if name and not name.isdigit()}
+    words = [rf"(?<![^\W_]){re.escape(name)}(?![^\W_])" for name in sorted(names, key=len, reverse=True)]
+    return re.compile("|".join([_PEERS, *words]))
+
+
 def _shorten_paths(dump: Dump) -> None:
     """A maintainer knows a package's files by their path within it, and needs only the names of the user's."""
-    for thread in dump.threads:
-        for frame in thread.frames:
+    for frames in dump.stacks:
+        for frame in frames:
             calls: list[Frame | Inline] = [frame, *frame.inlines]
             for call in calls:
                 if call.file and installed_name(call.file) is None:
                     call.file = base_name(call.file)
 
 
-def _finding(finding: Finding, scrub: Scrub) -> str:
-    points = [*finding.evidence, *([f"Next step: {finding.advice}"] if finding.advice else [])]
+def _finding(dump: Dump, finding: Finding, scrub: Scrub) -> str:
+    advice = without_command(finding.advice)
+    points = [*messages.evidence(dump, finding), *([f"Next step: {advice}"] if advice else [])]
     lines = [f"- {_inline(scrub(clip(point, MAX_MESSAGE)))}" for point in points]
-    return "\n".join(
-        [f"**{_inline(finding.id)}** ({finding.confidence}): {_inline(scrub(finding.summary))}", "", *lines]
-    )
+    summary = "" if facts.is_verdict(dump, finding) else f": {_inline(scrub(finding.summary))}"
+    return "\n".join([f"**{_inline(finding.id)}** ({finding.confidence}){summary}", "", *lines])
 
 
-def _stack(dump: Dump, group: list[Thread]) -> list[Line]:
-    return [[(f"{threads.title(group)} (most recent call last):", "plain")], *stack_lines(dump, group[0])]
+def _memory(dump: Dump, scrub: Scrub) -> list[str]:
+    history = _table(memory_history.HEAD, memory_history.history_rows(dump, MAX_SAMPLES), scrub)
+    return ["### Memory", history, _table(("Fact", "Value"), memory_history.memory_facts(dump), scrub)] * bool(history)
 
 
-def _other_threads(dump: Dump, scrub: Scrub) -> str:
+def _stack(dump: Dump, group: list[Thread], role: str | None = None) -> str:
+    return join([stack_title(group, role), *stack_lines(dump, group[0])])
+
+
+def _own_stacks(dump: Dump, thread: Thread) -> str:
+    """The stack of the event's thread, after those that may have called in."""
+    callers = [_stack(dump, [caller], role) for caller, role in threads.callers(dump)]
+    has_role = callers or thread.wait or dump.crash_info.block
+    return "\n\n".join([*callers, _stack(dump, [thread], facts.thread_role(dump) if has_role else None)])
+
+
+def _other_threads(dump: Dump, scrub: Scrub, room: int) -> str:
     if not (overview := threads.overview(dump)):
         return ""
-    stacks = scrub("\n\n".join(join(_stack(dump, group)) for group in threads.same_stacks(dump)))
-    body = f"{_inline(scrub(overview))}\n\n{_fenced(clip(stacks, MAX_OTHER_STACKS))}"
-    return f"<details>\n<summary>Other threads</summary>\n\n{body}\n\n</details>"
+    groups = threads.same_stacks(dump, threads.bystanders(dump))
+    stacks = scrub("\n\n".join(_stack(dump, group, threads.state(dump, group[0])) for group in groups))
+    if len(stacks) > room:
+        overview += ". Their stacks are cut short here; `segvcatch symbolize` shows them all."
+    body = f"{_inline(scrub(overview))}\n\n{_fenced(clip(stacks, room))}"
+    return f"<details{'' if dump.is_crash else ' open'}>\n<summary>Other threads</summary>\n\n{body}\n\n</details>"
 
 
 def _libraries(dump: Dump) -> list[tuple[str, ...]]:
@@ -109,8 +158,8 @@ def _tail(text: str, length: int) -> str:
     return text if len(text) <= length else "…\n" + text[-length:].partition("\n")[2]
 
 
-def _printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.strip().split("\n")))
+def _quote(lines: Sequence[str]) -> str:
+    return clip("\n".join(map(printable, lines)), MAX_MESSAGE)
 
 
 def _fenced(text: str) -> str:

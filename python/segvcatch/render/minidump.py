@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping
-from datetime import datetime
 
 from segvcatch.dump.errors import UserError
 from segvcatch.dump.model import Dump, Memory, Module, Thread
+from segvcatch.dump.times import seconds
 
 _THREADS, _MODULES, _MEMORY, _EXCEPTION, _SYSTEM, _MISC, _THREAD_NAMES = 3, 4, 5, 6, 7, 15, 24
 _LINUX_STATUS, _LINUX_MAPS = 0x47670004, 0x47670009
 _PROCESSORS = {"amd64": 9, "arm64": 0x8003}
 _SIGNALS = {"SIGILL": 4, "SIGTRAP": 5, "SIGABRT": 6, "SIGBUS": 7, "SIGFPE": 8, "SIGSEGV": 11, "SIGSYS": 31}
+_DUMP_REQUESTED = 0xFFFFFFFF  # in place of a signal
 _LINUX = 0x8201
 _VERSION = 0xA793
 _HEADER_BYTES = 32
@@ -49,9 +50,12 @@ def minidump(dump: Dump) -> bytes:
     if architecture not in _PROCESSORS:
         raise UserError(f"a minidump needs the architecture amd64 or arm64, and this dump has {architecture or 'none'}")
     threads = [thread for thread in dump.threads if _registers(thread)]
-    crashed = dump.crashed
-    if not crashed or not _registers(crashed):
-        raise UserError("a minidump needs the registers of the crashing thread, and this dump lacks them")
+    subject = dump.event_thread
+    if not dump.is_crash and not (subject and _registers(subject)):
+        subject = next(iter(threads), None)  # nothing faulted, so a debugger may as well start at another thread
+    if not subject or not _registers(subject):
+        which = "the crashing thread" if dump.is_crash else "a thread"
+        raise UserError(f"a minidump needs the registers of {which}, and this dump lacks them")
     file = _File()
     make_context = _amd64_context if architecture == "amd64" else _arm64_context
     contexts = {id(thread): file.add(make_context(_registers(thread))) for thread in threads}
@@ -65,7 +69,7 @@ def minidump(dump: Dump) -> bytes:
         ),
         _MODULES: _counted([_module(module, file) for module in _program_first(dump)]),
         _MEMORY: _counted(memory),
-        _EXCEPTION: _exception(dump, crashed) + contexts[id(crashed)],
+        _EXCEPTION: _exception(dump, subject) + contexts[id(subject)],
         _SYSTEM: _system(dump, file),
         _MISC: struct.pack("<III12x", 24, 1, dump.pid & _WORD),  # its size, and a flag that says that it has the pid
         _THREAD_NAMES: _counted(
@@ -76,7 +80,8 @@ def minidump(dump: Dump) -> bytes:
     }
     entries = [struct.pack("<I", kind) + file.add(stream) for kind, stream in streams.items() if stream]
     directory = file.add(b"".join(entries))[4:]
-    header = struct.pack("<4sII4sIIQ", b"MDMP", _VERSION, len(entries), directory, 0, _seconds(dump.time), 0)
+    time = int(seconds(dump.time) or 0) & _WORD
+    header = struct.pack("<4sII4sIIQ", b"MDMP", _VERSION, len(entries), directory, 0, time, 0)
     return header + file.data[_HEADER_BYTES:]
 
 
@@ -114,11 +119,11 @@ def _module(module: Module, file: _File) -> bytes:
     return struct.pack("<QI8x4s52x8s24x", module.base_addr, size, file.add_text(module.path), identity)
 
 
-def _exception(dump: Dump, crashed: Thread) -> bytes:
+def _exception(dump: Dump, thread: Thread) -> bytes:
     crash = dump.crash_info
-    number = crash.signal_number or _SIGNALS.get(crash.signal, 0)
+    number = (crash.signal_number or _SIGNALS.get(crash.signal, 0)) if dump.is_crash else _DUMP_REQUESTED
     code = crash.signal_code or 0
-    return struct.pack("<I4xII8xQ128x", crashed.thread_id & _WORD, number & _WORD, code & _WORD, crash.address or 0)
+    return struct.pack("<I4xII8xQ128x", thread.thread_id & _WORD, number & _WORD, code & _WORD, crash.address or 0)
 
 
 def _system(dump: Dump, file: _File) -> bytes:
@@ -137,10 +142,3 @@ def _maps(dump: Dump) -> bytes:
         permissions = "".join(mapping.permissions.split())
         lines.append(f"{mapping.start:x}-{mapping.end:x} {permissions} {mapping.offset:08x} 00:00 0 {path}\n")
     return "".join(lines).encode(errors="replace")
-
-
-def _seconds(time: str) -> int:
-    try:
-        return int(datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp()) & _WORD
-    except (ValueError, OverflowError, OSError):
-        return 0

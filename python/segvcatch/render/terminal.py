@@ -1,9 +1,13 @@
-"""Decides whether a stream gets colour, and paints text for it."""
+"""Writes to a terminal or a log: warnings, and colour where the stream takes it."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
 from typing import IO, Any, Literal
+
+from segvcatch.dump.text import printable
 
 Style = Literal["plain", "strong", "faint", "alarm", "warning", "place", "native"]
 _SGR: dict[Style, str] = {
@@ -14,6 +18,11 @@ _SGR: dict[Style, str] = {
     "place": "35",
     "native": "36",
 }
+
+
+def warn(message: str) -> None:
+    with contextlib.suppress(OSError):  # the work and the exit status matter more
+        print(f"segvcatch: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def is_terminal(stream: IO[Any] | None) -> bool:

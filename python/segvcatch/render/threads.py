@@ -1,37 +1,76 @@
-"""Groups the threads that did not crash, and says in a few words what each was doing."""
+"""Groups the threads other than the event's, and says in a few words what each was doing."""
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 
 from segvcatch.dump.model import Dump, Thread
+from segvcatch.findings.stalls import stuck_thread
+from segvcatch.render.variables import variable_lists
+from segvcatch.stacks.callers import possible_callers
 from segvcatch.stacks.calls import Call, without_plumbing
+from segvcatch.stacks.deadlocks import find_cycle, wait_chain
+from segvcatch.stacks.helpers import is_waiting
 from segvcatch.stacks.owners import library_stem, module_name
+from segvcatch.stacks.stalls import stall_seconds
+from segvcatch.stacks.waits import doing, futex_kind, owner_of
 from segvcatch.stacks.wording import base_name, clip, count, listing
 
-_WAITING = re.compile(r"futex|wait|sleep|poll|select|pause|suspend|syscall|^_*(libc_)?(read|recv|accept)")
 # A system call's wrapper lies at most this many frames below the function that the program called.
 WAIT_DEPTH = 5
 MAX_ACTIVITIES = 4
+MAX_BLOCKED = 3
 
 
-def other_threads(dump: Dump) -> list[Thread]:
-    crashed = dump.crashed
-    return [thread for thread in dump.threads if thread is not crashed]
+def _other_threads(dump: Dump) -> list[Thread]:
+    event_thread = dump.event_thread
+    return [thread for thread in dump.threads if thread is not event_thread]
 
 
-def same_stacks(dump: Dump) -> list[list[Thread]]:
-    """The other threads, in groups that would be shown alike. The order is the dump's."""
+def callers(dump: Dump) -> list[tuple[Thread, str]]:
+    """The Python threads that a crashed worker may have been working for, each with the end of "Thread 7, which …".
+
+    In a stall, they are the threads that the main thread waits for, or that wait for each other.
+    """
+    if stall_seconds(dump) is not None:
+        cycle = [waiter.thread for waiter in find_cycle([dump])]
+        blocked = [thread for thread in dump.threads if owner_of(dump, thread) and futex_kind(dump, thread) != "gil"]
+        involved = {id(one): one for one in [*wait_chain(dump), *cycle, stuck_thread(dump), *blocked[:MAX_BLOCKED]]}
+        others = [one for one in involved.values() if one and one is not dump.event_thread]
+        return [(thread, f"is {doing(dump, thread) or 'being waited for'}") for thread in others]
+    found = possible_callers(dump)
+    role = "called in" if len(found) == 1 else f"is one of {len(found):,} that may have called in"
+    return [(thread, role) for thread in found]
+
+
+def bystanders(dump: Dump) -> list[Thread]:
+    """The threads that neither had the event nor are among its `callers`."""
+    involved = {id(thread) for thread, _ in callers(dump)}
+    return [thread for thread in _other_threads(dump) if id(thread) not in involved]
+
+
+def state(dump: Dump, thread: Thread) -> str | None:
+    """The end of "Thread 7, which …", where the dump has what it waits for."""
+    return f"is {doing(dump, thread)}" if thread.wait or thread.running else None
+
+
+def same_stacks(dump: Dump, threads: list[Thread]) -> list[list[Thread]]:
+    """`threads`, in groups that would be shown alike."""
     groups: dict[object, list[Thread]] = {}
     identities: dict[object, object] = {}  # spares a pool of threads the folding of each one's stack
-    for thread in other_threads(dump):
+    for thread in threads:
         raw = tuple((frame.offset, frame.function, frame.file, frame.line) for frame in thread.frames)
         if raw not in identities:
             identities[raw] = tuple(call.identity for call in without_plumbing(dump, thread))
-        key = identities[raw], thread.holds_gil, thread.unwound, tuple(thread.context.items())
+        data = tuple(thread.context.items()), thread.sample_index, _variables(dump, thread)
+        key = identities[raw], thread.holds_gil, thread.unwound, doing(dump, thread), data
         groups.setdefault(key, []).append(thread)
     return list(groups.values())
+
+
+def _variables(dump: Dump, thread: Thread) -> tuple[str, ...]:
+    frames = (frame for frame in thread.frames if frame.locals or frame.operands)
+    return tuple(text for frame in frames for text in variable_lists(Call(dump, frame)))
 
 
 def title(threads: list[Thread]) -> str:
@@ -49,18 +88,18 @@ def overview(dump: Dump) -> str | None:
     """Such as "7 other threads: 6 idle in libgomp, 1 in queue.get (loader.py:30)"."""
     tally: Counter[str] = Counter()
     holder = ""
-    for group in same_stacks(dump):
-        doing = activity(dump, group[0])
-        tally[doing] += len(group)
+    for group in same_stacks(dump, _other_threads(dump)):
+        tally[activity(dump, group[0])] += len(group)
         if group[0].holds_gil:
             holder = f"; thread {_label(group[0])} holds the GIL"
     if not tally:
         return None
     total, top = sum(tally.values()), tally.most_common(MAX_ACTIVITIES)
-    parts = [doing if total == 1 else f"{number:,} {doing}" for doing, number in top]
+    parts = [text if total == 1 else f"{number:,} {text}" for text, number in top]
     if rest := total - sum(number for _, number in top):
         parts.append(f"{rest:,} elsewhere")
-    return f"{count(total, 'other thread')}: {', '.join(parts)}{holder}"
+    noun = "other thread" if dump.is_crash or dump.event_thread else "thread"
+    return f"{count(total, noun)}: {', '.join(parts)}{holder}"
 
 
 def activity(dump: Dump, thread: Thread) -> str:
@@ -71,8 +110,8 @@ def activity(dump: Dump, thread: Thread) -> str:
         return _python_activity(dump, python)
     library = next((call for call in calls if call.role not in ("runtime", "ours")), calls[0])
     top = [call for call in calls[:WAIT_DEPTH] if call.role == "runtime" or call.frame is calls[0].frame]
-    idle = any(_WAITING.search(call.function) for call in top)
-    place = library_stem(library.module) if library.module else "generated code"
+    idle = any(map(is_waiting, top))
+    place = library_stem(library.module) if library.module and not library.generator else "generated code"
     return f"{'idle ' if idle else ''}in {'the interpreter' if library.role == 'interpreter' else place}"
 
 
@@ -81,7 +120,9 @@ def _python_activity(dump: Dump, python: list[Call]) -> str:
     index = next((index for index, call in enumerate(python) if call.is_users), None)
     called = python[max(index - 1, 0) if index else 0]
     name = called.function
-    if not called.is_users:
+    if called.generator:
+        name = f"{called.generator.name}'s code"
+    elif not called.is_users:
         name = f"{module_name(dump, called.frame.file or '')}.{name}"
     place = "" if index is None else f" ({base_name(python[index].frame.file)}:{python[index].frame.line})"
     return f"in {clip(name, 60)}{place}"

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from segvcatch.dump.model import Dump, Module
 from segvcatch.stacks.calls import Call
-from segvcatch.stacks.owners import is_extension, is_loader, module_name
+from segvcatch.stacks.libraries import Trait, has_trait
+from segvcatch.stacks.owners import is_extension, module_name
 
 
 def import_chain(dump: Dump, calls: Sequence[Call]) -> list[str]:
@@ -40,7 +41,7 @@ def is_loading_extension(calls: Sequence[Call]) -> bool:
 
 def _extension(dump: Dump, call: Call, callers: Sequence[Call]) -> Module | None:
     """The extension module that importlib is loading, if `call` is the first sign of it."""
-    if not (call.role == "library" or is_loader(call.module)) or not is_loading_extension(callers):
+    if not (call.role == "library" or has_trait(call.module, Trait.LOADER)) or not is_loading_extension(callers):
         return None
     if call.role == "library":
         return call.module

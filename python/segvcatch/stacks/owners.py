@@ -7,16 +7,16 @@ from functools import lru_cache
 from typing import Literal
 
 from segvcatch.dump.model import Dump, Module
+from segvcatch.stacks.generators import generator_of
+from segvcatch.stacks.libraries import Trait, lookup
 
-# "runtime" is the C and C++ run-time, which is rarely at fault for what its callers ask of it. "bridge" is what
-# ctypes and cffi call through. "unknown" is code outside every library.
+# "runtime" and "bridge" are traits of the catalogue. "ours" is segvcatch, and "unknown" is code outside every library.
 Role = Literal["library", "runtime", "interpreter", "bridge", "ours", "unknown"]
 
-_ROLES = re.compile(
-    r"(?P<runtime>(libc|libm|libmvec|libdl|librt|libpthread|libgcc_s|libstdc\+\+|libc\+\+|libc\+\+abi)[.-]"
-    r"|ld-(linux|\d)|ld\.so|\[?(linux-)?vdso)"
-    r"|(?P<interpreter>(lib)?python(\d[\d.]*[a-z]*)?(\.so|$))"
-    r"|(?P<bridge>libffi[.-]|_ctypes\.|_cffi_backend\.)"
+_ROLES: tuple[tuple[Trait, Role], ...] = (
+    (Trait.C_RUNTIME, "runtime"),
+    (Trait.INTERPRETER, "interpreter"),
+    (Trait.BRIDGE, "bridge"),
 )
 _LIBRARY_ROOT = re.compile(r".*/(?:(?:site|dist)-packages|lib-dynload|lib(?:64)?/python3\.\d+t?)/")
 
@@ -24,15 +24,14 @@ _LIBRARY_ROOT = re.compile(r".*/(?:(?:site|dist)-packages|lib-dynload|lib(?:64)?
 def role(dump: Dump, module: Module | None) -> Role:
     if module is None:
         return "unknown"
-    if match := _ROLES.match(module.filename):
-        return match.lastgroup  # type: ignore[return-value]  # the groups are named after the roles
+    if traits := lookup(module).traits:
+        for trait, name in _ROLES:
+            if trait in traits:
+                return name
     if module.path == dump.python.executable:
         return "interpreter"
-    return "ours" if module.path.rpartition("/")[0].endswith("/segvcatch") else "library"
-
-
-def is_loader(module: Module | None) -> bool:
-    return module is not None and module.filename.startswith(("ld-", "ld.so"))
+    is_ours = module.path.rpartition("/")[0].endswith("/segvcatch") or module.filename.startswith("libsegvcatch_")
+    return "ours" if is_ours else "library"
 
 
 def is_extension(module: Module) -> bool:
@@ -52,6 +51,8 @@ def owner(dump: Dump, module: Module | None) -> str:
     """The shortest words that tell a user whose code `module` is."""
     if module is None:
         return "generated code"
+    if generator := generator_of(module.path):
+        return f"code that {generator.name} generated"
     if role(dump, module) == "interpreter":
         return f"Python {dump.python.version}" if dump.python.version else "Python"
     if module.package and module.package.kind in ("wheel", "conda"):
@@ -74,11 +75,24 @@ def library_stem(module: Module) -> str:
 
 @lru_cache(maxsize=4096)
 def installed_name(file: str) -> str | None:
-    """The path of an installed file from its place on sys.path. None for the user's own code."""
+    """The path of an installed file from its place on sys.path. None for any other."""
     if file.startswith("<frozen "):
         return file.removeprefix("<frozen ").removesuffix(">").replace(".", "/")
     match = _LIBRARY_ROOT.match(file)
     return file[match.end() :] if match else None
+
+
+def is_in_wheel(dump: Dump, file: str) -> bool:
+    """Whether `file` lies with a wheel's library, as it does outside site-packages after `pip install --target`.
+
+    A library may lie at the top of such a folder, and the user's files too. The program is then run from there.
+    """
+    wheels = (module for module in dump.modules if module.package and module.package.kind == "wheel")
+    folders = tuple(folder for module in wheels if file.startswith(folder := f"{module.path.rpartition('/')[0]}/"))
+    if not folders:
+        return False
+    homes = [f"{dump.process.working_directory}/", *_script_folders(dump)]
+    return any(not any(home.startswith(folder) for home in homes) for folder in folders)
 
 
 def module_name(dump: Dump, file: str) -> str:
@@ -89,11 +103,15 @@ def module_name(dump: Dump, file: str) -> str:
     return ".".join(packages if stem == "__init__" and packages else [*packages, stem])
 
 
-def _below_script(dump: Dump, file: str) -> str:
+def _script_folders(dump: Dump) -> list[str]:
+    """The folder of the script, if one was run, with a slash at its end."""
     home = dump.process.working_directory or ""
     scripts = [word for word in dump.process.command_line if word.endswith(".py")][:1]
-    folders = [(script if script.startswith("/") else f"{home}/{script}").rpartition("/")[0] for script in scripts]
-    for folder in (*folders, home):
-        if folder and file.startswith(f"{folder}/"):
-            return file[len(folder) + 1 :]
+    return [(script if script.startswith("/") else f"{home}/{script}").rpartition("/")[0] + "/" for script in scripts]
+
+
+def _below_script(dump: Dump, file: str) -> str:
+    for folder in (*_script_folders(dump), f"{dump.process.working_directory or ''}/"):
+        if folder != "/" and file.startswith(folder):
+            return file.removeprefix(folder)
     return "/".join(file.split("/")[-2 if file.endswith("/__init__.py") else -1 :])

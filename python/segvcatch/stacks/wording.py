@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -21,10 +22,10 @@ def size(amount: int) -> str:
     return f"{min(amount, 1 << 64) / 1024**power:.1f}".removesuffix(".0") + f" {units[power - 1]}"
 
 
-def listing(items: Sequence[str], most: int = 4) -> str:
+def listing(items: Sequence[str], most: int = 4, last: str = "and") -> str:
     """Such as "a, b and c", or "a, b and 7 more"."""
     items = [*items[: most - 1], f"{len(items) - most + 1:,} more"] if len(items) > most else items
-    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+    return f"{', '.join(items[:-1])} {last} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def ranges(ranks: Iterable[int]) -> str:
@@ -32,6 +33,12 @@ def ranges(ranks: Iterable[int]) -> str:
     groups = groupby(enumerate(sorted(set(ranks))), lambda pair: pair[1] - pair[0])
     runs = ([rank for _, rank in run] for _, run in groups)
     return listing([span(run[0], run[-1]) for run in runs], 8)
+
+
+def rank_list(ranks: Iterable[int], noun: str = "rank") -> str:
+    """Such as "rank 3" or "ranks 0-2 and 5". Empty if there are none."""
+    distinct = set(ranks)
+    return f"{noun}{'s' * (len(distinct) > 1)} {ranges(distinct)}" if distinct else ""
 
 
 def span(low: int, high: int) -> str:
@@ -52,3 +59,14 @@ def clip(text: str, length: int) -> str:
 
 def base_name(path: str | None) -> str:
     return (path or "").rpartition("/")[2]
+
+
+def short_message(line: str) -> str:
+    """A line of a library's message, without the folders of source files and the ends of hashes."""
+    line = re.sub(r"(?<![\w/.])(?:/[\w.+@-]{1,255}){1,40}/(?=[\w.+-]{1,255}:\d)", "", line)
+    return short_hashes(line)
+
+
+def short_hashes(text: str) -> str:
+    """Generators name their files by a hash, of which the start is enough to tell them apart."""
+    return re.sub(r"\b([a-z\d]{6})[a-z\d]{26,}(?=\.\w)", r"\1…", text)

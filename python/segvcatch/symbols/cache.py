@@ -11,17 +11,20 @@ import json
 import os
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from segvcatch import __version__
-from segvcatch.dump.writing import PARTIAL_SUFFIX, replace_file
+from segvcatch.dump.file_names import PARTIAL_SUFFIX
+from segvcatch.dump.writing import replace_file
 from segvcatch.symbols.files import names_in, open_regular, read_regular
 
 MAX_RECORD_BYTES = 1 << 20  # every crash reads a record whole, so it must stay small
 MAX_RECORDS_BYTES = 64 << 20
 _BLOCK_BYTES = 4096  # the least that a file takes on disk
 _ABANDONED_SECONDS = 3600
+_CLAIM_SECONDS = 5  # a reporter's whole time, by default; an older claim is that of one that was killed
+_POLL_SECONDS = 0.01
 
 
 class TooLarge(OSError):
@@ -65,6 +68,39 @@ def save_record(key: str, record: dict[str, Any]) -> None:
         replace_file(path, b"%d\n" % zlib.crc32(rest) + rest)
         if path.endswith("0"):  # listing the folder at every crash would cost more than the record saves
             _trim(_folder("records"), MAX_RECORDS_BYTES)
+
+
+@contextlib.contextmanager
+def updating(key: str, deadline: float | None) -> Iterator[dict[str, Any]]:
+    """The record under `key`, for a caller that found something missing there and is about to save it.
+
+    Ranks that crash together all miss the same things, so the first claims the record and the others wait for its
+    answer, for half their time at most. Without a deadline, nobody waits. A claim is a file, as NFS may lack locks.
+    """
+    claim = _record_place(key)[0] + PARTIAL_SUFFIX
+    is_ours = False
+    with contextlib.suppress(OSError):
+        if deadline is not None:
+            os.makedirs(_folder("records"), 0o700, exist_ok=True)
+            try:
+                os.close(os.open(claim, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+                is_ours = True
+            except FileExistsError:
+                _wait_for(claim, (time.monotonic() + deadline) / 2)
+    try:
+        yield load_record(key)
+    finally:
+        if is_ours:
+            with contextlib.suppress(OSError):
+                os.unlink(claim)
+
+
+def _wait_for(claim: str, until: float) -> None:
+    """Raises FileNotFoundError once the claim is gone."""
+    while time.monotonic() < until:
+        if abs(time.time() - os.stat(claim).st_mtime) > _CLAIM_SECONDS:
+            os.unlink(claim)
+        time.sleep(_POLL_SECONDS)
 
 
 def file_path(name: str) -> str:

@@ -78,3 +78,8 @@ def short_name(name: str) -> str:
         return name
     short = re.sub(_QUALIFIERS, "", "".join(kept) + name[position:])
     return re.sub(_LAMBDAS, "{lambda}", re.sub(r"\{lambda#\d+\}", "{lambda}", short)).strip() or name
+
+
+def tidy(short: str) -> str:
+    """Closes the gaps that Rust's `::<T>` and `::<impl T>` leave in a short name. Fingerprints are made with them."""
+    return re.sub(r"(?:::){2,}", "::", short).removesuffix("::") or short

@@ -63,6 +63,7 @@ class Elf:
         self._opened: dict[str, Section] = {}
 
     def close(self) -> None:
+        self._opened.clear()
         self._file.close()
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Opens files whose paths come from a dump, which may be a stranger's."""
+"""Opens files whose paths come from a dump, which may come from anyone."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What ends the reading of one file: its damage, or the clock."""
+"""What ends a reading: a file's damage, the clock, or a value that is not there."""
 
 from __future__ import annotations
 
@@ -15,7 +15,11 @@ class OutOfTime(Exception):
     """The deadline has passed."""
 
 
-# The readers trust offsets and counts, which keeps their loops fast, and let Python find where the file lies.
+class Unknown(Exception):
+    """A value cannot be known: the compiler did not keep it, or the dump did not."""
+
+
+# The readers trust offsets and counts, which keeps their loops fast, and let a wrong one raise an error.
 DAMAGE = (
     *(BrokenFile, struct.error, zlib.error, OSError, EOFError),
     *(LookupError, ValueError, TypeError, ArithmeticError, MemoryError, RecursionError),

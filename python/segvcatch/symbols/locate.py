@@ -40,9 +40,9 @@ def is_file_of(module: Module, elf: Elf) -> bool:
 
 
 def other_names(path: str) -> list[str]:
-    """`path`, and its twin on a system where /lib is a link to /usr/lib."""
-    twin = path.removeprefix("/usr") if path.startswith("/usr/") else "/usr" + path
-    return [path, twin] if min(path, twin, key=len).startswith(("/lib", "/bin/", "/sbin/")) else [path]
+    """`path`, and its other spelling on a system where /lib is a link to /usr/lib."""
+    alias = path.removeprefix("/usr") if path.startswith("/usr/") else "/usr" + path
+    return [path, alias] if min(path, alias, key=len).startswith(("/lib", "/bin/", "/sbin/")) else [path]
 
 
 class Library:
@@ -184,7 +184,7 @@ class Finder:
             return debug.build_id == elf.build_id if debug.build_id and elf.build_id else debug.crc32() == checksum
 
         folder = os.path.dirname(elf.path)
-        folders = [folder, f"{folder}/.debug", *(DEBUG_ROOT + twin for twin in other_names(folder))]
+        folders = [folder, f"{folder}/.debug", *(DEBUG_ROOT + alias for alias in other_names(folder))]
         self._try(library, [*(f"{each}/{name}" for each in folders), *self.places.files_named(name)], belongs)
         if not library.debug_files and name != posixpath.basename(elf.path):
             self._try_wheels(library, name, belongs)

@@ -25,8 +25,8 @@ class ModuleFrames:
         self._addresses = [address for address in self._frames if address >= 0]
         self._quotes: list[tuple[Quotable, Call]] = []
 
-    def add_names(self) -> None:
-        for address, name in self._lookup.names(self._addresses).items():
+    def add_names(self, deadline: float | None) -> None:
+        for address, name in self._lookup.names(self._addresses, deadline).items():
             for frame in self._frames[address]:
                 frame.function, frame.name_doubt = name.function, name.doubt
                 frame.function_offset = Address((frame.offset or 0) - self.library.module.load_bias - name.start)
@@ -47,10 +47,9 @@ class ModuleFrames:
                 self._quotes += [*zip(frame.inlines, inlined), (frame, outermost)]
 
     def finish(self, installer: Package | None, *sources: Places) -> None:
-        """Quote the source, say what is missing, and keep the answers for the next time."""
+        """Quote the source, and say what is missing."""
         library, module = self.library, self.library.module
         frames = [frame for frames in self._frames.values() for frame in frames]
-        self._lookup.save()
         if self._quotes:
             quote_native(self._quotes, min(elf.status.st_mtime for elf in library.files), *sources)
         if module.file_change == "overwritten":

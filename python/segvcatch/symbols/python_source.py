@@ -18,8 +18,8 @@ _MAX_DECORATOR_LINES = 100
 
 def quote_python(dump: Dump, *places: Places) -> None:
     frames_by_file: dict[str | None, list[Frame]] = {}
-    for thread in dump.threads:
-        for frame in thread.frames:
+    for frames in dump.stacks:
+        for frame in frames:
             if not frame.is_native:
                 frames_by_file.setdefault(frame.file, []).append(frame)
     for source in dump.sources:
@@ -52,6 +52,8 @@ def _is_what_was_loaded(dump: Dump, source: Source, path: str, text: Text, frame
 def _main_script(dump: Dump) -> str | None:
     main = next((thread for thread in dump.threads if thread.thread_id == dump.pid), None)
     frames = [frame for frame in main.frames if not frame.is_native] if main else []
+    if dump.event.kind == "exception" and dump.event.exceptions and not dump.process.fork:
+        frames = dump.event.exceptions[0].frames  # the script's own frame has ended
     return frames[-1].file if frames and frames[-1].function == "<module>" else None
 
 

@@ -82,12 +82,12 @@ class Places:
         """The path and contents of each file that has the name of `path`; the more folders it shares, the sooner."""
         parts = path.split("/")[::-1]
 
-        def likeness(other: str) -> int:
+        def shared_folders(other: str) -> int:
             return sum(takewhile(bool, map(str.__eq__, parts, other.replace(os.sep, "/").split("/")[::-1])))
 
         found: dict[str, Member | None] = dict.fromkeys(self.files_named(parts[0]))
         found.update((member.path, member) for member in self.members_named(parts[0]))
-        for other in sorted(found, key=likeness, reverse=True):
+        for other in sorted(found, key=shared_folders, reverse=True):
             member = found[other]
             yield other, member.read(limit) if member else read_regular(other, limit)
 

@@ -52,6 +52,10 @@ class Text:
         declared = re.search(rb"^[ \t]*#.*?coding[:=][ \t]*([-\w.]+)", b"\n".join(self._lines[:2])[:1000], re.M)
         self._encoding = declared[1].decode() if declared else "utf-8"
 
+    def ends_function(self, number: int) -> bool:
+        """Whether the line is a brace in the first column."""
+        return self._lines[number - 1 : number] == [b"}"]
+
     def line(self, number: int | None) -> str | None:
         if not number or not 0 < number <= len(self._lines):
             return None

@@ -5,7 +5,10 @@ from __future__ import annotations
 from contextlib import ExitStack, closing
 
 from segvcatch.dump.model import Dump, Frame, Module
+from segvcatch.symbols.contents import examine_contents
+from segvcatch.symbols.debug_id import debug_id
 from segvcatch.symbols.demangle import demangle, demangle_type
+from segvcatch.symbols.gpu_core import find_gpu_core
 from segvcatch.symbols.locate import Finder
 from segvcatch.symbols.native_frames import ModuleFrames
 from segvcatch.symbols.options import Options
@@ -22,7 +25,7 @@ def run_stages(dump: Dump, options: Options) -> None:
     with closing(finder.places), closing(Places(options.source, options.warn)) as sources:
         _name_exception(dump)
         for module in dump.modules:
-            module.debug_id = module.debug_id or _debug_id(module.code_id)
+            module.debug_id = module.debug_id or debug_id(module.code_id)
         quote_python(dump, sources, finder.places)
         installers = name_packages(dump, finder.places, options.deadline)
         unwind_again(dump, finder)
@@ -34,18 +37,20 @@ def run_stages(dump: Dump, options: Options) -> None:
                     for module, frames in groups[start : start + MODULES_AT_ONCE]
                 ]
                 for each in batch:
-                    each.add_names()
+                    each.add_names(options.deadline)
                 for each in batch:
                     each.add_lines(options.deadline)
                     each.finish(installers.get(each.library.module.path), sources, finder.places)
+        dump.crash_info.gpu_core = dump.crash_info.gpu_core or find_gpu_core(dump)
+        examine_contents(dump, finder.places, options.deadline)
 
 
 def _frames_by_module(dump: Dump) -> list[tuple[Module, list[Frame]]]:
-    """The crashing thread's modules first, from the fault outward. The capture's own names are demangled on the way."""
+    """The modules of the event's thread first, innermost first. The capture's own names are demangled on the way."""
     groups: dict[int, tuple[Module, list[Frame]]] = {}
     names: dict[str, str] = {}
-    for thread in sorted(dump.threads, key=lambda thread: thread.thread_id != dump.crash_info.crashing_thread):
-        for frame in thread.frames:
+    for frames in dump.stacks:
+        for frame in frames:
             if not frame.is_native:
                 continue
             if frame.symbol and not frame.function:
@@ -66,12 +71,3 @@ def _name_exception(dump: Dump) -> None:
     # A fault in a catch block has an exception too, but it is not the cause. Nor is it that of a failed assert.
     if crash.signal == "SIGABRT" and crash.assertion in (None, "", exception.message, exception.symbol):
         crash.assertion = f"{exception.type}: {message}" if message else exception.type
-
-
-def _debug_id(build_id: str | None) -> str | None:
-    """Breakpad's form, as rust-minidump prints it: the build id's first 16 bytes as a GUID, and an age of 0."""
-    try:
-        guid = bytes.fromhex(build_id or "")[:16].ljust(16, b"\0")
-    except ValueError:
-        return None
-    return (guid[3::-1] + guid[5:3:-1] + guid[7:5:-1] + guid[8:]).hex().upper() + "0" if build_id else None

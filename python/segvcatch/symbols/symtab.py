@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import compress
 from typing import NamedTuple
 
 from segvcatch.symbols.elf import Elf
 from segvcatch.symbols.sections import Section
 
 _ENTRY = struct.Struct("<IBxHQQ")  # name, type and binding, section, value, size
-_ENTRIES_AT_ONCE = 1 << 15
+_VALUE_AT, _SIZE_AT = 8, 16
+_ENTRIES_AT_ONCE = 1 << 12
+_NOT_ZERO = b"\0" + b"\1" * 255
 _STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC = 0, 2, 10
 _STB_GLOBAL, _STB_WEAK = 1, 2
 _BINDING_RANK = {_STB_GLOBAL: 0, _STB_WEAK: 1}  # the rest come after these
@@ -22,7 +24,7 @@ _MAX_ALIASES = 64
 class Symbol(NamedTuple):
     start: int
     name: str
-    rivals: list[str]  # other functions that may have been folded into the same code
+    folded_with: list[str]  # other functions that may have been folded into the same code
 
 
 def find_symbols(elf: Elf, table_name: str, addresses: list[int]) -> dict[int, Symbol]:
@@ -50,18 +52,27 @@ def find_symbols(elf: Elf, table_name: str, addresses: list[int]) -> dict[int, S
 def _nearby_entries(table: Section, addresses: list[int]) -> Iterator[tuple[int, int, int, int, int]]:
     """The entries that may hold an address: those that start in its 64 KB or the 64 KB before, and all larger ones.
 
-    libtorch has half a million entries. Sifting them by two of their 16-bit columns runs no Python code for each.
+    libtorch has half a million entries. Sifting them by columns of single bytes runs no Python code for each, and lets
+    a few others through.
     """
-    blocks = {((address >> 16) - before) & 0xFFFF for address in addresses for before in (0, 1)}
+    blocks = {(address >> 16) - before for address in addresses for before in (0, 1)}
+    low_bytes, high_bytes = (_byte_set({(block >> shift) & 0xFF for block in blocks}) for shift in (0, 8))
     for offset in range(0, table.size, _ENTRIES_AT_ONCE * _ENTRY.size):
         data = table.read(offset, _ENTRIES_AT_ONCE * _ENTRY.size)
-        places = range(0, len(data), _ENTRY.size)
-        columns = memoryview(data).cast("H")
-        chosen = set(compress(places, map(blocks.__contains__, columns[5::12])))
-        if data[18::24].strip(b"\0") or data[19::24].strip(b"\0"):
-            chosen.update(compress(places, columns[9::12]))
-        for place in sorted(chosen):
-            yield _ENTRY.unpack_from(data, place)
+        is_near = _column(data, _VALUE_AT + 2, low_bytes) & _column(data, _VALUE_AT + 3, high_bytes)
+        is_large = _column(data, _SIZE_AT + 2, _NOT_ZERO) | _column(data, _SIZE_AT + 3, _NOT_ZERO)
+        for chosen in re.finditer(b"\1", (is_near | is_large).to_bytes(_ENTRIES_AT_ONCE, "little")):
+            yield _ENTRY.unpack_from(data, chosen.start() * _ENTRY.size)
+
+
+def _byte_set(values: set[int]) -> bytes:
+    """A table for `bytes.translate`, which turns each of `values` into 1 and the rest into 0."""
+    return bytes(value in values for value in range(256))
+
+
+def _column(entries: bytes, position: int, wanted: bytes) -> int:
+    """A number with a byte for each entry, which is 1 if the entry's byte at `position` is `wanted`."""
+    return int.from_bytes(entries[position :: _ENTRY.size].translate(wanted), "little")
 
 
 def _choose(start: int, entries: list[tuple[int, int]], strings: Section) -> Symbol:
@@ -79,5 +90,5 @@ def _choose(start: int, entries: list[tuple[int, int]], strings: Section) -> Sym
     # An alias that was made on purpose is weak, obsolete, reserved to the C library, or holds the other name.
     is_weak = standing[-1] == _BINDING_RANK[_STB_WEAK]
     peers = [name for rank, *_, name in others if name.startswith("_Z") or (rank == standing and not is_weak)]
-    rivals = [name for name in peers if not name.startswith("__") and best not in name]
-    return Symbol(start, best, rivals)
+    folded_with = [name for name in peers if not name.startswith("__") and best not in name]
+    return Symbol(start, best, folded_with)

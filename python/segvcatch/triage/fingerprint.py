@@ -1,4 +1,4 @@
-"""Gives the crashes of one bug one name. docs/triage.md has the recipe.
+"""Gives the crashes of one bug one name. docs/grouping.md has the recipe.
 
 Sentry groups by the fingerprint, so a change to the recipe splits every open issue in two.
 """
@@ -9,23 +9,44 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
 
-from segvcatch.dump.model import Dump, Frame
+from segvcatch.dump.model import Block, Dump, Frame, Thread
+from segvcatch.stacks.blocks import (
+    Site,
+    access_site,
+    allocation_site,
+    hunted_block,
+    is_array_library,
+    is_glue,
+    is_used_as_object,
+    release_site,
+)
+from segvcatch.stacks.callers import caller_by_frames, pool_of, pool_span, pool_users
+from segvcatch.stacks.calls import Call
+from segvcatch.stacks.helpers import is_language_helper
+from segvcatch.stacks.job_errors import job_error, reason
+from segvcatch.stacks.messages import failed_condition
+from segvcatch.stacks.overflow import find_overflow
 from segvcatch.stacks.owners import library_stem, role
+from segvcatch.stacks.signals import signal_origin
 from segvcatch.symbols.demangle import short_name
+from segvcatch.triage.event_fingerprint import event_parts
 
 # Enough to get past a library's small helpers, and few enough to end before the routes to the bug part.
 _NATIVE_NAMES = 5
 _INTERPRETER_NAMES = 3
 # An overflow's cycle fills the kept frames, while ordinary code seldom has one function so often on its stack.
 _CYCLE_REPEATS = 8
-_OVERFLOW_DEPTH = 64
-_OVERFLOW_REACH = 1 << 16  # how far from the stack pointer the access that overflows may lie
+_FULL_STACK = ("stack-overflow", "stack-cannot-grow")
 
+_RELEASES = r"(?i)free|drop|destroy|delete|release|close|dispose|clear|~"
 _STANDARD_LIBRARY = re.compile(r"^<frozen |/lib(64)?/python3\.\d+t?/(?!(site|dist)-packages/)")
 _LANGUAGE_HELPERS = ("std::", "__gnu_cxx::", "core::", "alloc::", "_mm", "__cxa_", "__clang_call_terminate")
+# torch leaves this function by a tail call for the share that starts at 0, which is the calling thread's.
+_ONLY_ON_WORKERS = ("at::internal::serial_for_each(",)
 # Libraries build one kernel for each kind of CPU, and hosts differ in which they run.
 _BUILD_DETAIL = re.compile(
     r"\(anonymous namespace\)::|@.*|::h[0-9a-f]{16}$"
@@ -36,8 +57,12 @@ _BUILD_DETAIL = re.compile(
 
 def fingerprint(dump: Dump) -> str:
     """16 hex digits that the symbolized dumps of one bug share."""
+    if not dump.is_crash:
+        return _digest(event_parts(dump))
+    if block := hunted_block(dump):
+        return _digest(_block_parts(dump, block))
     parts = _kind(dump)
-    frames = _frames(dump)
+    frames = _as_on_the_calling_thread(dump, _frames(dump))
     if cycle := _cycle(dump, frames):
         parts = [dump.crash_info.signal, "overflow", *cycle]
         if all(frame.is_native or _python_key(frame) not in cycle for frame in frames):
@@ -52,73 +77,143 @@ def trace(dump: Dump) -> str:
 
     Dumps with one trace have one fingerprint, so it is enough to symbolize one of them.
     """
-    frames = _frames(dump)
+    if not dump.is_crash:
+        return fingerprint(dump)
+    overflowed = bool(find_overflow(dump))
+    stacks = [_frames(dump), *map(_trusted, pool_users(dump))]
+    kind = _kind(dump)
+    if block := hunted_block(dump):
+        stacks += [stack.frames for stack in (block.allocated, block.freed) if stack]
+        kind += [block.error, str(is_used_as_object(dump, block))]
+    whole = overflowed or bool(block)
+    steps = [step for frames in stacks for step in dict.fromkeys(_raw_steps(dump, frames, whole))]
+    return _digest([*kind, str(overflowed), *steps])
+
+
+def _block_parts(dump: Dump, block: Block) -> list[str]:
+    """A bad access goes by the function that made it. A freed block may be used anywhere, so it goes by its release."""
+    if block.error == "damage":
+        return ["damage", *(_origin(dump, block) or _users_function(allocation_site(dump, block.allocated)))]
+    overflow = next((finding for finding in dump.findings if finding.id == "buffer-overflow"), None)
+    if block.error == "overflow" or overflow:
+        site = access_site(dump)
+        is_stray = overflow and overflow.confidence != "certain"
+        origin = [] if is_stray else _origin(dump, block)
+        return ["overflow", *(_call_key(dump, site, site.call) or _users_function(site)), *origin]
+    if is_used_as_object(dump, block):
+        site = release_site(dump, block.freed)
+        return ["freed object", *(_call_key(dump, site, site.call) or _users_function(site))]
+    releases = [block.freed, *([dump.crashed] if block.error == "double-free" else [])]
+    keys = sorted(" ".join(_release_key(dump, release_site(dump, stack))) for stack in releases)
+    return [block.error, *keys, *_origin(dump, block)]
+
+
+def _origin(dump: Dump, block: Block) -> list[str]:
+    """One bad loop overruns an array however that was made."""
+    site = allocation_site(dump, block.allocated)
+    return [] if site.call and is_array_library(site.call) else _call_key(dump, site, site.call)
+
+
+def _release_key(dump: Dump, site: Site) -> list[str]:
+    """A function such as `close` or `destroy` frees because it was told to, so its caller is the one that decided."""
+    if site.destructor or site.is_collection:
+        return _call_key(dump, site, site.destructor or site.call)
+    keys: list[str] = []
+    for call in site.natives[site.natives.index(site.call) :] if site.call else ():
+        if call is site.call or (call.role == "library" and not (is_language_helper(call) or is_glue(call))):
+            keys += _call_key(dump, site, call)
+            if not (re.search(_RELEASES, call.name.rpartition("::")[2]) or is_array_library(call)):
+                return keys
+    return [*keys, *_users_function(site)]
+
+
+def _call_key(dump: Dump, site: Site, call: Call | None) -> list[str]:
+    if call is None:
+        return []
+    if call.function:
+        # Only its arguments tell one binding's template from another's.
+        return [call.function if is_glue(call) else _bare(call.function)]
+    frames = [each.frame for each in site.natives[site.natives.index(call) :] if not each.inlined]
+    return [next(_native_keys(dump, frames, inlines=False))]
+
+
+def _users_function(site: Site) -> list[str]:
+    return [_python_key(frame) for frame in _python_callers([call.frame for call in site.calls])[-1:]]
+
+
+def _raw_steps(dump: Dump, frames: list[Frame], whole: bool) -> Iterator[str]:
     callers = _python_callers(frames)
-    overflowed = _overflowed(dump, frames)
-    steps = []
     for frame in frames:
-        module = dump.module_at(frame.instruction)
-        if module:
-            steps.append(f"{module.code_id or module.content_id or module.path}+{frame.module_offset}")
+        if module := dump.module_at(frame.instruction):
+            yield f"{module.code_id or module.content_id or module.path}+{frame.module_offset}"
         else:
-            steps.append(f"generated {frame.symbol}" if frame.is_native else _python_key(frame))
-        if callers and frame is callers[-1] and not overflowed:
-            break
-    return _digest([*_kind(dump), str(overflowed), *dict.fromkeys(steps)])
+            yield f"generated {frame.symbol}" if frame.is_native else _python_key(frame)
+        if callers and frame is callers[-1] and not whole:
+            return
 
 
 def is_symbolized(dump: Dump) -> bool:
-    """Whether names were looked for in the files of the crashing thread's libraries, and some were found."""
-    return any(frame.function and not frame.symbol_source for frame in _all_frames(dump) if frame.is_native)
-
-
-def was_sent(dump: Dump) -> bool:
-    """Whether another process sent the signal."""
-    sender = dump.crash_info.sender
-    return sender is not None and sender.pid != dump.pid
+    """Whether names were looked for in the files of the libraries on the event's stack, and some were found."""
+    frames = (dump.event_thread or Thread()).frames
+    return any(frame.function and not frame.symbol_source for frame in frames if frame.is_native)
 
 
 def _digest(parts: Iterable[str]) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def _all_frames(dump: Dump) -> list[Frame]:
-    thread = dump.crashed
-    return thread.frames if thread else []
-
-
 def _frames(dump: Dump) -> list[Frame]:
-    """Scanning finds whatever earlier calls left on the stack, and a sent signal finds the thread anywhere."""
-    return [] if was_sent(dump) else [frame for frame in _all_frames(dump) if frame.trust != "scan"]
+    """A signal from another process finds the thread anywhere."""
+    return [] if signal_origin(dump) == "process" else _trusted(dump.event_thread or Thread())
+
+
+def _trusted(thread: Thread) -> list[Frame]:
+    """Scanning finds whatever earlier calls left on the stack."""
+    return [frame for frame in thread.frames if frame.trust != "scan"]
+
+
+def _as_on_the_calling_thread(dump: Dump, frames: list[Frame]) -> list[Frame]:
+    """Which member of a pool meets a bug is chance, so give the stack that the caller would have had in its place."""
+    span = pool_span(dump, frames)
+    pool = pool_of(dump, frames[span.start]) if span else None
+    if not (span and pool and any(_category(dump, frame) == "own" for frame in frames[: span.start])):
+        return frames  # the crash is in no task of a pool
+    outer = frames[span.stop :]
+    if caller := caller_by_frames(dump):
+        callers_frames = _trusted(caller)
+        if not (callers_span := pool_span(dump, callers_frames)):
+            return frames
+        outer = callers_frames[callers_span.stop :]
+    elif all(frame.is_native for frame in frames):
+        return frames
+    # The pool's own frames differ between a worker, a caller that works and one that waits.
+    task = [frame for frame in frames[: span.start] if not (frame.function or "").startswith(_ONLY_ON_WORKERS)]
+    return [*task, replace(frames[span.start], function=pool.entry, inlines=[]), *outer]
 
 
 def _kind(dump: Dump) -> list[str]:
     crash = dump.crash_info
-    if was_sent(dump):
+    if signal_origin(dump) == "process":
         return [crash.signal, "sent"]
-    failed = re.search(r"Assertion [`'](.{1,500})' failed", (crash.assertion or "")[:4096])
     thrown = crash.exception.symbol if crash.exception else None
-    return [crash.signal, crash.access or "", failed[1] if failed else "", thrown or ""]
-
-
-def _overflowed(dump: Dump, frames: list[Frame]) -> bool:
-    address = dump.crash_info.address
-    if len(frames) < _OVERFLOW_DEPTH or address is None:
-        return False
-    pointer = next((frame.stack_pointer for frame in frames if frame.is_native), None)
-    return pointer is not None and abs(address - pointer) < _OVERFLOW_REACH
+    parts = [crash.signal, crash.access or "", failed_condition(crash.assertion or "") or "", thrown or ""]
+    # A watchdog throws all its errors from one place. The commonest, a time-out, goes by that place alone.
+    error = job_error(dump)
+    cause = reason(error) if error and error.kind != "timeout" else ""
+    return [*parts, cause] if cause else parts
 
 
 def _cycle(dump: Dump, frames: list[Frame]) -> list[str]:
     """The functions that recursed, if the stack overflowed. Which of them met the stack's end is chance."""
-    if not (_overflowed(dump, frames) or any(finding.id == "stack-overflow" for finding in dump.findings[:1])):
+    # The finding is the same test's answer from the whole dump, of which this may be a part.
+    if not (find_overflow(dump) or any(finding.id in _FULL_STACK for finding in dump.findings[:1])):
         return []
     own: Counter[str] = Counter()
     interpreter: Counter[str] = Counter()
     for frame in frames:
         if not frame.is_native:
             own[_python_key(frame)] += 1
-        elif (part := _part(dump, frame)) != "carrier":
+        elif (part := _category(dump, frame)) != "plumbing":
             (own if part == "own" else interpreter).update(_names(dump, frame, inlines=part == "own"))
         if frame.omitted_after:
             break
@@ -126,17 +221,17 @@ def _cycle(dump: Dump, frames: list[Frame]) -> list[str]:
     return next(filter(None, cycles), [])
 
 
-def _part(dump: Dump, frame: Frame) -> str:
-    """A "carrier" is seldom a crash's cause, and its names depend on the host's CPU and debug files."""
+def _category(dump: Dump, frame: Frame) -> str:
+    """ "Plumbing" is seldom a crash's cause, and its names depend on the host's CPU and debug files."""
     whose = role(dump, dump.module_at(frame.instruction))
     if whose == "library" or (whose == "unknown" and frame.function):
         return "own"
-    return "interpreter" if whose == "interpreter" else "carrier"
+    return "interpreter" if whose == "interpreter" else "plumbing"
 
 
 def _native_part(dump: Dump, frames: list[Frame]) -> list[str]:
     """The innermost functions of the libraries that Python called and the outermost, or else the interpreter's."""
-    parts = [(frame, _part(dump, frame)) for frame in takewhile(lambda frame: frame.is_native, frames)]
+    parts = [(frame, _category(dump, frame)) for frame in takewhile(lambda frame: frame.is_native, frames)]
     if own := [frame for frame, part in parts if part == "own"]:
         # Many operations share a library's inner loops, and the function that Python called tells them apart.
         entry = _names(dump, own[-1], inlines=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -13,41 +14,56 @@ from typing import TypeVar
 
 from segvcatch.dump import bucket
 from segvcatch.dump.errors import DumpError, UserError
-from segvcatch.dump.model import Dump, Finding, Thread
+from segvcatch.dump.model import Dump, Finding, Job, Thread
 from segvcatch.dump.reading import parse
+from segvcatch.dump.records import is_gone
 from segvcatch.dump.skimming import skim
 from segvcatch.render.lines import brief_stack_lines, join
 from segvcatch.render.progress import ProgressBar
 from segvcatch.render.text import verdict
-from segvcatch.triage.failures import Failure, failure_of, is_victim
+from segvcatch.stacks.context import context_notes, shown_context
+from segvcatch.stacks.program import Program, users_program
+from segvcatch.triage.evidence import Failure, failure_of
 from segvcatch.triage.fingerprint import fingerprint, is_symbolized
 from segvcatch.triage.model import Crash, Unreadable
+from segvcatch.triage.raised import Reaction
 from segvcatch.triage.sources import fetch
 
 T = TypeVar("T")
 Versions = frozenset[tuple[str, str]]
 
 STACK_LINES = 10
-_BATCH = 32
-_WORTH_PROCESSES = 256  # fewer dumps are read before new interpreters have started
+_FAILURES = ("crash", "exception", "hang", "terminated", "killed")
+_SIGNALS = {"terminated": "SIGTERM", "killed": "SIGKILL"}
+_MIN_BATCHES, _MAX_BATCH = 32, 100  # enough to keep every process busy, and the progress bar moving
+_MIN_DUMPS_FOR_POOL = 256  # fewer dumps are read before new interpreters have started
 _MAX_PROCESSES = 8
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 @dataclass
 class Scanned:
+    """What a quick reading takes from every dump."""
+
     crash: Crash
     failure: Failure
-    launcher: str | None
-    world_size: int | None
+    job: Job
     versions: Versions
+    is_symbolized: bool
+    program: Program
+
+    @property
+    def is_failure(self) -> bool:
+        """A snapshot is none, nor a hang that ended, nor the record of a process that still runs."""
+        return self.failure.kind in _FAILURES and not (self.failure.resumed or self.failure.is_alive)
 
 
 @dataclass
-class Study:
+class Analysis:
     """What one dump says of its bug."""
 
     fingerprint: str
-    is_victim: bool
+    reaction: Reaction | None
     summary: str
     stack: list[str]
     findings: list[Finding]
@@ -55,21 +71,29 @@ class Study:
 
 
 def scan(path: str) -> Scanned:
-    dump = skim(fetch(path), path)
+    dump = skim(fetch(path), path, brief=True)
+    kind = dump.event.kind
+    is_alive = kind == "killed" and not is_gone(dump, path)
     job, failure = dump.job, failure_of(dump, path)
-    crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", dump.crash_info.signal, dump.pid, job.host)
-    crash.rank, crash.task, crash.worker_of, crash.context = job.rank, job.task, job.worker_of, dump.context
-    return Scanned(crash, failure, job.launcher, job.world_size, _versions(dump))
+    failure.is_alive = is_alive
+    signal_name = _SIGNALS.get(kind, dump.crash_info.signal)
+    crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", signal_name, dump.pid, job.host, kind=kind)
+    crash.rank, crash.task, crash.worker_of = job.rank, job.task, job.worker_of
+    crash.context, crash.context_notes = shown_context(dump), context_notes(dump)
+    return Scanned(crash, failure, job, _versions(dump), is_symbolized(dump), users_program(dump))
 
 
-def study(path: str, complete: Callable[[Dump], object]) -> Study:
+def analyze(path: str, complete: Callable[[Dump], object]) -> Analysis:
     data = fetch(path)
     dump = skim(data, path)
     if not is_symbolized(dump):
         dump = parse(data, path)
         complete(dump)
-    stack = join(brief_stack_lines(dump, dump.crashed or Thread(), STACK_LINES, values=False)).splitlines()
-    return Study(fingerprint(dump), is_victim(dump), verdict(dump), stack, dump.findings, _versions(dump))
+    failure, thread = failure_of(dump, path), dump.event_thread or Thread()
+    if dump.event.kind == "exception" and dump.event.exceptions:
+        thread = Thread(frames=dump.event.exceptions[0].frames)
+    stack = join(brief_stack_lines(dump, thread, STACK_LINES, values=False)).splitlines()
+    return Analysis(fingerprint(dump), failure.reaction, verdict(dump), stack, dump.findings, _versions(dump))
 
 
 def _versions(dump: Dump) -> Versions:
@@ -85,9 +109,9 @@ def _versions(dump: Dump) -> Versions:
 def read_all(label: str, read: Callable[[str], T], paths: Sequence[str]) -> dict[str, T | Unreadable]:
     """`read` of each path, in their order. It may run in another process."""
     results: list[T | Unreadable] = []
-    size = _BATCH if len(paths) >= _WORTH_PROCESSES else max(len(paths) // 16, 1)
+    size = min(len(paths) // _MIN_BATCHES + 1, _MAX_BATCH)
     batches = [paths[start : start + size] for start in range(0, len(paths), size)]
-    with ProgressBar(label, len(paths)) as bar, _processes(len(paths)) as pool:
+    with ProgressBar(label, len(paths)) as bar, _process_pool(len(paths)) as pool:
         for batch in (pool.map if pool else map)(partial(_read_batch, read), batches):
             results += batch
             bar.advance(len(batch))
@@ -108,28 +132,35 @@ def _read_batch(read: Callable[[str], T], paths: Sequence[str]) -> list[T | Unre
 
 
 @contextlib.contextmanager
-def _processes(dumps: int) -> Iterator[Executor | None]:
+def _process_pool(dumps: int) -> Iterator[Executor | None]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if dumps < _WORTH_PROCESSES or cores < 2:
+    if dumps < _MIN_DUMPS_FOR_POOL or cores < 2:
         yield None
         return
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
+    os.environ["SEGVCATCH_WATCH"] = "0"  # or the workers would put their own records into the folder
     try:
         # A forked worker would share our connections to S3, and the progress bar's locks.
         context = multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(min(cores, _MAX_PROCESSES), context, _leave_interrupts_to_the_parent)
+        pool = ProcessPoolExecutor(min(cores, _MAX_PROCESSES), context, _start_worker)
     except (OSError, NotImplementedError):  # no /dev/shm for its semaphores
         yield None
         return
     try:
         yield pool
     except BrokenProcessPool:
-        raise UserError("a process that was reading dumps was killed, perhaps for want of memory") from None
+        raise UserError("a process that was reading dumps was killed, perhaps because memory ran out") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _leave_interrupts_to_the_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def collect_garbage_less_often() -> None:
+    """A triage makes millions of objects and hardly any cycles. The default spends a tenth of its time on looking."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+
+
+def _start_worker() -> None:
+    collect_garbage_less_often()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends the pool

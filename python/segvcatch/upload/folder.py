@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from urllib.parse import unquote
 
 from segvcatch._settings import Settings
 from segvcatch.dump.model import Dump
 from segvcatch.dump.writing import replace_file
-from segvcatch.upload.destination import Destination, Parcel, SendError, content_of, file_name
+from segvcatch.upload.destination import Destination, Payload, SendError, content_of, file_name
 
 _PREFIX = "file://"
 
@@ -16,19 +18,30 @@ _PREFIX = "file://"
 def connect(url: str, settings: Settings) -> Destination:
     folder = unquote(url[len(_PREFIX) :].removeprefix("localhost"), errors="surrogateescape")
 
-    def pack(dump: Dump) -> Parcel:
-        return Parcel(_PREFIX + os.path.join(folder, file_name(dump)), content_of(dump), gzipped=False)
+    def pack(dump: Dump) -> Payload:
+        return Payload(_PREFIX + os.path.join(folder, file_name(dump)), content_of(dump), gzipped=False)
 
-    def send(parcel: Parcel, silence: float) -> float:
+    @contextlib.contextmanager
+    def writing() -> Iterator[None]:
         if not os.path.isabs(folder) or "\0" in folder:
             raise SendError("it must name an absolute path, as file:///shared/dumps does", "destination")
         if os.path.realpath(folder) == os.path.realpath(settings.dir):
             raise SendError("it is the dump folder itself", "destination")
         try:
             os.makedirs(folder, exist_ok=True)
-            replace_file(parcel.address.removeprefix(_PREFIX), parcel.body)
+            yield
         except OSError as error:
             raise SendError(error.strerror or str(error), "destination") from None
+
+    def send(payload: Payload, timeout: float) -> float:
+        with writing():
+            replace_file(payload.address.removeprefix(_PREFIX), payload.body)
         return 0
 
-    return Destination(_PREFIX + folder, pack, send)
+    def probe(timeout: float) -> str:
+        import tempfile
+
+        with writing(), tempfile.TemporaryFile(dir=folder):
+            return "it can be written"
+
+    return Destination("file", _PREFIX + folder, pack, send, probe)

@@ -1,29 +1,47 @@
-"""Brings a dump folder within its limits, giving up the dumps that matter least."""
+"""Brings a dump folder within its limits, removing the dumps that matter least."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from enum import Enum
 
 from segvcatch._settings import Settings
+from segvcatch.dump.file_names import PARTIAL_SUFFIX, RECORD_SUFFIX, REQUEST
 from segvcatch.stacks.wording import count
-from segvcatch.triage.failures import first_failure, runs
+from segvcatch.triage.failures import Failure, first_failures
 from segvcatch.upload import destinations
 from segvcatch.upload.state import Ledger, locked, state_folder
-from segvcatch.upload.survey import Stored, is_own_file, survey
+from segvcatch.upload.survey import Stored, survey
 
-OVER_LIMITS = "the folder is over its limits, but a job's first failure and a bug's only undelivered dump always stay"
-_OUR_PARTIAL_FILE = re.compile(r"\d{8}T\d{6}-.+-\d+-[0-9a-f]+\.json(\.[0-9a-f]{8})?\.part")
-_ABANDONED_SECONDS = 2 * 86400  # twice the longest SEGVCATCH_TIMEOUT
+OVER_LIMITS = (
+    "the folder is over its limits, but a job's first failure, a bug's only undelivered dump "
+    "and a running process's record always stay"
+)
+# A partial file that nothing has written to for this long goes if the folder is over its limits,
+_STALLED_SECONDS = 3600
+# and after this long in any case, which is twice the longest SEGVCATCH_TIMEOUT. A record takes a moment to write.
+_ABANDONED_SECONDS = 2 * 86400
+
+
+class _Step(Enum):
+    """The order in which dumps go, and the reason that is shown."""
+
+    DELIVERED_SNAPSHOT = 0, "snapshot"
+    SNAPSHOT = 1, "snapshot"
+    HELD_BACK = 2, "held back"
+    DELIVERED_REPEAT = 3, "delivered"
+    DELIVERED = 4, "delivered"
+    VICTIM = 5, "victim"
+    REPEAT = 6, "repeat"
 
 
 @dataclass
 class Pruned:
-    removed: dict[str, str] = field(default_factory=dict)  # path: "delivered", "repeat" or "unfinished"
+    removed: dict[str, str] = field(default_factory=dict)  # path: the reason, such as "repeat"
     failed: dict[str, str] = field(default_factory=dict)  # path: why it could not be removed
     freed_bytes: int = 0
     dumps: int = 0  # what is left
@@ -37,8 +55,15 @@ class Pruned:
         return f"{count(len(reasons), 'dump')} ({counts})"
 
 
-def prune(folder: str, settings: Settings, deadline: float, keep: str = "", dry_run: bool = False) -> Pruned:
-    """Remove what may be removed until `folder` is within the limits. The dump at `keep` stays."""
+def prune(
+    folder: str,
+    settings: Settings,
+    deadline: float,
+    keep: Collection[str] = (),
+    dry_run: bool = False,
+    only_snapshots: bool = False,
+) -> Pruned:
+    """Remove what may be removed until `folder` is within the limits. The paths in `keep` stay."""
     with contextlib.ExitStack() as stack:
         if not dry_run:
             try:
@@ -47,77 +72,106 @@ def prune(folder: str, settings: Settings, deadline: float, keep: str = "", dry_
                 raise
             except OSError:
                 pass  # the disk may be full. Two pruners agree on what must stay, so the lock only saves work
-        return _prune(folder, settings, deadline, keep, dry_run)
+            _remove_abandoned_request(folder)
+        return _prune(folder, settings, deadline, keep, dry_run, only_snapshots)
 
 
-def _prune(folder: str, settings: Settings, deadline: float, keep: str, dry_run: bool) -> Pruned:
+def _remove_abandoned_request(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        if time.time() - os.path.getmtime(path := os.path.join(folder, REQUEST)) > _STALLED_SECONDS:
+            os.unlink(path)
+
+
+def _prune(
+    folder: str, settings: Settings, deadline: float, keep: Collection[str], dry_run: bool, only_snapshots: bool
+) -> Pruned:
     # Were some left unread, the rules would only protect more of the others.
-    dumps = survey(folder, deadline, remember=not dry_run)
-    result = Pruned(dumps=len(dumps), size=sum(stored.size for stored in dumps))
+    files = survey(folder, deadline, remember=not dry_run)
+    result = Pruned(dumps=sum(map(_is_whole, files)), size=sum(stored.size for stored in files))
 
     def is_over() -> bool:
         return result.dumps > settings.max_dumps or result.size > settings.max_bytes
 
-    def remove(path: str, size: int, reason: str) -> bool:
+    def remove(stored: Stored, reason: str) -> None:
         try:
             if not dry_run:
-                os.unlink(path)
+                os.unlink(stored.path)
         except FileNotFoundError:
-            return True
+            pass  # another pruner was first
         except OSError as error:
-            result.failed[path] = error.strerror or str(error)
-            return False
-        result.removed[path] = reason
-        result.freed_bytes += size
-        return True
+            result.failed[stored.path] = error.strerror or str(error)
+            return
+        else:
+            result.removed[stored.path] = reason
+            result.freed_bytes += stored.size
+        result.dumps, result.size = result.dumps - _is_whole(stored), result.size - stored.size
 
-    for path, size in _abandoned(folder):
-        remove(path, size, "unfinished")
     ledger = Ledger.read(folder)
     keys = [destination.key for destination in destinations(settings)]
-    delivered = {stored.id for stored in dumps if ledger.is_delivered(stored.id, keys)}
-    for stored in _expendable(dumps, delivered):
-        if not is_over():
-            break
-        path = stored.failure.path
-        if path != keep and remove(path, stored.size, "delivered" if stored.id in delivered else "repeat"):
-            result.dumps, result.size = result.dumps - 1, result.size - stored.size
+    ids = {stored.contents.id for stored in files}
+    delivered = {dump_id for dump_id in ids if ledger.is_delivered(dump_id, keys)}
+    held_back = {dump_id for dump_id in ids if ledger.is_held_back(dump_id, keys)}
+    for stored, reason in _removal_order(files, delivered, held_back):
+        is_allowed = stored.path not in keep and (reason == "snapshot" or not only_snapshots)
+        if is_allowed and (_is_abandoned(stored) or is_over()):
+            remove(stored, reason)
     if not dry_run:
-        left = {stored.id for stored in dumps if stored.failure.path not in result.removed}
-        for dump_id in {stored.id for stored in dumps} - left:
+        for dump_id in ids - {stored.contents.id for stored in files if stored.path not in result.removed}:
             ledger.forget(dump_id)
     result.is_over = is_over()
     return result
 
 
-def _expendable(dumps: list[Stored], delivered: Collection[str]) -> list[Stored]:
-    """The dumps that may go, in the order that they should: delivered repeats, the other delivered ones, repeats."""
-    failures = [stored.failure for stored in dumps]
-    protected = {first_failure(run).path for run in runs(failures, by_restart=False)}
-    twins = {failure.trace: failure.fingerprint for failure in failures if failure.fingerprint}
+def _is_whole(stored: Stored) -> bool:
+    return stored.contents.kind != "partial"
+
+
+def _age(stored: Stored) -> float:
+    return time.time() - stored.modified
+
+
+def _is_abandoned(stored: Stored) -> bool:
+    is_record = stored.path.endswith(RECORD_SUFFIX + PARTIAL_SUFFIX)
+    return not _is_whole(stored) and _age(stored) > (_STALLED_SECONDS if is_record else _ABANDONED_SECONDS)
+
+
+def _removal_order(files: list[Stored], delivered: set[str], held_back: set[str]) -> list[tuple[Stored, str]]:
+    """The files that may go, in the order that they should, each with the reason."""
+    unfinished = [stored for stored in files if not _is_whole(stored) and _age(stored) > _STALLED_SECONDS]
+    return [
+        *((stored, "unfinished") for stored in unfinished),
+        *((stored, "unreadable") for stored in files if stored.contents.kind == "unreadable"),
+        *_expendable_dumps(files, delivered, held_back),
+    ]
+
+
+def _expendable_dumps(files: list[Stored], delivered: set[str], held_back: set[str]) -> list[tuple[Stored, str]]:
+    by_path = {stored.path: stored for stored in files}
+    failures = sorted((stored.contents.failure for stored in files if stored.contents.failure), key=Failure.order)
+    causes = first_failures(failures)
+    fingerprints = {failure.trace: failure.fingerprint for failure in failures if failure.fingerprint}
     seen: set[str] = set()
     waiting: set[str] = set()
     ranked = []
-    for stored in dumps:
-        failure = stored.failure
-        bug = failure.fingerprint or twins.get(failure.trace) or failure.trace
-        if stored.id in delivered:
-            ranked.append((0 if bug in seen else 1, stored))
-        elif bug in waiting:
-            ranked.append((2, stored))
+    for failure in failures:
+        stored, step = by_path[failure.path], None
+        is_delivered, is_cause = stored.contents.id in delivered, failure.path in causes
+        bug = failure.fingerprint or fingerprints.get(failure.trace) or failure.trace
+        if not is_cause and (failure.kind == "snapshot" or failure.resumed):
+            step = _Step.DELIVERED_SNAPSHOT if is_delivered else _Step.SNAPSHOT
+        elif stored.contents.id in held_back and not is_cause:
+            step = _Step.HELD_BACK
+        elif is_delivered:
+            step = _Step.DELIVERED_REPEAT if bug in seen else _Step.DELIVERED
+            seen.add(bug)
+        elif not (is_cause or failure.kind == "crash" or (failure.kind == "exception" and not failure.is_victim)):
+            step = _Step.VICTIM
         else:
+            step = _Step.REPEAT if bug in waiting else None
             waiting.add(bug)
-        seen.add(bug)
-    return [stored for _, stored in sorted(ranked, key=lambda pair: pair[0]) if stored.failure.path not in protected]
-
-
-def _abandoned(folder: str) -> list[tuple[str, int]]:
-    """The files that a killed capture or reporter left half written, with their sizes."""
-    found = []
-    for name in filter(_OUR_PARTIAL_FILE.fullmatch, os.listdir(folder)):
-        path = os.path.join(folder, name)
-        with contextlib.suppress(OSError):
-            status = os.lstat(path)
-            if is_own_file(status) and status.st_mtime < time.time() - _ABANDONED_SECONDS:
-                found.append((path, status.st_size))
-    return found
+            seen.add(bug)
+        # A process with no launcher is a job of its own, but a loop of its failures must not fill the folder.
+        if step is not None and not failure.is_alive and not (is_cause and failure.placement):
+            ranked.append((step, stored))
+    ranked.sort(key=lambda entry: entry[0].value[0])
+    return [(stored, step.value[1]) for step, stored in ranked]

@@ -2,7 +2,8 @@
 
 The state is a hidden folder beside the dumps, with an empty file for each pair. `ID.DESTINATION.tried` is locked
 while a dump is on its way, and renamed to `ID.DESTINATION` once it has arrived. A lock ends with its process, so an
-uploader that is killed leaves nothing to repair.
+uploader that is killed leaves nothing to repair. `ID.DESTINATION.held` marks a dump that the destination is not meant
+to get, as selection.py decides.
 """
 
 from __future__ import annotations
@@ -20,8 +21,8 @@ from dataclasses import dataclass
 from segvcatch.dump.model import Dump
 
 FOLDER = ".segvcatch"
-_TRIED = ".tried"
-_MARK = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{12})(\.tried)?")
+_TRIED, _HELD = ".tried", ".held"
+_MARK = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{12})(\.tried|\.held)?")
 _LOCK_POLL_SECONDS = 0.02
 
 
@@ -49,6 +50,22 @@ def locked(path: str, deadline: float) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+@contextlib.contextmanager
+def first_locked(paths: Iterable[str], deadline: float) -> Iterator[str | None]:
+    """Like `locked`, for the first of `paths` that can be written. Gives that path, or None if there is none."""
+    with contextlib.ExitStack() as stack:
+        for path in paths:
+            try:
+                stack.enter_context(locked(path, deadline))
+            except TimeoutError:
+                raise
+            except OSError:
+                continue
+            yield path
+            return
+    yield None
 
 
 def _make_state_folder(folder: str) -> None:
@@ -86,17 +103,16 @@ class Delivery:
     @contextlib.contextmanager
     def claim(self, deadline: float) -> Iterator[None]:
         """Keep other uploaders off. Raises TimeoutError if one of them holds the dump until `deadline`."""
-        with contextlib.ExitStack() as stack:
-            for mark in self._marks:
-                try:
-                    stack.enter_context(locked(mark + _TRIED, deadline))
-                except TimeoutError:
-                    raise
-                except OSError:
-                    continue
-                self._claimed = mark
-                break
+        with first_locked((mark + _TRIED for mark in self._marks), deadline) as path:
+            self._claimed = path and path.removesuffix(_TRIED)
             yield
+
+    def hold_back(self) -> None:
+        """Note that the dump is not waiting. A later upload may still decide to send it."""
+        with contextlib.suppress(TimeoutError), self.claim(0):
+            if self._claimed:
+                with contextlib.suppress(OSError):
+                    os.replace(self._claimed + _TRIED, self._claimed + _HELD)
 
     def finish(self) -> bool:
         """Note that the dump has arrived, and say whether that could be done."""
@@ -111,7 +127,7 @@ class Ledger:
     """The state of all the dumps of a folder, as it was at one moment."""
 
     folder: str
-    marks: dict[str, set[str]]  # by dump id: destinations' keys, with ".tried" where the dump has not arrived
+    marks: dict[str, set[str]]  # by dump id: destinations' keys, with a suffix where the dump has not arrived
 
     @classmethod
     def read(cls, dump_folder: str) -> Ledger:
@@ -124,9 +140,18 @@ class Ledger:
 
     def is_delivered(self, dump_id: str, destination_keys: Iterable[str]) -> bool:
         """Whether the dump has reached these destinations or, if none is named, all that it was ever sent to."""
-        marks = self.marks.get(dump_id, set())
-        wanted = set(destination_keys) or {mark.removesuffix(_TRIED) for mark in marks}
+        marks, wanted = self._marks_and_keys(dump_id, destination_keys)
         return bool(wanted) and wanted <= marks
+
+    def is_held_back(self, dump_id: str, destination_keys: Iterable[str]) -> bool:
+        """Whether some of those destinations lack the dump, and none of them is meant to get it."""
+        marks, wanted = self._marks_and_keys(dump_id, destination_keys)
+        lacking = wanted - marks
+        return bool(lacking) and all(key + _HELD in marks and key + _TRIED not in marks for key in lacking)
+
+    def _marks_and_keys(self, dump_id: str, destination_keys: Iterable[str]) -> tuple[set[str], set[str]]:
+        marks = self.marks.get(dump_id, set())
+        return marks, set(destination_keys) or {mark.partition(".")[0] for mark in marks}
 
     def forget(self, dump_id: str) -> None:
         for mark in self.marks.pop(dump_id, ()):

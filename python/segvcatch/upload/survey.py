@@ -1,4 +1,4 @@
-"""Finds out which files of a dump folder are our dumps, and of which bug and job.
+"""Finds out which files of a dump folder are ours, and of which bug and job each dump is.
 
 In a crash loop every reporter finds the folder at its limit. So what was learned is kept in an index, and each reads
 only the dumps that are new.
@@ -8,78 +8,105 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
-import stat
 import time
-from dataclasses import astuple, dataclass
-from typing import Any
+import zlib
+from dataclasses import asdict, dataclass, fields
+from typing import Literal
 
 from segvcatch import __version__
-from segvcatch.dump.errors import DumpError
+from segvcatch.dump.errors import ContentError, DumpError
+from segvcatch.dump.file_names import RECORD_SUFFIX, is_dump_name, is_partial_name
+from segvcatch.dump.folder import own_files
+from segvcatch.dump.reading import read_bytes
+from segvcatch.dump.records import is_living
 from segvcatch.dump.skimming import skim_file
 from segvcatch.dump.writing import replace_file
 from segvcatch.triage.failures import Failure, failure_of
 from segvcatch.upload.state import identity, state_folder
 
+_KNOWN_EVENTS = ("crash", "exception", "terminated", "hang", "snapshot", "killed")
+
+
+@dataclass
+class Contents:
+    # "unread" may be a good dump: there was no time or memory to read it, or its format or event is a later release's.
+    kind: Literal["dump", "unreadable", "unread", "partial"]
+    id: str = ""
+    failure: Failure | None = None  # of a dump or record
+
+    @property
+    def is_final(self) -> bool:
+        """Whether reading the same file again would give the same."""
+        return self.kind in ("dump", "unreadable") and not (self.failure and self.failure.is_alive)
+
 
 @dataclass
 class Stored:
-    id: str
+    path: str
     size: int
-    failure: Failure
+    modified: float
+    contents: Contents
 
 
 def survey(folder: str, deadline: float, *, remember: bool) -> list[Stored]:
-    """Our dumps in `folder`, oldest first. Those that there was no time to read are left out."""
+    """Our files directly in `folder`, the least recently written first."""
     index_path = os.path.join(state_folder(folder), "index")
-    known, index = _read_index(index_path), {}
-    for name, status in _own_files(folder):
+    known, index, files = _read_index(index_path), {}, []
+    # Records come last: a running job has many, which must be read anew each time, and which cannot be removed.
+    for name, status in sorted(own_files(folder).items(), key=lambda entry: entry[0].endswith(RECORD_SUFFIX)):
+        path = os.path.join(folder, name)
         # The reporter replaces a dump when it adds the names, and that changes all three.
         version = f"{name}/{status.st_ino}/{status.st_size}/{status.st_mtime_ns}"
-        if version in known:
-            index[version] = known[version]
-        elif time.monotonic() < deadline:
-            index[version] = _read(os.path.join(folder, name), status.st_size)
+        contents = known.get(version) or _read(path, deadline)
+        if contents.is_final:
+            index[version] = contents
+        if contents.failure:
+            contents.failure.path = path
+        # Of a file that does not read as a dump, only the name can say that it is ours.
+        if contents.id or contents.kind == "partial" or is_dump_name(name):
+            files.append(Stored(path, status.st_size, status.st_mtime, contents))
     if remember and index.keys() != known.keys():
-        rows = {version: stored and astuple(stored) for version, stored in index.items()}
+        body = json.dumps({version: asdict(contents) for version, contents in index.items()}).encode()
         with contextlib.suppress(OSError):
-            replace_file(index_path, json.dumps({__version__: rows}).encode())
-    dumps = []
-    for version, stored in index.items():
-        if stored:
-            stored.failure.path = os.path.join(folder, version.partition("/")[0])
-            dumps.append(stored)
-    return sorted(dumps, key=lambda stored: (stored.failure.time, stored.failure.path))
+            replace_file(index_path, _header(body) + b"\n" + body)
+    return sorted(files, key=lambda stored: stored.modified)
 
 
-def _own_files(folder: str) -> list[tuple[str, os.stat_result]]:
-    """A link, or another user's file, is not ours whatever it holds."""
-    found = []
-    with contextlib.suppress(FileNotFoundError):
-        for name in sorted(os.listdir(folder)):
-            with contextlib.suppress(OSError):
-                if name.endswith(".json") and is_own_file(status := os.lstat(os.path.join(folder, name))):
-                    found.append((name, status))
-    return found
-
-
-def is_own_file(status: os.stat_result) -> bool:
-    return stat.S_ISREG(status.st_mode) and (not hasattr(os, "geteuid") or status.st_uid == os.geteuid())
-
-
-def _read(path: str, size: int) -> Stored | None:
+def _read(path: str, deadline: float) -> Contents:
+    if is_partial_name(os.path.basename(path)):
+        return Contents("partial")
+    if time.monotonic() >= deadline:
+        return Contents("unread")
     try:
         dump = skim_file(path)
+    except ContentError:
+        return Contents("unreadable")
     except DumpError:
-        return None
-    # A file with no id of ours is another program's, however much it looks like a dump.
-    return Stored(dump.id, size, failure_of(dump, "")) if dump.id == identity(dump) else None
+        return Contents("unread")
+    if dump.id != identity(dump):  # another program's, however much it looks like a dump, or else damaged
+        return Contents("unreadable")
+    if dump.event.kind not in _KNOWN_EVENTS:
+        return Contents("unread", dump.id)
+    failure = failure_of(dump, "")
+    failure.is_alive = is_living(dump, path, wait=deadline == math.inf)
+    return Contents("dump", dump.id, failure)
 
 
-def _read_index(path: str) -> dict[str, Stored | None]:
+def _header(body: bytes) -> bytes:
+    """The index decides what is deleted, so it is believed only if it is undamaged and has this release's layout."""
+    return f"{__version__} {','.join(field.name for field in fields(Failure))} {zlib.crc32(body):08x}".encode()
+
+
+def _read_index(path: str) -> dict[str, Contents]:
     try:
-        with open(path, "rb") as file:
-            rows: dict[str, Any] = json.load(file)[__version__]
-        return {version: row and Stored(row[0], row[1], Failure(*row[2])) for version, row in rows.items()}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        header, _, body = read_bytes(path).partition(b"\n")
+    except DumpError:
         return {}
+    if header != _header(body):
+        return {}
+    return {
+        version: Contents(row["kind"], row["id"], row["failure"] and Failure(**row["failure"]))
+        for version, row in json.loads(body).items()
+    }

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from segvcatch.dump.model import Finding
-from segvcatch.findings.scene import Scene, describe, thread_label
+from segvcatch.findings.scene import Scene
+from segvcatch.findings.wording import describe, thread_label
 from segvcatch.stacks.calls import all_calls
 
 ID = "exit-race"
+EVENTS = ("crash",)
+OUTRANKS = ()
 
 
 def find(scene: Scene) -> Finding | None:
-    if not scene.is_own_doing or scene.stated("interpreter-shutdown"):
+    if not scene.facts.is_self_inflicted:
         return None
     for thread in scene.dump.threads:
-        if thread is scene.thread or not any(frame.function == "exit" for frame in thread.frames):
+        if thread is scene.facts.thread or not any(frame.function == "exit" for frame in thread.frames):
             continue
         calls = all_calls(scene.dump, thread)
         for call, caller in zip(calls, calls[1:]):
@@ -22,10 +25,10 @@ def find(scene: Scene) -> Finding | None:
                 return Finding(
                     ID,
                     "likely",
-                    f"The process was exiting on {who} while {scene.thread_label} still ran {scene.where}.",
+                    f"The process was exiting on {who} while {scene.words.thread_label} still ran {scene.words.where}.",
                     [
                         f"{describe(caller)} called exit(), which destroys the global objects of every library.",
-                        *scene.fault_evidence(),
+                        *scene.words.fault_evidence(),
                     ],
                     "Find out why that code called exit(): its message, earlier in the log, may be the real error.",
                 )

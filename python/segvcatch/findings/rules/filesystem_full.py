@@ -7,20 +7,22 @@ from segvcatch.findings.scene import Scene
 from segvcatch.stacks.wording import size
 
 ID = "filesystem-full"
+EVENTS = ("crash",)
+OUTRANKS = ("mapped-file-truncated",)
 # A file system refuses a page a little before its last block is gone, and others may have freed some since.
 NEARLY_NOTHING = 1 << 20
 
 
 def find(scene: Scene) -> Finding | None:
-    file, mapping = scene.crash.file, scene.dump.mapping_at(scene.address)
-    if scene.signal != "SIGBUS" or scene.code != "BUS_ADRERR" or file is None:
+    file, mapping = scene.facts.crash.file, scene.dump.mapping_at(scene.facts.address)
+    if scene.facts.signal != "SIGBUS" or scene.facts.code != "BUS_ADRERR" or file is None:
         return None
     total, free = file.filesystem_bytes, file.filesystem_free_bytes
     if not total or free is None or free > min(NEARLY_NOTHING, total // 50):
         return None
     in_shm = file.path.startswith("/dev/shm/")
     # A read-only image has no free space either, but nothing asks it for any.
-    needs_room = in_shm or scene.access == "write" or (mapping is not None and mapping.permissions.endswith("s"))
+    needs_room = in_shm or scene.facts.access == "write" or (mapping is not None and mapping.permissions.endswith("s"))
     if not needs_room or (file.size is not None and file.offset >= file.size):
         return None
 
@@ -36,9 +38,9 @@ def find(scene: Scene) -> Finding | None:
     return Finding(
         ID,
         "certain",
-        f"{place} is full ({size(total)}), so a mapped page could not be stored {scene.where}.",
+        f"{place} is full ({size(total)}), so a mapped page could not be stored {scene.words.where}.",
         [
-            f"The {scene.access} is at offset {file.offset:,} of {file.path}{whole}.",
+            f"The {scene.facts.access} is at offset {file.offset:,} of {file.path}{whole}.",
             f"Its file system has {size(free)} free of {size(total)}.",
             "A mapped file takes its space only as each page is first touched.",
         ],

@@ -1,25 +1,24 @@
-"""A wheel called into a library that it did not bring along."""
+"""A wheel called into a library that it does not bundle."""
 
 from __future__ import annotations
 
 from segvcatch.dump.model import Finding, Module
-from segvcatch.findings.scene import Scene, describe
+from segvcatch.findings.scene import Scene
+from segvcatch.findings.wording import describe
+from segvcatch.stacks.libraries import Trait, has_trait
 from segvcatch.stacks.owners import library_label, owner
 
 ID = "foreign-library"
+EVENTS = ("crash",)
+OUTRANKS = ()
 _SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/", "/opt/", "/nix/")
-# Libraries that a wheel is meant to take from the system: a driver, an allocator that the user preloads, and those
-# whose interface the manylinux rules count as stable.
-_MEANT_TO_BE_SHARED = (
-    *("libcuda.", "libnvidia-", "libjemalloc", "libtcmalloc", "libmimalloc", "libasan", "libz.", "libexpat."),
-    *("libGL.", "libX11.", "libXext.", "libXrender.", "libglib-2", "libgobject-2", "libresolv", "libnss_"),
-)
 
 
 def find(scene: Scene) -> Finding | None:
-    if not scene.is_own_doing:
+    # A null that was handed over needs no mismatch of versions to explain it.
+    if not scene.facts.is_self_inflicted or scene.blame.is_null_source_sure:
         return None
-    calls = [call for call in scene.natives if call.role == "library" and call.module and not call.frame.is_guess]
+    calls = [call for call in scene.facts.natives if call.role == "library" and call.module and not call.frame.is_guess]
     # The crash must be on the far side: every library further in than the wheel is a foreign one.
     crossing = next((index for index, call in enumerate(calls) if not _is_foreign(call.module)), 0)
     if not crossing:
@@ -32,15 +31,15 @@ def find(scene: Scene) -> Finding | None:
     user = owner(scene.dump, wheel)
     evidence = [
         f"{describe(caller)} of {user} calls {describe(callee)}.",
-        f"That is {library.path}, which is no part of any wheel.",
+        f"That is {library.path}, which is not part of any wheel.",
     ]
     if calls[0].module and calls[0].module is not library:
         evidence.append(f"The crash itself is in {library_label(calls[0].module)}.")
     return Finding(
         ID,
         "likely",
-        f"{user} called into {origin} {library_label(library)} and crashed there; it may have been built against "
-        "another version.",
+        f"{user} may have been built against another version of {origin} {library_label(library)}; "
+        f"it crashed {scene.words.where}.",
         evidence,
         f"Install the version of that library that {wheel.package.name} documents, or build {wheel.package.name} "
         "against this one, or take both from one source. "
@@ -49,7 +48,7 @@ def find(scene: Scene) -> Finding | None:
 
 
 def _is_foreign(module: Module | None) -> bool:
-    if module is None or module.filename.startswith(_MEANT_TO_BE_SHARED) or "-packages/" in module.path:
+    if module is None or has_trait(module, Trait.FROM_SYSTEM) or "-packages/" in module.path:
         return False
     if module.package:
         return module.package.kind in ("deb", "rpm", "conda")

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from segvcatch.dump.model import Finding, Module
-from segvcatch.findings.scene import Scene, line_of
+from segvcatch.findings.scene import Scene
+from segvcatch.findings.wording import line_of
 from segvcatch.stacks.calls import Call
 from segvcatch.stacks.imports import import_chain, is_loading_extension
-from segvcatch.stacks.owners import is_loader, library_label
+from segvcatch.stacks.libraries import Trait, has_trait
+from segvcatch.stacks.owners import library_label
 from segvcatch.stacks.wording import chain_text
 
 ID = "library-load"
+EVENTS = ("crash",)
+OUTRANKS = ()
 _ADVICE = (
     "Load it alone in a new process. "
     "If that works, it conflicts with something loaded earlier, so try the imports in another order. "
@@ -18,15 +22,15 @@ _ADVICE = (
 
 
 def find(scene: Scene) -> Finding | None:
-    if not scene.is_own_doing:
+    if not scene.facts.is_self_inflicted:
         return None
-    chain = import_chain(scene.dump, scene.calls)
+    chain = import_chain(scene.dump, scene.facts.calls)
     evidence = [f"The chain of imports is {chain_text(chain)}."] if chain else []
-    opening = next((index for index, call in enumerate(scene.natives) if _is_dlopen(call)), None)
+    opening = next((index for index, call in enumerate(scene.facts.natives) if _is_dlopen(call)), None)
     if opening is not None:
-        module, stage = _being_opened(scene, scene.natives[:opening])
-    elif is_loading_extension(scene.calls):
-        entry = next((call for call in reversed(scene.natives) if call.role == "library"), None)
+        module, stage = _being_opened(scene, scene.facts.natives[:opening])
+    elif is_loading_extension(scene.facts.calls):
+        entry = next((call for call in reversed(scene.facts.natives) if call.role == "library"), None)
         module, stage = entry.module if entry else None, "Python was initializing the extension module."
     elif chain:
         # Ordinary code at the top level of a module may crash for any reason.
@@ -34,10 +38,10 @@ def find(scene: Scene) -> Finding | None:
     else:
         return None
     library = library_label(module) if module else "a library"
-    origin = f", from {line_of(scene.python_caller)}" if scene.python_caller else ""
+    origin = f", from {line_of(scene.blame.python_caller)}" if scene.blame.python_caller else ""
     importing = f" for the import of {chain[-1]}" if chain else ""
     summary = f"The crash came while {library} was loading{importing}{origin}."
-    return Finding(ID, "certain", summary, [stage, *evidence, *scene.fault_evidence()], _ADVICE)
+    return Finding(ID, "certain", summary, [stage, *evidence, *scene.words.fault_evidence()], _ADVICE)
 
 
 def _is_dlopen(call: Call) -> bool:
@@ -47,6 +51,8 @@ def _is_dlopen(call: Call) -> bool:
 def _being_opened(scene: Scene, calls: list[Call]) -> tuple[Module | None, str]:
     """The library whose code the loader called, else the one whose memory it was working on."""
     for call, caller in reversed(list(zip(calls, calls[1:]))):
-        if is_loader(caller.module) and call.role not in ("runtime", "ours"):
+        if has_trait(caller.module, Trait.LOADER) and call.role not in ("runtime", "ours"):
             return call.module, "dlopen was running its constructors, before any of its functions could be called."
-    return scene.dump.module_at(scene.address), "dlopen was still mapping or relocating it, so the file may be damaged."
+    return scene.dump.module_at(
+        scene.facts.address
+    ), "dlopen was still mapping or relocating it, so the file may be damaged."

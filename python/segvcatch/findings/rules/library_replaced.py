@@ -8,6 +8,8 @@ from segvcatch.stacks.owners import role
 from segvcatch.stacks.wording import count, listing
 
 ID = "library-replaced"
+EVENTS = ("crash",)
+OUTRANKS = ()
 _CHANGES = {"overwritten": "overwritten in place", "replaced": "replaced", "deleted": "deleted"}
 _ADVICE = (
     "Start the job again, and install nothing into an environment while a job runs from it. "
@@ -20,8 +22,8 @@ def find(scene: Scene) -> Finding | None:
     changed = [module for module in scene.dump.modules if module.file_change and "/memfd:" not in module.path]
     if not changed:
         return None
-    involved = [module for module in changed if _is_involved(scene, module)] if scene.is_own_doing else []
-    involved.sort(key=lambda module: (module.file_change != "overwritten", not scene.is_at_work(module)))
+    involved = [module for module in changed if _is_involved(scene, module)] if scene.facts.is_self_inflicted else []
+    involved.sort(key=lambda module: (module.file_change != "overwritten", not scene.facts.is_running_in(module)))
     evidence = [f"{module.path} was {_change(module)} after it was loaded." for module in (involved or changed)[:3]]
     if len(changed) > len(evidence):
         evidence.append(f"In all, {count(len(changed), 'loaded file')} changed.")
@@ -31,14 +33,16 @@ def find(scene: Scene) -> Finding | None:
             ID, "hint", f"{names} changed on disk while the job ran, away from the crash.", evidence, _ADVICE
         )
 
-    module, file = involved[0], scene.crash.file
+    module, file = involved[0], scene.facts.crash.file
     if module.file_change == "overwritten":
         evidence.append("Writing to a loaded file changes the code and the data of every process that uses it.")
     else:
         evidence.append("The process keeps the old code, but whatever it loads afterwards is of the new version.")
     if file and file.path == module.path and file.size is not None and file.offset >= file.size:
         evidence.append(f"The fault is at offset {file.offset:,} of that file, which now has {file.size:,} bytes.")
-    summary = f"{module.filename} was {_change(module)} on disk while the job ran, which then crashed {scene.where}."
+    summary = (
+        f"{module.filename} was {_change(module)} on disk while the job ran, which then crashed {scene.words.where}."
+    )
     return Finding(ID, "likely", summary, evidence, _ADVICE)
 
 
@@ -49,11 +53,11 @@ def _change(module: Module) -> str:
 def _is_involved(scene: Scene, module: Module) -> bool:
     dump = scene.dump
     if module.file_change == "overwritten":
-        touched = dump.module_at(scene.address) is module
-        return touched or any(call.module is module for call in scene.calls)
+        touched = dump.module_at(scene.facts.address) is module
+        return touched or any(call.module is module for call in scene.facts.calls)
     # The C library and the interpreter are on every stack, and a system's update replaces them without harm.
     if role(dump, module) != "library":
         return False
-    site = scene.site.module if scene.site else None
+    site = scene.blame.site.module if scene.blame.site else None
     mixed = site is not None and site.path.rpartition("/")[0] == module.path.rpartition("/")[0]
-    return scene.is_at_work(module) or (mixed and "-packages/" in module.path)
+    return scene.facts.is_running_in(module) or (mixed and "-packages/" in module.path)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from segvcatch.dump.model import Finding
-from segvcatch.findings.scene import Scene, is_canonical
+from segvcatch.findings.facts import is_canonical
+from segvcatch.findings.scene import Scene
 
 ID = "misaligned-access"
+EVENTS = ("crash",)
+OUTRANKS = ()
 VECTOR_BYTES = 16  # narrower operands of x86 may lie anywhere
 
 
 def find(scene: Scene) -> Finding | None:
-    if scene.code == "BUS_ADRALN" and not scene.is_jump:
-        fact = f"The kernel reports an alignment fault at {scene.address or 0:#x}."
-    elif scene.is_protection_fault and (instruction := scene.instruction):
+    if scene.facts.code == "BUS_ADRALN" and not scene.facts.is_jump:
+        fact = f"The kernel reports an alignment fault at {scene.facts.address or 0:#x}."
+    elif scene.facts.is_protection_fault and (instruction := scene.facts.instruction):
         wide = (each for each in instruction.operands if each.size >= VECTOR_BYTES and is_canonical(each.address))
         if not (operand := next((each for each in wide if each.address % each.size), None)):
             return None
@@ -22,8 +25,8 @@ def find(scene: Scene) -> Finding | None:
     return Finding(
         ID,
         "certain",
-        f"Misaligned memory access {scene.where}.",
-        [fact, *scene.fault_evidence()],
+        f"Misaligned memory access {scene.words.where}.",
+        [fact, *scene.words.fault_evidence()],
         "Pass a fresh copy of the data: a view at an odd offset into bytes or a file is the usual cause. "
-        f"If the data is the library's own, report it to {scene.report_to}.",
+        f"If the data is the library's own, report it to {scene.words.report_to}.",
     )

@@ -5,36 +5,47 @@ from __future__ import annotations
 from segvcatch.dump.model import Confidence, Finding
 from segvcatch.findings.addresses import NULL_ZONE
 from segvcatch.findings.scene import Scene
+from segvcatch.findings.wording import MAX_NAME
+from segvcatch.stacks.wording import clip, count
 
 ID = "null-dereference"
+EVENTS = ("crash",)
+OUTRANKS = ("unmapped-address",)
 # An element of a null array may lie this far up. The registers must then show the null.
 NULL_ARRAY = 1 << 32
 _TOP = 1 << 64
 
 
 def find(scene: Scene) -> Finding | None:
-    address = scene.data_address
-    if address is None or scene.signal != "SIGSEGV" or scene.stated("stack-overflow"):
+    address = scene.facts.data_address
+    if address is None or scene.facts.signal != "SIGSEGV":
         return None
     confidence: Confidence = "certain"
     if address < NULL_ZONE:
-        offset = f", {address:,} bytes from a null pointer" if address else ""
+        offset = f", {count(address, 'byte')} from a null pointer" if address else ""
     elif _TOP - NULL_ZONE <= address < _TOP - 1:  # -1 itself is what a failed mmap returns
-        offset, confidence = f", {_TOP - address:,} bytes before a null pointer", "likely"
+        offset, confidence = f", {count(_TOP - address, 'byte')} before a null pointer", "likely"
     elif address < NULL_ARRAY and (base := _null_base(scene, address)):
         offset, confidence = f", indexed from the register {base}, which is null", "likely"
     else:
         return None
+    what, advice = f"Null pointer {scene.facts.access}", "an object that is empty, closed, released or not yet set up"
+    if scene.blame.null_source and scene.blame.site is scene.blame.null_source:
+        natives = scene.facts.natives
+        callee = natives[natives.index(scene.blame.site) - 1]
+        what = f"A null pointer was passed to {clip(callee.name, MAX_NAME) or callee.frame.module}"
+        if sum(any(not frame.is_native for frame in thread.frames) for thread in scene.dump.threads) > 1:
+            advice += ", or that another thread closed during the call"
     return Finding(
         ID,
         confidence,
-        f"Null pointer {scene.access} {scene.where}.",
-        [f"The {scene.access} is at {address:#x}{offset}.", *scene.fault_evidence()],
-        "Check that call's arguments for an object that is empty, closed, released or not yet set up. "
-        f"Native code should raise an error instead, so report it to {scene.report_to}.",
+        f"{what} {scene.words.where}.",
+        [f"The {scene.facts.access} is at {address:#x}{offset}.", *scene.words.fault_evidence()],
+        f"Check that call's arguments for {advice}. "
+        f"Native code should raise an error instead, so report it to {scene.words.report_to}.",
     )
 
 
 def _null_base(scene: Scene, address: int) -> str | None:
-    operands = scene.instruction.operands if scene.instruction else []
+    operands = scene.facts.instruction.operands if scene.facts.instruction else []
     return next((each.base for each in operands if each.address == address and each.base_value == 0), None)

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 from segvcatch.dump.model import Finding
+from segvcatch.findings.hunting import hunt_advice
 from segvcatch.findings.scene import Scene
+from segvcatch.stacks.libraries import Trait, has_trait
 from segvcatch.stacks.wording import size
 
 ID = "protected-memory"
-_GPU_DRIVERS = ("libcuda.", "libamdhip")
+EVENTS = ("crash",)
+OUTRANKS = ()
 
 
 def find(scene: Scene) -> Finding | None:
-    address = scene.data_address
+    address = scene.facts.data_address
     mapping = scene.dump.mapping_at(address)
-    if address is None or mapping is None or not mapping.permissions.startswith("--") or scene.stated("stack-overflow"):
+    if address is None or mapping is None or not mapping.permissions.startswith("--"):
         return None
     evidence = [
         f"{address:#x} is {size(address - mapping.start)} into {size(mapping.end - mapping.start)} of "
-        f"{scene.mapping_name(mapping)} with the permissions {mapping.permissions}."
+        f"{scene.words.mapping_name(mapping)} with the permissions {mapping.permissions}."
     ]
     if before := scene.dump.mapping_at(mapping.start - 1):
-        evidence.append(f"Before it lies {scene.mapping_name(before)} ({size(before.end - before.start)}).")
+        evidence.append(f"Before it lies {scene.words.mapping_name(before)} ({size(before.end - before.start)}).")
     advice = "Look for an index past the end of a buffer, or a buffer that was used after it was released."
-    if any(module.filename.startswith(_GPU_DRIVERS) for module in scene.dump.modules):
+    if any(has_trait(module, Trait.GPU_DRIVER) for module in scene.dump.modules):
         advice += " GPU memory looks like this to the CPU, so check that no GPU buffer goes to code for the CPU."
-    summary = f"{scene.access_phrase} memory that is reserved or a guard page {scene.where}."
-    return Finding(ID, "certain", summary, [*evidence, *scene.fault_evidence()], advice)
+    advice += " " + hunt_advice(scene.dump, "To see whether a block of the heap was overrun or freed")
+    summary = f"{scene.words.access_phrase} memory that is reserved or a guard page {scene.words.where}."
+    return Finding(ID, "certain", summary, [*evidence, *scene.words.fault_evidence()], advice)

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from segvcatch.dump.model import Finding, Memory, Module, SymbolCollision
+from segvcatch.findings.addresses import FIELD_REACH
 from segvcatch.findings.scene import Scene
 from segvcatch.stacks.owners import library_label, owner, role
 from segvcatch.stacks.wording import count
 from segvcatch.symbols.demangle import demangle
 
 ID = "symbol-collision"
+EVENTS = ("crash",)
+OUTRANKS = ()
 WORD = 8
-# A fault is this close after the pointer that led to it, if it is at a field of what that pointed to.
-FIELD_REACH = 4096
 # Any process holds small numbers by chance, but a larger one that equals the bad pointer is that pointer.
 DISTINCTIVE = 1 << 16
 # Where the faulting function's start is unknown, only this many bytes of code count: a load and a test of its result.
@@ -21,37 +22,40 @@ UNKNOWN_FUNCTION_WINDOW = 12
 
 
 def find(scene: Scene) -> Finding | None:
-    """Many collisions are harmless, so one is stated only if a fact ties it to this crash."""
+    """Many collisions are harmless, so one is stated only if a fact links it to this crash."""
     hint = None
-    for collision in scene.dump.symbol_collisions if scene.is_own_doing else ():
-        intruder, host = scene.dump.module_at(collision.module), scene.dump.module_at(collision.bound_to)
-        if intruder is None or host is None:
+    for collision in scene.dump.symbol_collisions if scene.facts.is_self_inflicted else ():
+        definer, bound_to = scene.dump.module_at(collision.module), scene.dump.module_at(collision.bound_to)
+        if definer is None or bound_to is None:
             continue
-        near = any(scene.is_at_work(module) and role(scene.dump, module) == "library" for module in (intruder, host))
-        if tie := next(_ties(scene, collision, near), None):
-            return _finding(scene, collision, intruder, host, tie)
-        if near and (hint is None or collision.size > collision.bound_size):
-            hint = _finding(scene, collision, intruder, host, None)
+        on_stack = any(
+            scene.facts.is_running_in(module) and role(scene.dump, module) == "library"
+            for module in (definer, bound_to)
+        )
+        if link := next(_links_to_crash(scene, collision, on_stack), None):
+            return _finding(scene, collision, definer, bound_to, link)
+        if on_stack and (hint is None or collision.size > collision.bound_size):
+            hint = _finding(scene, collision, definer, bound_to, None)
     return hint
 
 
-def _ties(scene: Scene, collision: SymbolCollision, near: bool) -> Iterator[str]:
+def _links_to_crash(scene: Scene, collision: SymbolCollision, on_stack: bool) -> Iterator[str]:
     start = collision.address
     spill = range(start + collision.bound_size, start + collision.size)
     shared = range(start, start + max(collision.size, collision.bound_size))
     for address, word in _words(collision.memory):
         spilled = address + WORD > spill.start and address < spill.stop
-        if (near or spilled) and _is_bad_pointer(scene, word, near):
+        if (on_stack or spilled) and _is_bad_pointer(scene, word, on_stack):
             kind = "overwritten" if spilled else "shared"
             yield f"The bad value, {word:#x}, lies at {address:#x}, in the bytes that are {kind}."
-    if scene.address is not None and scene.address in shared:
+    if scene.facts.address is not None and scene.facts.address in shared:
         yield "The faulting address is within that variable."
-    if not (near and scene.is_fault):
+    if not (on_stack and scene.facts.is_fault):
         return
     for address in _addressed_before_fault(scene):
         if address in spill:
             yield f"The code just before the fault uses {address:#x}, in the bytes that are overwritten."
-    for name, value in scene.registers.items():
+    for name, value in scene.facts.registers.items():
         if value in spill:
             yield f"At the fault, the register {name} points into the bytes that are overwritten."
 
@@ -63,15 +67,15 @@ def _words(memory: Memory | None) -> Iterator[tuple[int, int]]:
         yield memory.address + offset, int.from_bytes(memory.data[offset : offset + WORD], "little")
 
 
-def _is_bad_pointer(scene: Scene, word: int, near: bool) -> bool:
-    if not word or not scene.is_memory_fault:
+def _is_bad_pointer(scene: Scene, word: int, on_stack: bool) -> bool:
+    if not word or not scene.facts.is_memory_fault:
         return False
-    in_register, address = word in scene.registers.values(), scene.bad_address
-    led_there = address is not None and 0 <= address - word < (1 if scene.is_jump else FIELD_REACH)
+    in_register, address = word in scene.facts.registers.values(), scene.facts.bad_address
+    led_there = address is not None and 0 <= address - word < (1 if scene.facts.is_jump else FIELD_REACH)
     if word < DISTINCTIVE:
-        return near and led_there and (in_register or word == address)
+        return on_stack and led_there and (in_register or word == address)
     # A bad index shows only in a register, whereas a valid pointer may be there in all innocence.
-    return led_there or (near and in_register and not scene.dump.mapping_at(word))
+    return led_there or (on_stack and in_register and not scene.dump.mapping_at(word))
 
 
 def _addressed_before_fault(scene: Scene) -> Iterator[int]:
@@ -80,9 +84,9 @@ def _addressed_before_fault(scene: Scene) -> Iterator[int]:
     Instructions cannot be decoded backwards, so this tries every four bytes. The odds that other bytes happen to
     name one given variable are about one in ten million.
     """
-    code = scene.crash.caller_code if scene.is_jump else scene.crash.code
-    frames = [call.frame for call in scene.natives if not call.inlined][scene.is_jump :]
-    if code is None or scene.is_arm or not frames:
+    code = scene.facts.crash.caller_code if scene.facts.is_jump else scene.facts.crash.code
+    frames = [call.frame for call in scene.facts.natives if not call.inlined][scene.facts.is_jump :]
+    if code is None or scene.facts.is_arm or not frames:
         return
     # The bytes before the function's start are another function's.
     stop = (frames[0].offset or 0) - code.address
@@ -91,30 +95,30 @@ def _addressed_before_fault(scene: Scene) -> Iterator[int]:
         yield code.address + end + int.from_bytes(code.data[end - 4 : end], "little", signed=True)
 
 
-def _finding(scene: Scene, collision: SymbolCollision, intruder: Module, host: Module, tie: str | None) -> Finding:
+def _finding(scene: Scene, collision: SymbolCollision, definer: Module, bound_to: Module, link: str | None) -> Finding:
     name, excess = demangle(collision.symbol), collision.size - collision.bound_size
-    first, second = owner(scene.dump, host), owner(scene.dump, intruder)
+    first, second = owner(scene.dump, bound_to), owner(scene.dump, definer)
     if first == second:
-        first, second = host.filename, intruder.filename
+        first, second = bound_to.filename, definer.filename
     evidence = [
-        f"{library_label(intruder)} defines {name} with {count(collision.size, 'byte')}, but the loader bound it to "
-        f"the {count(collision.bound_size, 'byte')} of {library_label(host)}, at {collision.address:#x}."
+        f"{library_label(definer)} defines {name} with {count(collision.size, 'byte')}, but the loader bound it to "
+        f"the {count(collision.bound_size, 'byte')} of {library_label(bound_to)}, at {collision.address:#x}."
     ]
     if excess > 0:
-        evidence.append(f"Writing to it overwrites the {count(excess, 'byte')} that follow in {host.filename}.")
-    if host.load_order is not None and intruder.load_order is not None:
-        order = sorted((host, intruder), key=lambda module: module.load_order or 0)
+        evidence.append(f"Writing to it overwrites the {count(excess, 'byte')} that follow in {bound_to.filename}.")
+    if bound_to.load_order is not None and definer.load_order is not None:
+        order = sorted((bound_to, definer), key=lambda module: module.load_order or 0)
         evidence.append(f"{order[0].filename} was loaded before {order[1].filename}.")
     advice = (
         f"Import {second} before {first}, or use them in separate processes, and avoid RTLD_GLOBAL. "
         f"Ask both projects to hide {name} (-fvisibility=hidden, or a version script)."
     )
-    if tie is None:
-        summary = f"{second} and {first} share the variable {name} at different sizes; nothing ties it to this crash."
+    if link is None:
+        summary = f"{second} and {first} share the variable {name} at different sizes; nothing links it to this crash."
         return Finding(ID, "hint", summary, evidence, advice)
     effect = f"overwrote memory of {first}" if excess > 0 else f"was confused with that of {first}"
     summary = (
         f"The {collision.size}-byte variable {name} of {second} {effect}, "
         f"which defines the same name with {count(collision.bound_size, 'byte')}."
     )
-    return Finding(ID, "likely", summary, [*evidence, tie], advice)
+    return Finding(ID, "likely", summary, [*evidence, link], advice)

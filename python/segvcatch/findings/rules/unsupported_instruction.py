@@ -7,16 +7,18 @@ from segvcatch.findings.scene import Scene
 from segvcatch.stacks.wording import listing
 
 ID = "unsupported-instruction"
+EVENTS = ("crash",)
+OUTRANKS = ()
 # Variables that make a library pick its kernels without asking the CPU.
 _OVERRIDES = ("OPENBLAS_CORETYPE", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS", "NUMBA_CPU_NAME")
 
 
 def find(scene: Scene) -> Finding | None:
-    if scene.signal != "SIGILL" or not scene.is_fault or not (instruction := scene.instruction):
+    if scene.facts.signal != "SIGILL" or not scene.facts.is_fault or not (instruction := scene.facts.instruction):
         return None
     if instruction.is_trap:
         return None
-    evidence = [f"The instruction is {instruction.text}.", *scene.fault_evidence()]
+    evidence = [f"The instruction is {instruction.text}.", *scene.words.fault_evidence()]
     if not instruction.features:
         summary = "This CPU refused the instruction: it is newer than the CPU, or privileged, or the code is damaged."
         return Finding(ID, "hint", summary, evidence, "Try the job on a newer CPU, and install the library again.")
@@ -33,11 +35,13 @@ def find(scene: Scene) -> Finding | None:
     name = instruction.mnemonic or "an instruction"
     if missing and present:
         evidence.append(f"The features of this CPU ({system.cpu_info or 'of unknown model'}) do not include {needs}.")
-        summary = f"This CPU lacks {needs}, which {name} needs {scene.where}."
+        summary = f"This CPU lacks {needs}, which {name} needs {scene.words.where}."
         return Finding(ID, "certain", summary, evidence, advice)
     if present:
         if instruction.mnemonic is None and not needs.startswith("amx"):
             needs = f"a later extension of {needs}"
         else:
             evidence.append(f"The CPU lists {needs}, so the kernel or the hypervisor may not have enabled it.")
-    return Finding(ID, "likely", f"This CPU refused {name}, which needs {needs}, {scene.where}.", evidence, advice)
+    return Finding(
+        ID, "likely", f"This CPU refused {name}, which needs {needs}, {scene.words.where}.", evidence, advice
+    )

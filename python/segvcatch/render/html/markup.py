@@ -1,22 +1,19 @@
-"""Builds HTML in which every string is text, unless it was itself built here."""
+"""Builds HTML in which every string is text, unless it is Markup. markupsafe does the escaping."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
 from collections.abc import Iterable, Sequence
-from html import escape
 from importlib import resources
 from typing import Union
 
+from markupsafe import Markup as Markup
+from markupsafe import escape
+
 from segvcatch.dump.model import Finding
 from segvcatch.dump.text import printable
-from segvcatch.render.facts import GUIDE
-
-
-class Markup(str):
-    """HTML that is safe to put into a page."""
-
+from segvcatch.render.facts import explain_command
 
 Content = Union[str, None, Iterable["Content"]]
 
@@ -32,15 +29,17 @@ def tag(name: str, /, *content: Content, **attributes: object) -> Markup:
     return Markup(f"<{name}{written}>" + ("" if name == "input" else f"{_html(content)}</{name}>"))
 
 
-def _html(content: Content) -> str:
+def _html(content: Content) -> Markup:
     if isinstance(content, str):
         return content if isinstance(content, Markup) else escape(printable(content))
-    return "".join(map(_html, content or ()))
+    return Markup("".join(map(_html, content or ())))
 
 
-def page(title: str, *body: Content) -> str:
+def page(title: str, *body: Content, styles: Sequence[str] = ()) -> str:
     """A whole document. Its policy lets the browser run our one script and style, and load nothing."""
-    style, script = (resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
+    files = resources.files(__package__)
+    style = "".join(files.joinpath(name).read_text("utf-8") for name in ("page.css", *styles))
+    script = files.joinpath("page.js").read_text("utf-8")
     policy = f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}"
     head = (
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -58,7 +57,7 @@ def _digest(text: str) -> str:
 
 def section(title: str, *content: Content) -> Markup | None:
     """None if there is no content."""
-    body = Markup(_html(content))
+    body = _html(content)
     return tag("section", tag("h2", title), body) if body else None
 
 
@@ -81,14 +80,15 @@ def filter_box(placeholder: str) -> Markup:
 def finding_card(finding: Finding) -> Markup:
     return tag(
         "article",
-        tag("h3", tag("span", finding.confidence, class_="badge"), _with_code(finding.summary)),
-        tag("ul", (tag("li", _with_code(line)) for line in finding.evidence)),
-        tag("p", tag("b", "Next step. "), _with_code(finding.advice)) if finding.advice else None,
-        tag("p", f"{GUIDE}#{finding.id} in segvcatch", class_="faint"),
+        tag("h3", tag("span", finding.confidence, class_="badge"), with_code(finding.summary)),
+        tag("ul", (tag("li", with_code(line)) for line in finding.evidence)),
+        tag("p", tag("b", "Next step. "), with_code(finding.advice)) if finding.advice else None,
+        tag("p", "More: ", tag("code", explain_command(finding)), class_="faint"),
         class_=f"finding {finding.confidence}",
     )
 
 
-def _with_code(text: str) -> Content:
+def with_code(text: str) -> Content:
+    """What stands between backticks becomes code."""
     parts = text.split("`")
     return [tag("code", part) if index % 2 else part for index, part in enumerate(parts)] if len(parts) % 2 else text

@@ -17,7 +17,7 @@ MAX_LABEL = 56
 
 def memory_picture(dump: Dump) -> Markup | None:
     scene = Scene(dump)
-    address = scene.bad_address
+    address = scene.facts.bad_address
     if address is None or not dump.memory_map:
         return None
     shapes, top = [], MARGIN
@@ -28,7 +28,7 @@ def memory_picture(dump: Dump) -> Markup | None:
         if is_hit:
             # The marker keeps clear of the addresses that are written at the region's two ends.
             position = top + 16 + (height - 32) * (address - region.start) / (region.end - region.start)
-            shapes.append(_marker(f"{scene.crash.access or 'fault'} at {address:#x}", round(position)))
+            shapes.append(_marker(f"{scene.facts.crash.access or 'fault'} at {address:#x}", round(position)))
         top += height
     label = f"The address {address:#x} among the nearest mappings"
     picture = tag("svg", shapes, viewBox=f"0 0 {WIDTH} {top + MARGIN}", role="img", aria_label=label, id="memory")
@@ -51,7 +51,7 @@ def _region(scene: Scene, region: Mapping, top: int, height: int, is_hit: bool) 
     permissions = region.permissions
     kinds = (("x", "code"), ("w", "writable"), ("r", "readable"), ("-", "guard"))
     kind = next((kind for letter, kind in kinds if letter in permissions), "gap")
-    name = scene.mapping_name(region) if permissions else "nothing is mapped"
+    name = scene.words.mapping_name(region) if permissions else "nothing is mapped"
     short = name if len(name) <= MAX_LABEL else f"…{name[-MAX_LABEL:]}"
     middle = top + height // 2 + 4
     return tag(

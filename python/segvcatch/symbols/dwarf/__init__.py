@@ -1,4 +1,4 @@
-"""Files, lines and inlined calls from DWARF 2 to 5.
+"""Files, lines, inlined calls and arguments from DWARF 2 to 5.
 
 A crash needs a few dozen addresses, so this reads only the compilation units that hold them, and within those
 only the functions that do. Converting a whole debug file first takes many times longer than that.

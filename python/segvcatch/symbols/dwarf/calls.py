@@ -6,18 +6,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from segvcatch.symbols.dwarf import Call
-from segvcatch.symbols.dwarf.lines import AT_STMT_LIST, LineTable
+from segvcatch.symbols.dwarf import constants as dw
+from segvcatch.symbols.dwarf.lines import LineTable, Row
 from segvcatch.symbols.dwarf.ranges import ranges_of, units_for, within
-from segvcatch.symbols.dwarf.units import Attributes, DebugInfo, Unit
+from segvcatch.symbols.dwarf.units import MAX_ORIGINS, Attributes, DebugInfo, Unit
 
-TAG_INLINED, TAG_SUBPROGRAM = 0x1D, 0x2E
-TAG_NAMESPACE, TAG_MODULE = 0x39, 0x1E
-TAG_TYPES = (0x02, 0x13, 0x17)  # class, structure, union
-TAG_BLOCKS = (0x0B, 0x25, 0x32)  # lexical, catch, try
-AT_NAME, AT_LANGUAGE, AT_ORIGIN, AT_DECL_FILE, AT_DECL_LINE, AT_SPECIFICATION = 0x03, 0x13, 0x31, 0x3A, 0x3B, 0x47
-AT_CALL_FILE, AT_CALL_LINE, AT_LINKAGE_NAME, AT_MIPS_LINKAGE_NAME = 0x58, 0x59, 0x6E, 0x2007
-_C_LANGUAGES = (0x01, 0x02, 0x0C, 0x1D, 0x2C)
-_MAX_REFERENCES = 8  # from a concrete instance to its declaration takes three
+Chains = dict[int, list[tuple[int, Attributes]]]
+
+_TYPE_TAGS = (dw.TAG_class_type, dw.TAG_structure_type, dw.TAG_union_type)
+BLOCK_TAGS = (dw.TAG_lexical_block, dw.TAG_catch_block, dw.TAG_try_block)
+_C_LANGUAGES = (dw.LANG_C89, dw.LANG_C, dw.LANG_C99, dw.LANG_C11, dw.LANG_C17)
 
 
 class _Function(NamedTuple):
@@ -37,6 +35,16 @@ def calls_at(info: DebugInfo, addresses: list[int]) -> Iterator[tuple[int, list[
     reader = _Reader()
     for offset in sorted(groups, key=lambda offset: min(map(rank.__getitem__, groups[offset]))):
         yield from reader.calls_in(info.unit(offset), groups[offset])
+    info.forget_units()
+
+
+def chains_in(unit: Unit, addresses: list[int]) -> Chains:
+    """The entry of the function at each of the sorted `addresses`, then those of its inlined calls, outermost first."""
+    chains: Chains = {}
+    for thorough in (False, True):
+        if missing := [address for address in addresses if address not in chains]:
+            _find_functions(unit, unit.root, missing, chains, thorough)
+    return chains
 
 
 class _Reader:
@@ -48,22 +56,19 @@ class _Reader:
         if not (table := self._table(unit)):
             return
         rows = table.rows_for(addresses)
-        chains: dict[int, list[tuple[int, Attributes]]] = {}
-        for thorough in (False, True):
-            if missing := [address for address in addresses if address not in chains]:
-                _find_functions(unit, unit.root, missing, chains, thorough)
+        chains = chains_in(unit, addresses)
         for address in addresses:
-            file, line = rows.get(address, (-1, 0))
+            file, line = rows.get(address, Row())[:2]
             calls = []
             for entry, attributes in reversed(chains.get(address, [(0, {})])):
                 function, path = self._function(unit, entry) if entry else _Function(), table.path(file)
                 first_line = function.line if function.file == path else None
                 calls.append(Call(function.name, path, line or None, table.md5(file), function.plain_name, first_line))
-                file, line = attributes.get(AT_CALL_FILE, (0, -1))[1], attributes.get(AT_CALL_LINE, (0, 0))[1]
+                file, line = attributes.get(dw.AT_call_file, (0, -1))[1], attributes.get(dw.AT_call_line, (0, 0))[1]
             yield address, calls
 
     def _table(self, unit: Unit) -> LineTable | None:
-        if unit not in self._tables and AT_STMT_LIST in unit.root_attributes:
+        if unit not in self._tables and dw.AT_stmt_list in unit.root_attributes:
             self._tables[unit] = LineTable(unit)
         return self._tables.get(unit)
 
@@ -75,17 +80,19 @@ class _Reader:
     def _describe(self, unit: Unit, entry: int) -> _Function:
         """Gather what an instance, its abstract origin and its declaration each say of a function."""
         mangled = plain = qualified = file = line = None
-        is_c = unit.root_number(AT_LANGUAGE) in _C_LANGUAGES
-        for _ in range(_MAX_REFERENCES):
+        is_c = unit.root_number(dw.AT_language) in _C_LANGUAGES
+        for _ in range(MAX_ORIGINS):
             attributes = unit.attributes(entry)
-            mangled = mangled or unit.string(attributes.get(AT_LINKAGE_NAME) or attributes.get(AT_MIPS_LINKAGE_NAME))
-            if not plain and (plain := unit.string(attributes.get(AT_NAME))):
-                qualified = plain if mangled or is_c else "::".join([*_scopes(unit, entry), plain])
-            if line is None and AT_DECL_LINE in attributes:
-                line = attributes[AT_DECL_LINE][1]
-            if file is None and AT_DECL_FILE in attributes and (table := self._table(unit)):
-                file = table.path(attributes[AT_DECL_FILE][1])
-            reference = attributes.get(AT_ORIGIN) or attributes.get(AT_SPECIFICATION)
+            mangled = mangled or unit.string(
+                attributes.get(dw.AT_linkage_name) or attributes.get(dw.AT_MIPS_linkage_name)
+            )
+            if not plain and (plain := unit.string(attributes.get(dw.AT_name))):
+                qualified = plain if mangled or is_c else "::".join([*scopes_of(unit, entry), plain])
+            if line is None and dw.AT_decl_line in attributes:
+                line = attributes[dw.AT_decl_line][1]
+            if file is None and dw.AT_decl_file in attributes and (table := self._table(unit)):
+                file = table.path(attributes[dw.AT_decl_file][1])
+            reference = attributes.get(dw.AT_abstract_origin) or attributes.get(dw.AT_specification)
             if not (target := reference and unit.follow(reference)):
                 break
             unit, entry = target
@@ -93,26 +100,29 @@ class _Reader:
         return _Function(plain or mangled if is_c else mangled or qualified, plain, file, line)
 
 
-def _scopes(unit: Unit, entry: int) -> Iterator[str]:
-    """What stands before a function's name. GCC records no mangled name for one that is private to its file."""
+def scopes_of(unit: Unit, entry: int) -> Iterator[str]:
+    """What stands before a name. GCC records no mangled name for a function that is private to its file."""
     for ancestor, abbreviation in unit.ancestors(entry):
-        if abbreviation.tag in (TAG_NAMESPACE, TAG_SUBPROGRAM, *TAG_TYPES):
+        if abbreviation.tag in (dw.TAG_namespace, dw.TAG_subprogram, *_TYPE_TAGS):
             attributes = unit.attributes(ancestor)
-            reference = attributes.get(AT_SPECIFICATION) or attributes.get(AT_ORIGIN)
-            if AT_NAME not in attributes and reference and (target := unit.follow(reference)) and target[1] < ancestor:
-                yield from _scopes(*target)
-                name = target[0].string(target[0].attributes(target[1]).get(AT_NAME))
+            reference = attributes.get(dw.AT_specification) or attributes.get(dw.AT_abstract_origin)
+            if (
+                dw.AT_name not in attributes
+                and reference
+                and (target := unit.follow(reference))
+                and target[1] < ancestor
+            ):
+                yield from scopes_of(*target)
+                name = target[0].string(target[0].attributes(target[1]).get(dw.AT_name))
             else:
-                name = unit.string(attributes.get(AT_NAME))
-            yield name or ("(anonymous namespace)" if abbreviation.tag == TAG_NAMESPACE else "{unnamed type}")
+                name = unit.string(attributes.get(dw.AT_name))
+            yield name or ("(anonymous namespace)" if abbreviation.tag == dw.TAG_namespace else "{unnamed type}")
 
 
-def _find_functions(
-    unit: Unit, parent: int, addresses: list[int], chains: dict[int, list[tuple[int, Attributes]]], thorough: bool
-) -> None:
+def _find_functions(unit: Unit, parent: int, addresses: list[int], chains: Chains, thorough: bool) -> None:
     """Start the chain of each address. Only a `thorough` search looks for functions in types and other functions."""
     for entry, abbreviation in unit.children(parent):
-        if abbreviation.has_code and abbreviation.tag == TAG_SUBPROGRAM:
+        if abbreviation.has_code and abbreviation.tag == dw.TAG_subprogram:
             attributes = unit.attributes(entry)
             held = within(ranges_of(unit, attributes), addresses, unit.info.elf.lowest_code)
             if held := [address for address in held if address not in chains]:
@@ -120,15 +130,13 @@ def _find_functions(
                 _add_inlined(unit, entry, held, chains)
                 if all(address in chains for address in addresses):
                     return
-        if abbreviation.has_children and (thorough or abbreviation.tag in (TAG_NAMESPACE, TAG_MODULE)):
+        if abbreviation.has_children and (thorough or abbreviation.tag in (dw.TAG_namespace, dw.TAG_module)):
             _find_functions(unit, entry, addresses, chains, thorough)
 
 
-def _add_inlined(
-    unit: Unit, parent: int, addresses: list[int], chains: dict[int, list[tuple[int, Attributes]]]
-) -> None:
+def _add_inlined(unit: Unit, parent: int, addresses: list[int], chains: Chains) -> None:
     for entry, abbreviation in unit.children(parent):
-        is_inlined = abbreviation.tag == TAG_INLINED
+        is_inlined = abbreviation.tag == dw.TAG_inlined_subroutine
         if is_inlined and abbreviation.has_code:
             attributes = unit.attributes(entry)
             if held := within(ranges_of(unit, attributes), addresses, unit.info.elf.lowest_code):
@@ -137,6 +145,6 @@ def _add_inlined(
                 _add_inlined(unit, entry, held, chains)
                 if not (addresses := sorted(set(addresses).difference(held))):
                     return
-        elif abbreviation.tag in TAG_BLOCKS and abbreviation.has_children:
+        elif abbreviation.tag in BLOCK_TAGS and abbreviation.has_children:
             # A block's own ranges do not always cover those of the calls within it, so they are not consulted.
             _add_inlined(unit, entry, addresses, chains)

@@ -5,35 +5,58 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf.numbers import fixed, signed, unsigned
 from segvcatch.symbols.limits import BrokenFile
 from segvcatch.symbols.sections import Section
 
-ADDR, STRING, SDATA, STRP, REF_ADDR, REF4 = 0x01, 0x08, 0x0D, 0x0E, 0x10, 0x13
-LINE_STRP, IMPLICIT_CONST, RNGLISTX = 0x1F, 0x21, 0x23
-UNIT_REFERENCES = frozenset((0x11, 0x12, REF4, 0x14, 0x15))
-SUPPLEMENT_REFERENCES = frozenset((0x1C, 0x24, 0x1F20))
-SUPPLEMENT_STRINGS = frozenset((0x1D, 0x1F21))
-STRING_INDEXES = frozenset((0x1A, 0x25, 0x26, 0x27, 0x28))
-ADDRESS_INDEXES = frozenset((0x1B, 0x29, 0x2A, 0x2B, 0x2C))
+UNIT_REFERENCES = frozenset((dw.FORM_ref1, dw.FORM_ref2, dw.FORM_ref4, dw.FORM_ref8, dw.FORM_ref_udata))
+SUPPLEMENT_REFERENCES = frozenset((dw.FORM_ref_sup4, dw.FORM_ref_sup8, dw.FORM_GNU_ref_alt))
+SUPPLEMENT_STRINGS = frozenset((dw.FORM_strp_sup, dw.FORM_GNU_strp_alt))
+STRING_INDEXES = frozenset((dw.FORM_strx, dw.FORM_strx1, dw.FORM_strx2, dw.FORM_strx3, dw.FORM_strx4))
+ADDRESS_INDEXES = frozenset((dw.FORM_addrx, dw.FORM_addrx1, dw.FORM_addrx2, dw.FORM_addrx3, dw.FORM_addrx4))
+CONSTANTS = frozenset(
+    (
+        *(dw.FORM_data1, dw.FORM_data2, dw.FORM_data4, dw.FORM_data8, dw.FORM_data16),
+        *(dw.FORM_sdata, dw.FORM_udata, dw.FORM_implicit_const),
+    )
+)
 
 _FORMS_BY_SIZE = {
-    0: (0x19, IMPLICIT_CONST),
-    1: (0x0B, 0x0C, 0x11, 0x25, 0x29),
-    2: (0x05, 0x12, 0x26, 0x2A),
-    3: (0x27, 0x2B),
-    4: (0x06, REF4, 0x1C, 0x28, 0x2C),
-    8: (ADDR, 0x07, 0x14, 0x20, 0x24),
-    16: (0x1E,),
+    0: (dw.FORM_flag_present, dw.FORM_implicit_const),
+    1: (dw.FORM_data1, dw.FORM_flag, dw.FORM_ref1, dw.FORM_strx1, dw.FORM_addrx1),
+    2: (dw.FORM_data2, dw.FORM_ref2, dw.FORM_strx2, dw.FORM_addrx2),
+    3: (dw.FORM_strx3, dw.FORM_addrx3),
+    4: (dw.FORM_data4, dw.FORM_ref4, dw.FORM_ref_sup4, dw.FORM_strx4, dw.FORM_addrx4),
+    8: (dw.FORM_addr, dw.FORM_data8, dw.FORM_ref8, dw.FORM_ref_sig8, dw.FORM_ref_sup8),
+    16: (dw.FORM_data16,),
 }
-_OFFSETS = (STRP, REF_ADDR, 0x17, 0x1D, LINE_STRP, 0x1F20, 0x1F21)
-_UNSIGNED = frozenset((0x0F, 0x15, 0x1A, 0x1B, 0x22, RNGLISTX, 0x1F01, 0x1F02))
-_BLOCKS = {0x0A: 1, 0x03: 2, 0x04: 4, 0x09: 0, 0x18: 0}  # the size of the length, or 0 for LEB128
-
-AT_SIBLING, AT_LOW_PC, AT_RANGES = 0x01, 0x11, 0x55
+_OFFSETS = (
+    dw.FORM_strp,
+    dw.FORM_ref_addr,
+    dw.FORM_sec_offset,
+    dw.FORM_strp_sup,
+    dw.FORM_line_strp,
+    dw.FORM_GNU_ref_alt,
+    dw.FORM_GNU_strp_alt,
+)
+_UNSIGNED = frozenset(
+    (
+        dw.FORM_udata,
+        dw.FORM_ref_udata,
+        dw.FORM_strx,
+        dw.FORM_addrx,
+        dw.FORM_loclistx,
+        dw.FORM_rnglistx,
+        dw.FORM_GNU_addr_index,
+        dw.FORM_GNU_str_index,
+    )
+)
+# The size of the length, or 0 for LEB128.
+BLOCKS = {dw.FORM_block1: 1, dw.FORM_block2: 2, dw.FORM_block4: 4, dw.FORM_block: 0, dw.FORM_exprloc: 0}
 
 _LEB = rb"[\x80-\xff]{0,9}[\0-\x7f]"
-# A code; then a tag, a flag, and pairs of a name and a form. An implicit constant, "!", carries its value.
+# A code; then a tag, a flag, and pairs of a name and a form. DW_FORM_implicit_const, "!", carries its value.
 _ABBREVIATION = re.compile(rb"(?!\0)(%b)%b.(?:(?!\0)%b(?:!%b|(?!!)%b))*\0\0" % ((_LEB,) * 5), re.DOTALL)
 
 
@@ -42,7 +65,7 @@ def form_sizes(version: int, offset_size: int) -> dict[int, int]:
     sizes = {form: size for size, forms in _FORMS_BY_SIZE.items() for form in forms}
     sizes.update(dict.fromkeys(_OFFSETS, offset_size))
     if version == 2:
-        sizes[REF_ADDR] = 8
+        sizes[dw.FORM_ref_addr] = 8
     return sizes
 
 
@@ -50,14 +73,14 @@ def read_form(data: bytes, position: int, form: int, sizes: dict[int, int]) -> t
     """A value and the position after it. The value of a string or a block is its position."""
     if (size := sizes.get(form)) is not None:
         return int.from_bytes(data[position : position + size], "little"), position + size
-    if form == STRING:
+    if form == dw.FORM_string:
         return position, data.index(0, position) + 1
-    if form in _BLOCKS:
-        length, position = fixed(data, position, _BLOCKS[form]) if _BLOCKS[form] else unsigned(data, position)
+    if form in BLOCKS:
+        length, position = fixed(data, position, BLOCKS[form]) if BLOCKS[form] else unsigned(data, position)
         return position, position + length
     if form in _UNSIGNED:
         return unsigned(data, position)
-    if form == SDATA:
+    if form == dw.FORM_sdata:
         return signed(data, position)
     raise BrokenFile(f"its debug information has the unknown form {form:#x}")
 
@@ -86,11 +109,11 @@ class Abbreviation:
             if not name:
                 return
             constant = 0
-            if form == IMPLICIT_CONST:
+            if form == dw.FORM_implicit_const:
                 constant, position = signed(data, position)
             self.attributes.append((name, form, constant))
-            self.has_code = self.has_code or name in (AT_LOW_PC, AT_RANGES)
-            self.sibling_at = 4 if name == AT_SIBLING and form == REF4 else 0
+            self.has_code = self.has_code or name in (dw.AT_low_pc, dw.AT_ranges)
+            self.sibling_at = 4 if name == dw.AT_sibling and form == dw.FORM_ref4 else 0
             if form in sizes:
                 self.tail += sizes[form]
             else:

@@ -6,6 +6,7 @@ import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
+from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf import forms
 from segvcatch.symbols.dwarf.numbers import fixed, initial_length, unsigned
 from segvcatch.symbols.dwarf.units import Attributes, DebugInfo, Unit
@@ -13,9 +14,7 @@ from segvcatch.symbols.limits import BrokenFile, check_time
 
 Range = tuple[int, int]  # the end is the first address after it
 
-AT_HIGH_PC, AT_RNGLISTS_BASE = 0x12, 0x74
-_BASE_INDEX, _INDEX_INDEX, _INDEX_LENGTH, _OFFSETS, _BASE, _START_END, _START_LENGTH = range(1, 8)
-_NEW_BASE = (1 << 64) - 1
+NEW_BASE = (1 << 64) - 1  # before DWARF 5, the start of an item that sets the base address
 _WINDOW_BYTES, _LONGEST_ITEM = 512, 32
 
 
@@ -28,18 +27,23 @@ def within(ranges: Iterable[Range], addresses: list[int], lowest: int) -> list[i
     return sorted(found)
 
 
+def base_address(unit: Unit) -> int:
+    """What the addresses in a unit's lists count from, until a list sets another."""
+    return unit.address(unit.root_attributes.get(dw.AT_low_pc, (dw.FORM_addr, 0)))
+
+
 def ranges_of(unit: Unit, attributes: Attributes) -> Iterable[Range]:
-    if forms.AT_RANGES in attributes:
-        form, offset = attributes[forms.AT_RANGES]
-        base = unit.address(unit.root_attributes.get(forms.AT_LOW_PC, (forms.ADDR, 0)))
-        if form == forms.RNGLISTX:
-            offset = unit.indexed(".debug_rnglists", AT_RNGLISTS_BASE, offset, unit.offset_size)
-            offset += unit.root_number(AT_RNGLISTS_BASE)
+    if dw.AT_ranges in attributes:
+        form, offset = attributes[dw.AT_ranges]
+        base = base_address(unit)
+        if form == dw.FORM_rnglistx:
+            offset = unit.indexed(".debug_rnglists", dw.AT_rnglists_base, offset, unit.offset_size)
+            offset += unit.root_number(dw.AT_rnglists_base)
         return _range_list(unit, offset, base) if unit.version >= 5 else _old_range_list(unit, offset, base)
-    if forms.AT_LOW_PC not in attributes or AT_HIGH_PC not in attributes:
+    if dw.AT_low_pc not in attributes or dw.AT_high_pc not in attributes:
         return ()
-    start, (form, end) = unit.address(attributes[forms.AT_LOW_PC]), attributes[AT_HIGH_PC]
-    is_address = form == forms.ADDR or form in forms.ADDRESS_INDEXES
+    start, (form, end) = unit.address(attributes[dw.AT_low_pc]), attributes[dw.AT_high_pc]
+    is_address = form == dw.FORM_addr or form in forms.ADDRESS_INDEXES
     return [(start, unit.address((form, end)) if is_address else start + end)]
 
 
@@ -47,7 +51,7 @@ def _old_range_list(unit: Unit, offset: int, base: int) -> Iterator[Range]:
     section = unit.info.elf.section(".debug_ranges")
     while data := section.read(offset, _WINDOW_BYTES):
         for start, end in struct.iter_unpack("<QQ", data):
-            if start == _NEW_BASE:
+            if start == NEW_BASE:
                 base = end
             elif start or end:
                 yield base + start, base + end
@@ -60,21 +64,21 @@ def _range_list(unit: Unit, offset: int, base: int) -> Iterator[Range]:
     section = unit.info.elf.section(".debug_rnglists")
     data, position = section.read(offset, _WINDOW_BYTES), 0
     while kind := data[position]:
-        if kind > _START_LENGTH:
+        if kind > dw.RLE_start_length:
             raise BrokenFile("a list of address ranges is damaged")
-        first, position = fixed(data, position + 1, 8) if kind >= _BASE else unsigned(data, position + 1)
-        if kind <= _INDEX_LENGTH:
+        first, position = fixed(data, position + 1, 8) if kind >= dw.RLE_base_address else unsigned(data, position + 1)
+        if kind <= dw.RLE_startx_length:
             first = unit.indexed_address(first)
-        if kind in (_BASE, _BASE_INDEX):
+        if kind in (dw.RLE_base_address, dw.RLE_base_addressx):
             base = first
         else:
-            second, position = fixed(data, position, 8) if kind == _START_END else unsigned(data, position)
-            if kind == _OFFSETS:
+            second, position = fixed(data, position, 8) if kind == dw.RLE_start_end else unsigned(data, position)
+            if kind == dw.RLE_offset_pair:
                 yield base + first, base + second
-            elif kind in (_INDEX_LENGTH, _START_LENGTH):
+            elif kind in (dw.RLE_startx_length, dw.RLE_start_length):
                 yield first, first + second
             else:
-                yield first, unit.indexed_address(second) if kind == _INDEX_INDEX else second
+                yield first, unit.indexed_address(second) if kind == dw.RLE_startx_endx else second
         if position > _WINDOW_BYTES - _LONGEST_ITEM:
             offset += position
             data, position = section.read(offset, _WINDOW_BYTES), 0
@@ -89,6 +93,8 @@ def units_for(info: DebugInfo, addresses: list[int]) -> dict[int, list[int]]:
         indexed.add(offset)
         for address in within(ranges, addresses, info.elf.lowest_code):
             owners.setdefault(address, offset)
+        if len(owners) == len(addresses):
+            break
     # Clang writes no index, and a library may mix its units with GCC's.
     for offset in info.unit_offsets() if len(owners) < len(addresses) else ():
         if offset not in indexed:

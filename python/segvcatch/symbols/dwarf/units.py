@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 
+from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf import forms
 from segvcatch.symbols.dwarf.forms import Abbreviation, Abbreviations, read_form
 from segvcatch.symbols.dwarf.numbers import fixed, initial_length, unsigned
@@ -15,9 +16,10 @@ from segvcatch.symbols.limits import BrokenFile, check_time
 Value = tuple[int, int]  # a form, and what `read_form` gives
 Attributes = dict[int, Value]
 
-AT_STR_OFFSETS_BASE, AT_ADDR_BASE = 0x72, 0x73
-_HEADER_EXTRAS = {2: 8, 4: 8, 5: 8, 6: 8}  # by unit type: a signature, or the id of a split unit
-_TYPE_UNITS = (2, 6)
+MAX_ORIGINS = 8  # from a concrete instance to its declaration takes three
+_TYPE_UNITS = (dw.UT_type, dw.UT_split_type)
+# The bytes of a type's signature, or of a split unit's id.
+_HEADER_EXTRAS = dict.fromkeys((*_TYPE_UNITS, dw.UT_skeleton, dw.UT_split_compile), 8)
 
 
 class DebugInfo:
@@ -35,6 +37,10 @@ class DebugInfo:
             check_time(self.deadline)
             self._units[offset] = Unit(self, offset)
         return self._units[offset]
+
+    def forget_units(self) -> None:
+        """Free them now. They refer back to this object, and the reporter collects no garbage."""
+        self._units.clear()
 
     def unit_holding(self, offset: int) -> Unit:
         while self._starts[-1] <= offset:
@@ -98,6 +104,9 @@ class Unit:
             found[name] = form, value + constant
         return found
 
+    def abbreviation(self, entry: int) -> Abbreviation:
+        return self._abbreviations[unsigned(self.data, entry)[0]]
+
     def children(self, entry: int) -> list[tuple[int, Abbreviation]]:
         if entry not in self._children:
             check_time(self.info.deadline)
@@ -156,7 +165,7 @@ class Unit:
         form, offset = reference
         if form in forms.UNIT_REFERENCES:
             return self, offset
-        info = self.info if form == forms.REF_ADDR else None
+        info = self.info if form == dw.FORM_ref_addr else None
         if form in forms.SUPPLEMENT_REFERENCES:
             info = self.info.supplement
         if not info:
@@ -168,13 +177,16 @@ class Unit:
         """The text of an attribute. `data` is what it was read from, if that is not the unit."""
         form, number = value or (0, 0)
         elf = self.info.elf
-        if form == forms.STRING:
+        if form == dw.FORM_string:
             data = data or self.data
             return data[number : data.index(0, number)].decode(errors="surrogateescape")
         if form in forms.STRING_INDEXES:
-            form, number = forms.STRP, self.indexed(".debug_str_offsets", AT_STR_OFFSETS_BASE, number, self.offset_size)
-        if form in (forms.STRP, forms.LINE_STRP):
-            return elf.section(".debug_str" if form == forms.STRP else ".debug_line_str").string(number)
+            form, number = (
+                dw.FORM_strp,
+                self.indexed(".debug_str_offsets", dw.AT_str_offsets_base, number, self.offset_size),
+            )
+        if form in (dw.FORM_strp, dw.FORM_line_strp):
+            return elf.section(".debug_str" if form == dw.FORM_strp else ".debug_line_str").string(number)
         if form in forms.SUPPLEMENT_STRINGS and self.info.supplement:
             return self.info.supplement.elf.section(".debug_str").string(number)
         return None
@@ -183,7 +195,7 @@ class Unit:
         return self.indexed_address(value[1]) if value[0] in forms.ADDRESS_INDEXES else value[1]
 
     def indexed_address(self, index: int) -> int:
-        return self.indexed(".debug_addr", AT_ADDR_BASE, index, 8)
+        return self.indexed(".debug_addr", dw.AT_addr_base, index, 8)
 
     def indexed(self, section: str, base_attribute: int, index: int, size: int) -> int:
         """An item of one of the tables into which DWARF 5 moves offsets and addresses."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
 
 from segvcatch.dump.model import Dump, Module, Package
 from segvcatch.symbols import cache
@@ -41,34 +43,40 @@ def _is_interpreter(module: Module, dump: Dump) -> bool:
 def _installers(dump: Dump, places: Places, deadline: float | None) -> dict[str, Package]:
     # Installing a file changes its ctime, so an answer holds for as long as that does not change.
     key = f"packages of {dump.python.prefix}"
-    known = cache.load_record(key)
-    found: dict[str, Package] = {}
-    unknown: dict[str, tuple[Module, list[object]]] = {}
-    for module in dump.modules:
-        if module.package and module.package.kind != "python":
-            continue
-        for path in [module.path, *places.files_named(posixpath.basename(module.path))]:
-            if not is_local(path) or not (status := status_of(path)):
-                continue
-            version: list[object] = [module.code_id or module.content_id, status.st_size, status.st_ctime_ns]
-            if path in known and known[path][0] == version:
-                if known[path][1]:
-                    found.setdefault(module.path, Package(*known[path][1]))
-            elif _holds(path, module):
-                unknown[path] = module, version
-    if unknown:
-        from segvcatch.symbols.packages.owners import owners_of
+    files = [
+        (path, module, [module.code_id or module.content_id, status.st_size, status.st_ctime_ns])
+        for module in dump.modules
+        if not module.package or module.package.kind == "python"
+        for path in [module.path, *places.files_named(posixpath.basename(module.path))]
+        if is_local(path) and (status := status_of(path))
+    ]
 
-        try:
-            for path, owner in owners_of(list(unknown), deadline):
-                module, version = unknown[path]
-                known[path] = [version, owner and [owner.name, owner.version, owner.kind, owner.url]]
-                if owner:
-                    found.setdefault(module.path, owner)
-        except OutOfTime:
-            pass
-        cache.save_record(key, known)
+    def is_known(path: str, version: object) -> bool:
+        return path in known and known[path][0] == version
+
+    known = cache.load_record(key)
+    if not all(is_known(path, version) for path, _, version in files):
+        with cache.updating(key, deadline) as known:
+            new = {
+                path: version for path, module, version in files if not is_known(path, version) and _holds(path, module)
+            }
+            if new:
+                known.update((path, [new[path], owner]) for path, owner in _owners(list(new), deadline))
+                cache.save_record(key, known)
+    found: dict[str, Package] = {}
+    for path, module, version in files:
+        if is_known(path, version) and known[path][1]:
+            found.setdefault(module.path, Package(*known[path][1]))
     return found
+
+
+def _owners(paths: list[str], deadline: float | None) -> Iterator[tuple[str, list[str | None] | None]]:
+    """As they are kept in the cache. If time runs out, the last paths are left out."""
+    from segvcatch.symbols.packages.owners import owners_of
+
+    with suppress(OutOfTime):
+        for path, owner in owners_of(paths, deadline):
+            yield path, [owner.name, owner.version, owner.kind, owner.url] if owner else None
 
 
 def _holds(path: str, module: Module) -> bool:

@@ -19,7 +19,7 @@ def is_root(folder: str) -> bool:
 
 
 def system_files(paths: list[str]) -> list[str]:
-    """Those that a system's package may own. Asking about any other means reading every list to no end."""
+    """Those that a system's package may own. Asking about any other means reading every list for nothing."""
     return [path for path in paths if path.startswith(SYSTEM_FOLDERS) and not path.startswith("usr/local/lib/python")]
 
 

@@ -11,6 +11,7 @@ from segvcatch.dump.model import Dump, Frame, SoftError, Thread
 from segvcatch.symbols.locate import Finder
 
 STAGE = "unwind_again"  # the capture's own notes are under "unwind", and stay
+MAX_THREADS_UNASKED = 64  # thousands would take minutes
 
 
 def unwind_again(dump: Dump, finder: Finder) -> None:
@@ -25,6 +26,10 @@ def unwind_again(dump: Dump, finder: Finder) -> None:
         dump.soft_errors.append(SoftError(STAGE, f"the stacks cannot be unwound again: {reason}"))
     if not options.unwind:
         threads = _worth_trying(threads, dump, finder)
+        if left := threads[MAX_THREADS_UNASKED:]:
+            note = f"only {MAX_THREADS_UNASKED} stacks were unwound again; --unwind also tries the other {len(left)}"
+            dump.soft_errors.append(SoftError(STAGE, note))
+            del threads[MAX_THREADS_UNASKED:]
     if not threads:
         return
     from segvcatch.symbols.unwind.architectures import Unavailable, native_architecture

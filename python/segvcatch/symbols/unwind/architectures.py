@@ -19,10 +19,10 @@ class Architecture(NamedTuple):
     return_address: str  # where a step leaves the caller's PC
     callee_saved: tuple[str, ...]
     signal_return: bytes  # the code to which a signal's handler returns
-    address_mask: int  # leaves out a pointer's signature
+    signs_pointers: bool  # a return address may carry a signature in its high bits
 
 
-_ARCHITECTURES = {
+ARCHITECTURES = {
     "amd64": Architecture(
         machine="x86_64",
         registers=("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)), "rip"),
@@ -31,7 +31,7 @@ _ARCHITECTURES = {
         return_address="rip",
         callee_saved=("rbx", "rbp", "r12", "r13", "r14", "r15"),
         signal_return=bytes.fromhex("48c7c00f000000 0f05"),
-        address_mask=(1 << 64) - 1,
+        signs_pointers=False,
     ),
     "arm64": Architecture(
         machine="aarch64",
@@ -41,14 +41,14 @@ _ARCHITECTURES = {
         return_address="lr",
         callee_saved=(*(f"x{n}" for n in range(19, 29)), "fp", "lr"),
         signal_return=bytes.fromhex("681180d2 010000d4"),
-        address_mask=(1 << 48) - 1,
+        signs_pointers=True,
     ),
 }
 
 
 def native_architecture(cpu_arch: str | None) -> Architecture:
     """A dump's architecture, if it is the one that the package's libunwind was built for. Else raise Unavailable."""
-    architecture = _ARCHITECTURES.get(cpu_arch or "")
+    architecture = ARCHITECTURES.get(cpu_arch or "")
     if sys.platform != "linux" or not architecture or architecture.machine != os.uname().machine:
         raise Unavailable(f"that takes Linux on the dump's own architecture ({cpu_arch})")
     return architecture

@@ -19,11 +19,17 @@ _MADE_UP_DISTANCE = 1 << 30  # how far from the code a converted entry is placed
 _MAX_OPEN_MODULES = 32
 
 
+def _address_bits(dump: Dump) -> int:
+    """How wide the process's addresses are. A signature takes the bits above, and kernels differ in how many."""
+    ends = [*(module.end_addr for module in dump.modules), *(mapping.end for mapping in dump.memory_map)]
+    return max(((end - 1).bit_length() for end in ends), default=64)
+
+
 class Tables:
     def __init__(self, dump: Dump, finder: Finder) -> None:
         self.dump, self._finder = dump, finder
         self.architecture = native_architecture(dump.system_info.cpu_arch)
-        self._libunwind = load_libunwind(self.architecture)
+        self._libunwind = load_libunwind(self.architecture, _address_bits(dump))
         self._libraries: dict[int, Library] = {}
         self._debug_frames: dict[str, DebugFrame | None] = {}
 

@@ -1,0 +1,54 @@
+// The process's environment and command line, by safe reads.
+#pragma once
+
+#include "safe/clock.h"
+#include "safe/facts.h"
+#include "safe/memory.h"
+#include "safe/settings.h"
+#include "watch/processes.h"
+
+namespace segvcatch {
+
+// Calls `visit(text, address)` with each string of an array such as argv. One that exec would refuse as too long is
+// left out.
+template <typename Visit>
+void for_each_string(uint64_t array, Visit visit) {
+  // exec takes fewer. Kubernetes gives a pod seven variables for each Service, which can make tens of thousands.
+  constexpr size_t kMaxStrings = 1 << 18;
+  for (size_t i = 0; i < kMaxStrings; ++i) {
+    const uint64_t address = memory::get(array + i * sizeof address);
+    if (address == 0) break;
+    TextBuffer<1 << 17> text;
+    if (memory::read_string(address, text) && !text.full()) visit(text.view(), address);
+    clock::beat();
+  }
+}
+
+// The same for each NAME=value of the environment as it is now.
+template <typename Visit>
+void for_each_variable(Visit visit) {
+  for_each_string(memory::get(facts.environ_at), visit);
+}
+
+class Environment {
+ public:
+  // Also tells dump/secrets.h what to hide, until the next call.
+  void load(const Settings& settings);
+
+  // The NAME=value entries that a dump records, and the masked arguments. A NUL follows each.
+  View recorded() const { return recorded_.all(); }
+  View command_line() const;
+  watch::RankVariables rank_variables() const;
+
+ private:
+  View keep_private(View text);
+  void load_recorded_and_secrets(const Settings& settings);
+  void load_arguments();
+  void load_other_values(const Settings& settings);
+
+  Pool<1 << 18> recorded_;
+  Pool<1 << 16> arguments_;
+  Pool<1 << 20> private_text_;
+};
+
+}  // namespace segvcatch

@@ -1,0 +1,45 @@
+// Writes the program's data that a thread's Python frames hold: locals, operands and the index of a sample.
+#pragma once
+
+#include "capture/capture.h"
+
+namespace segvcatch::sections {
+
+// What the threads other than the event's may add to a dump, in all. Those that are inside one of its libraries have
+// called it or raced with it, so they have a share that idle threads cannot use up.
+struct VariableBudget {
+  size_t related_bytes = 256 << 10;
+  size_t other_bytes = 256 << 10;
+  Deadline deadline;  // for the others, and for searching a very deep stack
+
+  explicit VariableBudget(Deadline due) : deadline(due) {}
+};
+
+void write_locals(Json& json, const cpython::Frame& frame, bool with_values);
+
+class VariableWriter {
+ public:
+  VariableWriter(const Capture& capture, const Stack& stack, VariableBudget& budget);
+
+  bool has_values() const { return mode_ == LocalsMode::kValues; }
+  size_t bytes_written() const { return bytes_written_; }
+
+  // Takes each Python frame in turn, innermost first.
+  void write_frame_variables(Json& json, const cpython::Frame& frame, size_t index);
+  void write_sample_index(Json& json) const;
+
+ private:
+  void write_operands(Json& json, const cpython::Frame& frame) const;
+
+  LocalsMode mode_;
+  Deadline deadline_;
+  size_t* bytes_left_ = nullptr;  // null for the event's thread, which has no limit
+  size_t bytes_written_ = 0;
+  bool is_bystander_ = false;
+  bool is_busy_ = false;
+  bool is_releasing_ = false;
+  cpython::Frame innermost_ = {};
+  size_t python_depth_ = 0;
+};
+
+}  // namespace segvcatch::sections

@@ -1,0 +1,51 @@
+// A code object's instructions, and how deep the value stack is at each. A running frame does not record that depth,
+// so it is worked out as the compiler does, by following every path through the code.
+#pragma once
+
+#include "cpython/frames.h"
+#include "cpython/opcodes.h"
+
+namespace segvcatch::cpython {
+
+inline Opcode opcodes[kOpcodeCount];  // set once at import
+
+// Positions count code units of two bytes.
+struct Instruction {
+  const Opcode* opcode;
+  int32_t start;     // of its first prefix
+  int32_t position;  // of the opcode itself
+  int32_t next;
+  int32_t argument;
+
+  OpcodeRole role() const { return static_cast<OpcodeRole>(opcode->role); }
+  int32_t effect() const;  // on the stack's depth, if it does not jump
+};
+
+// Its tables are static, so only the newest one may be used.
+class Bytecode {
+ public:
+  static constexpr int32_t kNone = -1;
+
+  explicit Bytecode(const Frame& frame);
+
+  // The instruction that the frame is at. Returns false if the code makes no sense, or the frame is between two.
+  bool find_current(Instruction& current) const;
+  Instruction at(int32_t start) const;
+  // The depth before the instruction that starts there; kNone if none does, or no path reaches it.
+  int32_t depth_at(int32_t start) const;
+  // Where the first instruction is that jumps there; kNone if none does.
+  int32_t first_jump_to(int32_t start) const;
+
+ private:
+  bool reach(int64_t start, int64_t depth);
+  bool reach_handlers(Object exception_table);
+  bool follow(const Instruction& instruction);
+
+  uint64_t address_;
+  int64_t size_;
+  int64_t current_;
+  int32_t stack_size_;
+  bool is_sound_ = false;
+};
+
+}  // namespace segvcatch::cpython

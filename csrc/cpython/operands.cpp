@@ -1,0 +1,202 @@
+#include "cpython/operands.h"
+
+#include "cpython/arrays.h"
+#include "cpython/locals.h"
+
+namespace segvcatch::cpython {
+namespace {
+
+using memory::get;
+
+constexpr int32_t kMaxInputs = 256;
+constexpr int64_t kItemsSearched = 64;
+constexpr size_t kArraysOfOneOperand = 8;
+
+bool is_call(const Instruction& instruction) {
+  const OpcodeRole role = instruction.role();
+  return role == kCalls || role == kCallsWithKeywords || role == kCallsUnpacked || role == kPreparesCall;
+}
+
+// How many slots it takes off the stack; 0 for an instruction that runs no code of its operands.
+int32_t count_inputs(const Instruction& instruction) {
+  switch (instruction.role()) {
+    case kLoadsAttribute: return 1;
+    case kSubscript: return 2;
+    case kOperator:
+    case kAssigns: return instruction.opcode->detail;
+    case kPreparesCall: return instruction.opcode->detail + instruction.argument;
+    default: return is_call(instruction) ? 1 - instruction.effect() : 0;
+  }
+}
+
+uint64_t stack_base(const Frame& frame) {
+  if (layout.frame.value_stack != 0) return get(frame.address + layout.frame.value_stack);
+  const auto locals = static_cast<uint64_t>(size_of(get(frame.code + layout.code.local_names)));
+  return frame.address + layout.frame.fast_locals + locals * sizeof(Object);
+}
+
+// Where the frame says that its stack ends, or 0. It says so from 3.14 whenever it calls out, and from 3.11 while a
+// Python function that it called is running or being cleared away.
+uint64_t saved_stack_end(const Frame& frame) {
+  if (layout.frame.stack_top_pointer != 0) return get(frame.address + layout.frame.stack_top_pointer);
+  const int32_t index =
+      layout.frame.stack_top_index != 0 ? get<int32_t>(frame.address + layout.frame.stack_top_index) : -1;
+  return index >= 0 ? frame.address + layout.frame.fast_locals + index * sizeof(Object) : 0;
+}
+
+bool is_callable(Object object) { return type_of(object) != 0 && get(type_of(object) + layout.type.call) != 0; }
+
+Object bound_object(Object callable) {
+  if (has_type_named(callable, "method")) return get(callable + layout.value.method_self);
+  return base_named(type_of(callable), "builtin_function_or_method") != 0 ? get(callable + layout.value.builtin_self)
+                                                                          : 0;
+}
+
+// The instruction's inputs, numbered from the lowest.
+class Operation {
+ public:
+  Operation(const Frame& frame, const Bytecode& bytecode, const Instruction& instruction, NameTest is_secret)
+      : instruction_(instruction),
+        count_(count_inputs(instruction)),
+        bottom_(bytecode.depth_at(instruction.start) - count_),
+        address_(stack_base(frame) + bottom_ * sizeof(Object)),
+        saved_end_(saved_stack_end(frame)),
+        expressions_(frame, bytecode, instruction, bottom_, is_secret) {}
+
+  // An instruction that has done its work releases its inputs and puts its result in the lowest slot. The frame stays
+  // at it through that, and then while it waits for the GIL, collects garbage or handles a signal.
+  bool is_under_way(bool is_busy) const {
+    if (saved_end_ != 0 && saved_end_ < address_ + count_ * sizeof(Object)) return false;
+    for (int32_t i = 0; i < count_; ++i) {
+      if (input(i) != 0 && is_freed(input(i)) && !may_be_replaced(i)) return false;
+    }
+    if (!is_call(instruction_)) {
+      if (expression(0).object != 0 && !is_as_loaded(0)) return false;
+    } else {
+      // A bound method that has one slot lends that to its object during the call.
+      const bool holds_result = instruction_.opcode->detail == 2 && input(0) != 0 && !is_callable(input(0));
+      if (holds_result || has_type_named(callable(), "function")) return false;
+    }
+    return is_busy || is_confirmed();
+  }
+
+  void list(Operands& operands, NameTest is_secret) const {
+    operands.mentions_secret = expressions_.mentions_secret();
+    const OpcodeRole role = instruction_.role();
+    int32_t first = role == kAssigns || may_hold_result() ? 1 : 0;
+    if (is_call(instruction_)) {
+      add_receiver(operands);
+      first = instruction_.opcode->detail;
+    }
+    if (role == kCallsUnpacked) return add_unpacked(first, is_secret, operands);
+    for (int32_t i = first; i < (role == kCallsWithKeywords ? count_ - 1 : count_); ++i)
+      add(input(i), name(i), operands);
+    if (role == kAssigns) add(input(0), name(0), operands);
+  }
+
+ private:
+  Object input(int32_t index) const { return get(address_ + index * sizeof(Object)) & ~layout.reference_tag_bits; }
+  const Expression& expression(int32_t index) const { return expressions_.in_slot(bottom_ + index); }
+  bool is_as_loaded(int32_t index) const { return input(index) != 0 && input(index) == expression(index).object; }
+
+  // A variable that has been given another value since no longer names the operand.
+  View name(int32_t index) const {
+    return expression(index).object == 0 || is_as_loaded(index) ? expression(index).name() : View();
+  }
+
+  // Of two slots, either one is empty, or they hold a method and its object.
+  Object callable() const { return input(0) != 0 ? input(0) : input(1); }
+  bool has_self_slot() const { return instruction_.opcode->detail == 2 && input(0) != 0 && input(1) != 0; }
+  const Expression& callee() const {
+    return instruction_.opcode->detail == 2 && expression(0).size == 0 && !expression(0).is_method ? expression(1)
+                                                                                                   : expression(0);
+  }
+  bool is_plain_method_call() const {
+    return has_self_slot() && callee().is_method && has_type_flag(input(0), layout.type.is_method_descriptor);
+  }
+
+  // Up to 3.13, f(*values) makes a tuple of what is none, and releases the original without clearing its slot.
+  bool may_be_replaced(int32_t index) const {
+    return instruction_.role() == kCallsUnpacked && index == instruction_.opcode->detail &&
+           layout.frame.stack_top_pointer == 0 && !expression(index).is_tuple && !is_as_loaded(index);
+  }
+
+  // While such an instruction releases a temporary, its result lies in that slot and looks like one.
+  bool may_hold_result() const {
+    return instruction_.opcode->stores_result_first && !is_as_loaded(0) &&
+           (reference_count(input(0)) == 1 || has_type_named(input(0), "bool"));
+  }
+
+  // Whether the slots show by themselves that the result is not in yet.
+  bool is_confirmed() const {
+    if (is_call(instruction_)) {
+      const bool is_bound_as_loaded = callee().owner != 0 && bound_object(input(0)) == callee().owner;
+      return input(0) == 0 || is_as_loaded(0) || is_plain_method_call() || is_bound_as_loaded;
+    }
+    for (int32_t i = 0; i < count_; ++i) {
+      if (!is_as_loaded(i)) return false;
+    }
+    return true;
+  }
+
+  // The module or the private record to which a plain native function is bound is no operand.
+  void add_receiver(Operands& operands) const {
+    Object receiver = has_self_slot() ? input(1) : bound_object(callable());
+    if (receiver == 0 && (callable() == callee().owner || is_array(callable()))) receiver = callable();
+    if (receiver == 0 || base_named(type_of(receiver), "module") != 0 || has_type_flag(receiver, layout.type.is_type))
+      return;
+    const bool is_owner = callee().owner != 0 ? receiver == callee().owner : is_plain_method_call();
+    if (is_owner || has_self_slot() || is_array(receiver))
+      add(receiver, is_owner ? callee().owner_name() : View(), operands);
+  }
+
+  void add_unpacked(int32_t index, NameTest is_secret, Operands& operands) const {
+    const Object values = may_be_replaced(index) ? 0 : input(index);
+    for (int64_t i = 0; i < kItemsSearched && item_of(values, i) != 0; ++i) add_item(values, i, name(index), operands);
+    DictItems keywords = DictItems::of_dict(index + 1 < count_ ? input(index + 1) : 0);
+    for (Object key = 0, value = 0; operands.count < Operands::kMaxCount && keywords.next(key, value);) {
+      TextBuffer<Expression::kMaxBytes> keyword;
+      operands.mentions_secret |= add_str(key, keyword) && is_secret(keyword.view());
+      add(value, {}, operands);
+    }
+  }
+
+  void add_item(Object sequence, int64_t index, View sequence_name, Operands& operands, bool with_arrays = true) const {
+    TextBuffer<sizeof(Operand)> item_name;
+    if (!sequence_name.empty()) item_name.add(sequence_name).add('[').number(index).add(']');
+    add(item_of(sequence, index), item_name.view(), operands, with_arrays);
+  }
+
+  // NOLINTNEXTLINE(misc-no-recursion): it goes one level down
+  void add(Object value, View spelling, Operands& operands, bool with_arrays = true) const {
+    if (value == 0 || operands.count == Operands::kMaxCount) return;
+    Operand& operand = operands.items[operands.count++];
+    operand.value = value;
+    operand.name.add(spelling.empty() && is_array(value) ? expressions_.name_of(value) : spelling);
+    const size_t most = operands.count + kArraysOfOneOperand;
+    for (int64_t i = 0; with_arrays && i < kItemsSearched && operands.count < most && item_of(value, i) != 0; ++i) {
+      if (is_array(item_of(value, i))) add_item(value, i, spelling, operands, false);
+    }
+  }
+
+  const Instruction instruction_;
+  const int32_t count_;
+  const int32_t bottom_;
+  const uint64_t address_;
+  const uint64_t saved_end_;
+  const Expressions expressions_;
+};
+
+}  // namespace
+
+void read_operands(const Frame& frame, bool is_busy, NameTest is_secret, Operands& operands) {
+  const Bytecode bytecode(frame);
+  Instruction current = {};
+  if (!bytecode.find_current(current)) return;
+  const int32_t count = count_inputs(current);
+  if (count <= 0 || count > std::min(kMaxInputs, bytecode.depth_at(current.start))) return;
+  const Operation operation(frame, bytecode, current, is_secret);
+  if (operation.is_under_way(is_busy)) operation.list(operands, is_secret);
+}
+
+}  // namespace segvcatch::cpython

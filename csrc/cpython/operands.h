@@ -1,0 +1,30 @@
+// What the call or operator that a frame is running was given. Those objects lie on the frame's value stack, beside
+// slots that are left over from earlier instructions.
+#pragma once
+
+#include "cpython/expressions.h"
+
+namespace segvcatch::cpython {
+
+struct Operand {
+  TextBuffer<Expression::kMaxBytes + 8> name;  // empty for a temporary
+  Object value = 0;
+};
+
+struct Operands {
+  static constexpr size_t kMaxCount = 24;
+
+  Operand items[kMaxCount];
+  size_t count = 0;
+  bool mentions_secret = false;  // then any of them may be one, or be made of one
+
+  const Operand* begin() const { return items; }
+  const Operand* end() const { return items + count; }
+};
+
+// Only for a thread's innermost frame: a call of a Python function takes its arguments off the stack. A method's object
+// comes first, and the arrays in a list or tuple come after it. It gives none unless the operation is still under way.
+// `is_busy` says that the thread is known not to be resting between two instructions, as it does to wait for the GIL.
+void read_operands(const Frame& frame, bool is_busy, NameTest is_secret, Operands& operands);
+
+}  // namespace segvcatch::cpython

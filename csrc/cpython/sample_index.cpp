@@ -1,0 +1,93 @@
+#include "cpython/sample_index.h"
+
+#include "cpython/locals.h"
+#include "cpython/values.h"
+
+namespace segvcatch::cpython {
+namespace {
+
+using memory::get;
+
+constexpr int64_t kItemsShown = 16;
+constexpr int64_t kLargestBatch = 1 << 16;
+constexpr int kDeepestIndex = 2;  // a batch of tuples
+
+// The frames that `fetch` has called, outermost first: enough for __getitems__, its comprehension and __getitem__.
+struct Callees {
+  Frame frames[3] = {};
+
+  void add_outer(const Frame& frame) {
+    std::copy_backward(std::begin(frames), std::end(frames) - 1, std::end(frames));
+    frames[0] = frame;
+  }
+};
+
+bool is_named(const Frame& frame, View name) {
+  return frame.code != 0 && str_equals(get(frame.code + layout.code.name), name);
+}
+
+Object self_of(const Frame& frame) { return argument_at(frame, 0); }
+
+// Up to 3.11 a comprehension has a frame of its own. Later its variable is a local, which is empty outside it.
+Object loop_variable(const Frame& frame, const Frame& callee) {
+  return local_named(is_named(callee, "<listcomp>") ? callee : frame, "idx");
+}
+
+// A dataset that takes a whole batch often goes through it one sample at a time, as torch's own Subset does.
+Object find_in_batch(Object batch, const Callees& callees) {
+  const Frame& getitems = callees.frames[0];
+  if (!is_named(getitems, "__getitems__")) return 0;
+  const Frame& getitem = callees.frames[is_named(callees.frames[1], "<listcomp>") ? 2 : 1];
+  Object index = 0;
+  if (is_named(getitem, "__getitem__") && self_of(getitem) == self_of(getitems)) {
+    index = argument_at(getitem, 1);
+  } else if (base_named(type_of(self_of(getitems)), "Subset") != 0) {
+    index = loop_variable(getitems, callees.frames[1]);
+  }
+  for (int64_t i = 0; index != 0 && i < std::min(size_of(batch), kLargestBatch); ++i) {
+    if (item_of(batch, i) == index) return index;
+  }
+  return 0;
+}
+
+Object find_index(const Frame& fetch, const Callees& callees) {
+  if (const Object index = loop_variable(fetch, callees.frames[0])) return index;
+  const Object batch = local_named(fetch, "possibly_batched_index");
+  if (const Object index = find_in_batch(batch, callees)) return index;
+  int64_t is_batched = 0;
+  read_int(attribute_of(self_of(fetch), "auto_collation"), is_batched);
+  return is_batched != 0 && length_of(batch) == 1 ? item_of(batch, 0) : batch;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): `levels` bounds it
+bool add_index(Object index, bool with_text, int levels, Text& text) {
+  const bool is_tuple = has_type_flag(index, layout.type.is_tuple);
+  if (!is_tuple && !has_type_flag(index, layout.type.is_list)) {
+    return (with_text || is_number_or_none(index)) && add_short_value(index, text);
+  }
+  const int64_t size = size_of(index);
+  text.add(is_tuple ? '(' : '[');
+  for (int64_t i = 0; i < std::min(size, kItemsShown); ++i) {
+    if (levels == 0 || !add_index(item_of(index, i), with_text, levels - 1, text.add(i > 0 ? ", " : ""))) return false;
+  }
+  text.add(size > kItemsShown ? ", ..." : "").add(is_tuple && size == 1 ? "," : "").add(is_tuple ? ')' : ']');
+  return true;
+}
+
+}  // namespace
+
+bool add_sample_index(const Frame& innermost, size_t depth, bool with_text, Deadline deadline, Text& text) {
+  constexpr size_t kFramesBetweenClockReadings = 1024;
+  Callees callees;
+  Frame frame = innermost;
+  for (size_t i = 1; i <= depth && frame.address != 0; ++i, frame = caller_of(frame)) {
+    if (i % kFramesBetweenClockReadings == 0 && deadline.passed()) break;
+    if (is_named(frame, "fetch") && base_named(type_of(self_of(frame)), "_MapDatasetFetcher") != 0) {
+      return add_index(find_index(frame, callees), with_text, kDeepestIndex, text) && !text.full();
+    }
+    callees.add_outer(frame);
+  }
+  return false;
+}
+
+}  // namespace segvcatch::cpython

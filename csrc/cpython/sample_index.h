@@ -1,0 +1,12 @@
+// Which sample a torch DataLoader is fetching, from the variables of its own frames.
+#pragma once
+
+#include "cpython/frames.h"
+
+namespace segvcatch::cpython {
+
+// Looks through `innermost` and its callers, which are `depth` frames in all. Where a batch is fetched or collated in
+// one call, it adds the list of indexes. An index that holds text counts only `with_text`.
+bool add_sample_index(const Frame& innermost, size_t depth, bool with_text, Deadline deadline, Text& text);
+
+}  // namespace segvcatch::cpython

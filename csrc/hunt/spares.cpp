@@ -1,0 +1,79 @@
+#include "hunt/spares.h"
+
+#include <utility>
+
+#include "hunt/budget.h"
+
+namespace segvcatch::hunt::spares {
+namespace {
+
+constexpr size_t kMaxSpares = 256;
+
+// The slot is stored last and cleared first: see slots::Lock.
+struct Kept {
+  Spare spare;
+  uint64_t age;
+};
+
+Kept kept[kMaxSpares];
+uint64_t last_age;
+
+Spare remove(Kept& entry) {
+  const Spare spare = entry.spare;
+  store(entry.spare.slot, nullptr);
+  return spare;
+}
+
+// If there is no room, it removes the oldest and returns that.
+Spare add_or_make_room(const Spare& spare, uint64_t most_bytes) {
+  const slots::Lock lock;
+  Kept* unused = nullptr;
+  Kept* oldest = nullptr;
+  uint64_t bytes = spare.pages.size();
+  for (Kept& entry : kept) {
+    if (entry.spare.slot == nullptr) {
+      unused = &entry;
+      continue;
+    }
+    bytes += entry.spare.pages.size();
+    if (oldest == nullptr || entry.age < oldest->age) oldest = &entry;
+  }
+  if (unused == nullptr || bytes > most_bytes) return oldest != nullptr ? remove(*oldest) : Spare{};
+  unused->spare.pages = spare.pages;
+  unused->age = ++last_age;
+  store(unused->spare.slot, spare.slot);
+  return {};
+}
+
+void discard(const Spare& spare) {
+  if (pages::close(pages::Method::kProtection, spare.pages)) slots::give_back(*spare.slot);
+}
+
+}  // namespace
+
+void keep_pages_of(const Slot& slot, Range pages) {
+  const uint64_t most_bytes = budget::unused_bytes() / 4;
+  if (slot.zone != kLargeZone || pages.size() > most_bytes) return;
+  Slot* const next = slots::take(kLargeZone, slots::room_of(slot), false);
+  if (next == nullptr) return;
+  const uint64_t start = slots::start_of(*next) + (pages.start - slots::start_of(slot));
+  const Spare spare = {next, {start, start + pages.size()}};
+  if (!pages::move(pages, start)) return discard(spare);
+  for (Spare old{}; (old = add_or_make_room(spare, most_bytes)).slot != nullptr;) discard(old);
+}
+
+Spare take(uint64_t bytes) {
+  const uint64_t room = slots::room_for(bytes);
+  const slots::Lock lock;
+  Kept* best = nullptr;
+  for (Kept& entry : kept) {
+    const uint64_t size = entry.spare.pages.size();
+    if (size < bytes || size > room || entry.spare.slot == nullptr || slots::room_of(*entry.spare.slot) != room)
+      continue;
+    // The newest is the likeliest to be in the processor's cache.
+    if (best == nullptr || std::pair(size, best->age) < std::pair(best->spare.pages.size(), entry.age)) best = &entry;
+  }
+  return best != nullptr ? remove(*best) : Spare{};
+}
+
+}  // namespace segvcatch::hunt::spares

@@ -1,0 +1,19 @@
+// Moves the memory of a freed large block to another slot, where the next block of that size finds it. A training step
+// frees and allocates the same tensors each time, and moving a page is ten times faster than faulting a new one in.
+#pragma once
+
+#include "hunt/slots.h"
+
+namespace segvcatch::hunt::spares {
+
+struct Spare {
+  Slot* slot;
+  Range pages;  // accessible
+};
+
+// Tries to move the pages of this freed block away. The caller closes them either way.
+void keep_pages_of(const Slot& slot, Range pages);
+// One whose pages have at least this room, and not much more. Its slot is null if there is none.
+Spare take(uint64_t bytes);
+
+}  // namespace segvcatch::hunt::spares

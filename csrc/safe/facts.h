@@ -1,0 +1,45 @@
+// What the import finds out about the process, since an event cannot ask Python or the loader.
+#pragma once
+
+#include <sys/stat.h>
+
+#include "safe/clock.h"
+#include "safe/elf_image.h"
+
+namespace segvcatch {
+
+// An open file, and which one it was when it was given.
+struct KnownDescriptor {
+  int fd;
+  dev_t device;
+  ino_t inode;
+};
+
+// The fork that made this process.
+struct ForkRecord {
+  pid_t parent;  // 0 if there was none since the import
+  int64_t parent_threads;
+  List<uint64_t, 64> thread_starts;
+};
+
+struct Facts {
+  Microseconds armed_time;
+  View hooks;  // "on", "off" or "failed"
+  View version, python_version, executable, prefix, base_prefix, libc_version;
+  bool under_valgrind;
+  KnownDescriptor report_to;
+
+  // Addresses in glibc and on the first stack.
+  uint64_t abort_message_at, loader_state, environ_at, stack_top, arguments;
+  Span abort_code;
+
+  ForkRecord fork;
+
+  Pool<8 * kMaxPath> text;          // holds the views above
+  Pool<4 * kMaxPath> interpreters;  // that could run the reporter, best first
+  Pool<1 << 17> reporter_arguments;
+};
+
+inline Facts facts{};
+
+}  // namespace segvcatch

@@ -1,0 +1,54 @@
+// Looks at the Python frames of running threads, with no GIL. It needs the safe reader, and what it reads may be torn.
+#pragma once
+
+#include "cpython/frames.h"
+#include "cpython/interpreter.h"
+
+namespace segvcatch::watch {
+
+// A line of Python, in words that outlive its frame.
+struct Place {
+  char function[96];
+  char file[256];
+  int64_t line;
+  bool is_importing;  // the line has started an import that is still under way
+
+  bool is_known() const { return file[0] != '\0'; }
+};
+
+class FrameSampler {
+ public:
+  void clear();
+
+  // Whether a thread has come to a state of its frames and variables that it was not in lately. A loop that polls
+  // comes back to the same few states.
+  bool has_moved(pid_t pid);
+  // As of that call: the main thread waits, as on a queue, and none of the job's own code is under way.
+  bool is_idle() const { return is_idle_; }
+
+  // The innermost line of the job's own code, or failing that of any, on the thread that holds the GIL or else the
+  // main one.
+  Place find_place(pid_t pid);
+
+ private:
+  static constexpr size_t kRecentStates = 16;
+
+  struct Seen {
+    pid_t thread;
+    Microseconds cpu_time;
+    uint64_t states[kRecentStates];
+    size_t count;
+  };
+
+  void walk(pid_t thread);
+  size_t count_waiting_frames() const;
+  uint64_t hash_frames() const;
+  bool has_thread_moved(const cpython::ThreadState& state, bool is_main);
+
+  Kept<cpython::Frame> frames_;
+  Seen seen_[61];  // by the thread's id
+  Microseconds last_sample_;
+  bool is_idle_;
+};
+
+}  // namespace segvcatch::watch

@@ -1,0 +1,244 @@
+"""Ask the watched processes of the dump folder, on every host, where they stand. They go on running.
+
+The request and the answers travel through the dump folder, so no signal is sent and no ptrace right is needed.
+The exit status is 0 if all answered, 1 if one did not or is not watched, and 2 if the request could not be written.
+
+examples:
+  segvcatch snapshot                             every process that runs with --watch or SEGVCATCH_WATCH=1
+  segvcatch snapshot 4121 4122                   those with these pids, on any host
+  segvcatch snapshot --dir /shared/dumps --json
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import math
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+
+from segvcatch._settings import Settings
+from segvcatch.cli import BAD_INPUT
+from segvcatch.cli.environment import settings
+from segvcatch.dump import records
+from segvcatch.dump.errors import DumpError, UserError
+from segvcatch.dump.file_names import RECORD_SUFFIX, SUFFIX
+from segvcatch.dump.folder import find_dumps, may_be_over, with_spares
+from segvcatch.dump.model import Dump
+from segvcatch.dump.request import Request
+from segvcatch.dump.skimming import skim_file
+from segvcatch.dump.times import seconds
+from segvcatch.render.lines import Line, join
+from segvcatch.render.progress import ProgressBar
+from segvcatch.render.terminal import wants_color, warn
+from segvcatch.stacks.program import program
+from segvcatch.stacks.stalls import duration
+from segvcatch.stacks.wording import count, listing
+from segvcatch.triage.failures import failure_of
+from segvcatch.triage.model import StackGroup
+from segvcatch.triage.runs import sort_into_jobs
+from segvcatch.triage.stack_groups import group_lines, groups_of, position_of
+
+JobGroups = tuple[str, list[StackGroup]]
+
+_POLL_SECONDS = 0.2
+_TURN_SECONDS = 60  # the longest wait for another's request to end
+_PRUNE_SECONDS = 2
+_NAMED_PROCESSES = 10
+
+
+@dataclass
+class Asked:
+    record: Dump
+    record_path: str
+    answer: Dump | None = None
+    answer_path: str | None = None
+    state: str = "silent"  # or "answered", "ended" in an orderly way, or "killed"
+
+    @property
+    def latest(self) -> tuple[Dump, str]:
+        return self.answer or self.record, self.answer_path or self.record_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pids", nargs="*", type=int, metavar="PID", help="by default, all watched processes")
+    parser.add_argument("--dir", metavar="FOLDER", help="the job's dump folder (default: SEGVCATCH_DIR)")
+    parser.add_argument(
+        "--timeout", type=float, default=15, metavar="SECONDS", help="the longest wait for answers (default: 15)"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def run(options: argparse.Namespace) -> int:
+    chosen = settings("SEGVCATCH_DIR", "SEGVCATCH_MAX_")
+    if not (math.isfinite(options.timeout) and options.timeout > 0):
+        raise UserError("--timeout must be a number of seconds above 0")
+    if options.dir is not None and not os.path.isdir(options.dir):
+        raise UserError(f"--dir {options.dir}: no such folder")
+    folder, pids = options.dir or chosen.dir, sorted(set(options.pids))
+    earlier = [path for each in with_spares(folder) for path in find_dumps(each)]
+    asked = [one for one in _living(earlier) if not pids or one.record.pid in pids]
+    not_watched = sorted(set(pids) - {one.record.pid for one in asked})
+    hint = "start the job with `segvcatch run --watch` or SEGVCATCH_WATCH=1, and name its dump folder with --dir"
+    for pid in not_watched:
+        state = "is not watched" if records.exists(pid) else "does not run on this host, and is not watched on another"
+        warn(f"pid {pid} {state}: it has no record in {folder}, so nothing was sent to it; {hint}")
+    if not (asked or pids):
+        warn(f"no watched process is running in {folder}; {hint}")
+
+    failures = _ask(asked, set(earlier), bool(pids), options.timeout)
+    for failure in failures:
+        warn(f"the request cannot be written: {failure}")
+    _print(asked, not_watched, options.json)
+    _prune(asked, chosen)
+    if failures:
+        return BAD_INPUT
+    return 0 if asked and not not_watched and all(one.state in ("answered", "ended") for one in asked) else 1
+
+
+def _living(paths: list[str]) -> Iterator[Asked]:
+    for path in paths:
+        try:
+            if path.endswith(RECORD_SUFFIX) and records.is_living(record := skim_file(path), path, wait=False):
+                yield Asked(record, path)
+        except DumpError as error:
+            if os.path.lexists(path):
+                warn(f"skipped {error}")
+
+
+def _ask(asked: list[Asked], seen: set[str], by_pid: bool, timeout: float) -> list[str]:
+    """Fill in the answers. Returns why the request could not be written, for each folder where it could not."""
+    request_id, failures = os.urandom(8).hex(), []
+    pending: dict[str, dict[object, Asked]] = {}
+    for one in asked:
+        pending.setdefault(os.path.dirname(one.record_path), {})[records.process_key(one.record)] = one
+    requests = {
+        folder: Request(folder, request_id, sorted({one.record.pid for one in waiting.values() if by_pid}))
+        for folder, waiting in pending.items()
+    }
+    start = time.monotonic()
+    deadline = start + timeout
+    with contextlib.ExitStack() as stack:
+        bar = stack.enter_context(ProgressBar("Waiting for answers", len(asked)))
+        for request in requests.values():
+            stack.callback(request.withdraw)
+        while requests and time.monotonic() < deadline:
+            for folder, request in list(requests.items()):
+                try:
+                    if not request.post() and time.monotonic() < start + _TURN_SECONDS:
+                        deadline = time.monotonic() + timeout
+                    _collect(folder, request_id, pending[folder], seen)
+                except OSError as error:
+                    failures.append(f"{request.path}: {error.strerror}")
+                    pending[folder].clear()
+                if not pending[folder]:
+                    requests.pop(folder).withdraw()
+            bar.update(len(asked) - sum(map(len, pending.values())))
+            time.sleep(_POLL_SECONDS if requests else 0)
+    for one in (one for waiting in pending.values() for one in waiting.values()):
+        with contextlib.suppress(DumpError):
+            one.record = skim_file(one.record_path)  # it may have been renewed
+        if records.is_gone(one.record, one.record_path, wait=False):
+            one.state = "killed"
+    return failures
+
+
+def _collect(folder: str, request_id: str, pending: dict[object, Asked], seen: set[str]) -> None:
+    """Take those out of `pending` that have answered or ended."""
+    paths = {os.path.join(folder, name) for name in os.listdir(folder)}
+    for path in paths - seen:
+        with contextlib.suppress(DumpError):
+            dump = skim_file(path) if path.endswith(SUFFIX) else None
+            if dump and dump.event.request == request_id and (one := pending.pop(records.process_key(dump), None)):
+                one.answer, one.answer_path, one.state = dump, path, "answered"
+    seen |= paths
+    for key, one in list(pending.items()):
+        if one.record_path not in paths and not os.path.lexists(one.record_path):
+            pending.pop(key).state = "ended"
+        elif records.is_running_here(one.record) is False:
+            pending.pop(key).state = "killed" if os.path.lexists(one.record_path) else "ended"
+
+
+def _print(asked: list[Asked], not_watched: list[int], as_json: bool) -> None:
+    answered = [one for one in asked if one.state == "answered"]
+    missing = [one for one in asked if one.state in ("silent", "killed")]
+    groups, last_known = _groups_by_job(answered), _groups_by_job(missing)
+    if as_json:
+        result = {
+            "processes": list(map(_facts, asked)),
+            "groups": [{"job": job, **asdict(group)} for job, some in groups for group in some],
+            "groups_from_records": [{"job": job, **asdict(group)} for job, some in last_known for group in some],
+            "not_watched": not_watched,
+        }
+        print(json.dumps(result, indent=2))
+    elif asked:
+        print(join(_lines(asked, groups, missing, last_known), wants_color(sys.stdout)))
+
+
+def _groups_by_job(asked: list[Asked]) -> list[JobGroups]:
+    """Several jobs may share the folder, and each has a rank 0."""
+    dumps = {path: dump for dump, path in (one.latest for one in asked)}
+    failures = [replace(failure_of(dump, path), is_alive=True) for path, dump in dumps.items()]
+    result = []
+    for run in (run for attempts in sort_into_jobs(failures) for run in attempts):
+        named = dumps[run.ranks[0].rank_dump.path]
+        name = named.job.scheduler_id or named.job.id or program(named)
+        result.append((name, groups_of(map(position_of, run.ranks))))
+    return result
+
+
+def _job_lines(jobs: list[JobGroups]) -> list[Line]:
+    if len(jobs) == 1:
+        return group_lines(jobs[0][1])
+    lines: list[Line] = []
+    for name, groups in jobs:
+        lines += [[(f"Job {name}:", "strong")], *group_lines(groups, "  ")]
+    return lines
+
+
+def _facts(one: Asked) -> dict[str, object]:
+    dump, path = one.latest
+    facts = {"pid": dump.pid, "host": dump.job.host, "rank": dump.job.rank, "state": one.state}
+    return {**facts, "path": path, "time": dump.time, "context": dump.context}
+
+
+def _lines(asked: list[Asked], groups: list[JobGroups], missing: list[Asked], last: list[JobGroups]) -> list[Line]:
+    answered = sum(one.state == "answered" for one in asked)
+    ended = [str(one.record.pid) for one in asked if one.state == "ended"]
+    head = f"{answered:,} of {len(asked):,} watched process{'es' * (len(asked) > 1)} answered"
+    head += f"; pid {listing(ended)} ended meanwhile." if ended else "."
+    lines: list[Line] = [[(head, "strong")]]
+    if groups:
+        example = shlex.quote(groups[0][1][0].example)
+        lines += [[], *_job_lines(groups), [], [(f"In full: segvcatch symbolize {example}", "plain")]]
+    if missing:
+        lines.append([])
+        lines += [[(_why_missing(one), "warning")] for one in missing[:_NAMED_PROCESSES]]
+        if len(missing) > _NAMED_PROCESSES:
+            lines.append([(f"({count(len(missing) - _NAMED_PROCESSES, 'other')} did not answer either)", "warning")])
+        lines += [[], [("By their last records:", "strong")], *_job_lines(last)]
+    return lines
+
+
+def _why_missing(one: Asked) -> str:
+    record = one.record
+    rank = "" if record.job.rank is None else f" of rank {record.job.rank}"
+    age = duration(max(time.time() - (seconds(record.time) or 0), 0))
+    what = "was killed, or its host was lost" if one.state == "killed" else "did not answer"
+    return f"pid {record.pid}{rank} on {record.job.host} {what}; its record is {age} old."
+
+
+def _prune(asked: list[Asked], chosen: Settings) -> None:
+    """No reporter follows an answer, so earlier snapshots make room here."""
+    answers = {one.answer_path for one in asked if one.answer_path}
+    for folder in set(map(os.path.dirname, answers)):
+        with contextlib.suppress(OSError):
+            if may_be_over(folder, chosen.max_dumps, chosen.max_bytes):
+                from segvcatch.upload.pruning import prune
+
+                prune(folder, chosen, time.monotonic() + _PRUNE_SECONDS, keep=answers, only_snapshots=True)

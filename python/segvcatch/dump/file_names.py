@@ -1,0 +1,49 @@
+"""How a dump's file is named. The capture is built from this file, so it imports nothing of segvcatch."""
+
+from __future__ import annotations
+
+import os
+import re
+
+# The time is such as 20261225T061200, in UTC. The host is its first label, with _ for all but letters, digits and -.
+STEM = "{time}-{host}-{pid}-{id}"
+HOST_CHARACTERS = 40
+ID_DIGITS = 8
+SUFFIX = ".json"
+PARTIAL_SUFFIX = ".part"  # follows the name of a file that is still being written
+RECORD_SUFFIX = ".record"  # in place of SUFFIX, for what a watcher keeps in case its process is killed
+# Asks the watched processes for a snapshot. It holds an id, and then the pids that are meant, or none for all.
+REQUEST = "snapshot.request"
+HEAD_BYTES = 512  # the event stands this near the start of a dump that segvcatch wrote
+READABLE_SUFFIXES = (SUFFIX, SUFFIX + ".gz", RECORD_SUFFIX)  # what is taken for a dump in a folder or a bucket
+
+# A copy at a destination has the whole id, and more of the host.
+_DUMP = STEM.format(time=r"\d{8}T\d{6}", host=r"[\w-]*", pid=r"(?P<pid>\d+)", id=f"(?P<id>[0-9a-f]{{{ID_DIGITS},}})")
+_DUMP += f"(?:{re.escape(SUFFIX)}|{re.escape(RECORD_SUFFIX)})"
+_WRITER_BYTES = 4
+
+
+def pid_in_name(name: str) -> int | None:
+    """The process that a dump's or record's file is named for, or None if segvcatch did not give it this name."""
+    match = re.fullmatch(_DUMP, name)
+    return int(match["pid"]) if match else None
+
+
+def id_in_name(name: str) -> str | None:
+    """Likewise, the start of the dump's id."""
+    match = re.fullmatch(_DUMP, name)
+    return match["id"] if match else None
+
+
+def is_dump_name(name: str) -> bool:
+    return pid_in_name(name) is not None
+
+
+def partial_path(path: str) -> str:
+    """Where to write what is to replace `path`. It differs for each writer."""
+    return f"{path}.{os.urandom(_WRITER_BYTES).hex()}{PARTIAL_SUFFIX}"
+
+
+def is_partial_name(name: str) -> bool:
+    """Whether this is a dump that the capture, or a later writer, has not finished."""
+    return bool(re.fullmatch(rf"{_DUMP}(?:\.[0-9a-f]{{{2 * _WRITER_BYTES}}})?{re.escape(PARTIAL_SUFFIX)}", name))

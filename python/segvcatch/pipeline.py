@@ -1,0 +1,49 @@
+"""Turns a dump as it was captured into one that explains itself."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from segvcatch.dump.errors import UserError
+from segvcatch.dump.job import identify
+from segvcatch.dump.model import Dump, SoftError
+from segvcatch.findings import diagnose
+from segvcatch.stacks.context import event_context
+from segvcatch.symbols import Options, symbolize
+
+
+def complete(dump: Dump, options: Options | None = None) -> None:
+    """Add names, arguments, the job, the caller's context and findings. A stage that fails is noted; the rest run."""
+    stages: dict[str, Callable[[Dump], None]] = {
+        "symbolize": lambda dump: symbolize(dump, options),
+        "arguments": lambda dump: _add_arguments(dump, options or Options()),
+        "identify": identify,
+        "context": _adopt_callers_context,
+        "diagnose": diagnose,
+    }
+    dump.soft_errors = [error for error in dump.soft_errors if error.stage not in stages]
+    for stage, run in stages.items():
+        try:
+            run(dump)
+        except UserError:
+            raise
+        except Exception as error:
+            dump.soft_errors.append(SoftError(stage, f"segvcatch failed with {error!r:.300}; please report this"))
+
+
+def _add_arguments(dump: Dump, options: Options) -> None:
+    if _was_taken_with_values(dump):
+        from segvcatch.symbols.arguments import add_arguments
+
+        add_arguments(dump, options)
+
+
+def _was_taken_with_values(dump: Dump) -> bool:
+    """Only SEGVCATCH_LOCALS=values records floating-point registers, or any of a second frame."""
+    thread = dump.event_thread
+    registers = [frame.registers for frame in thread.frames if frame.registers] if thread else []
+    return len(registers) > 1 or any("xmm0lo" in each or "d0" in each for each in registers)
+
+
+def _adopt_callers_context(dump: Dump) -> None:
+    dump.context = event_context(dump)

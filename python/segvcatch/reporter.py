@@ -1,0 +1,176 @@
+"""What a fresh interpreter does with a new dump: name frames, tell the launcher, upload and prune. It is no command.
+
+The collector passes the dump's path, "color" or "plain", the seconds left to print the report, and the seconds left
+in all. It relays our stdout to the job's stderr. A NUL byte tells it that the report is whole; without one, it prints
+a plain report of its own. If we fail or run out of time, it quotes the last line of our stderr as the reason.
+
+Only a crash gets a report. After any other event the process may be healthy, or about to print its own traceback, so
+the log gets nothing but a note of a failed upload.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+from segvcatch import _settings
+from segvcatch.dump import folder
+from segvcatch.dump.job import identify
+from segvcatch.dump.model import Dump
+from segvcatch.dump.reading import load
+from segvcatch.dump.text import printable
+from segvcatch.dump.writing import save
+from segvcatch.integrations import kubernetes, torchrun
+from segvcatch.pipeline import complete
+from segvcatch.render.text import log_report, stack_text, summary
+from segvcatch.stacks.commands import note_job_command
+from segvcatch.symbols import Options
+
+FINISHING_SHARE = 0.3  # of the time for the report, at least, is kept for names, findings, saving and printing
+UPLOAD_SECONDS, UPLOAD_ATTEMPTS = 15, 3
+PRUNE_SECONDS = 2
+EXIT_SECONDS = 0.3  # to say what happened and leave, before the collector stops waiting
+
+
+def main(argv: Sequence[str], start: float) -> NoReturn:
+    """Ends the process at once: the job waits for that, and an upload that was given up may still hold a thread.
+
+    The seconds count from `start`, the time.monotonic() before the imports, which take seconds on a crowded host.
+    """
+    status = 1
+    try:
+        report(argv[0], argv[1] == "color", start, float(argv[2]), float(argv[3]))
+        status = 0
+    except Exception as error:
+        _tell_collector(_describe(error))
+    finally:
+        os._exit(status)
+
+
+def report(path: str, color: bool, start: float, report_seconds: float, total_seconds: float) -> None:
+    """Each step's failure costs only that step, and is told. Without the dump itself, there is nothing to do."""
+    deadline = start + total_seconds - EXIT_SECONDS
+    # On a crowded host, finishing takes nearly as long as starting has.
+    lines_deadline = start + report_seconds - max(report_seconds * FINISHING_SHARE, time.monotonic() - start)
+    settings, _ = _settings.from_environment()  # the job warned of bad ones when it armed
+    _tell_collector("it was reading the dump")
+    dump = load(path)
+    notes: list[str] = []
+
+    has_report = not dump.is_crash
+    if has_report:
+        _write("\0")
+    # What else goes wrong is worth a line in the log only where there is a report.
+    minor = notes if dump.is_crash else []
+    has_failed = dump.event.kind in ("crash", "exception")
+    is_ending = has_failed or (dump.event.kind == "terminated" and not dump.event.has_handler)
+    tells_torchrun = has_failed and torchrun.error_file()
+
+    # A rank that is slow to find its names must not lose its place among the failures.
+    with _step("telling torchrun", minor):
+        if tells_torchrun:
+            identify(dump)
+            torchrun.tell(dump, *_notice(dump, path))
+    with _step("finding the job's command", minor):
+        if dump.is_crash:
+            note_job_command(dump)
+    with _step("naming the frames", minor):
+        complete(dump, Options(deadline=lines_deadline))
+    with _step("saving the names", minor):
+        save(dump, path)
+    with _step("telling torchrun", minor):
+        if tells_torchrun:
+            torchrun.tell(dump, *_notice(dump, path))
+    with _step("writing the termination log", minor):
+        if is_ending and kubernetes.log_path():
+            kubernetes.tell(dump, *_notice(dump, path))
+    if not has_report:
+        with _step("writing the report", notes):
+            _write(f"{log_report(dump, path, color)}\n\0")
+            has_report = True
+    with _step("uploading", notes):
+        notes += _upload(dump, path, settings, deadline)
+    with _step("pruning the dump folder", minor):
+        minor += _prune(path, settings, deadline)
+
+    if not has_report:
+        _tell_collector("; ".join(notes))
+    elif notes:
+        lines = "\n".join(f"segvcatch: {printable(note)}" for note in dict.fromkeys(notes))
+        _write(f"{lines}. This dump: {printable(path)}\n")
+    if tells_torchrun:
+        torchrun.outlast_the_second(dump, deadline)
+
+
+@contextlib.contextmanager
+def _step(doing: str, notes: list[str]) -> Iterator[None]:
+    _tell_collector(f"it was {doing}")
+    try:
+        yield
+    except Exception as error:
+        notes.append(f"{doing} failed: {_describe(error)}")
+
+
+def _describe(error: Exception) -> str:
+    from segvcatch.dump.privacy import mask
+
+    return mask(f"{type(error).__name__}: {error}")[:300]
+
+
+def _tell_collector(line: str) -> None:
+    with contextlib.suppress(OSError):  # a sandbox may have left us no stderr
+        os.write(2, f"{printable(line)}\n".encode())
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+    sys.stdout.buffer.flush()
+
+
+def _notice(dump: Dump, path: str) -> tuple[str, str]:
+    """The summary and the details for a launcher, which may show them to others."""
+    from segvcatch.dump.privacy import for_sending
+
+    copy = for_sending(dump, keep_memory=False)
+    return f"segvcatch: {summary(copy)}", f"{stack_text(copy)}\nFull report: segvcatch symbolize {printable(path)}"
+
+
+def _upload(dump: Dump, path: str, settings: _settings.Settings, deadline: float) -> list[str]:
+    if not settings.has_destination:
+        return []
+    from segvcatch.upload import destinations
+    from segvcatch.upload.uploader import Uploader, copy_to_send, deliver_to_all
+
+    copy, places = copy_to_send(dump, settings), destinations(settings)
+    left = deadline - time.monotonic()
+    timeout = min(UPLOAD_SECONDS, left - min(PRUNE_SECONDS, left / 5))
+    uploaders = [Uploader(place, settings, UPLOAD_ATTEMPTS, timeout) for place in places]
+    for uploader in uploaders:
+        if uploader.destination.is_issue_tracker:
+            from segvcatch.upload.selection import Candidate
+
+            uploader.select([Candidate.of(dump, path).by_own_reporter()])
+    return [
+        f"not sent to {place.label}: {outcome.failure}; `segvcatch upload` tries again"
+        for place, outcome in zip(places, deliver_to_all(uploaders, path, copy))
+        if outcome.failure
+    ]
+
+
+def _prune(path: str, settings: _settings.Settings, deadline: float) -> list[str]:
+    home = os.path.dirname(path)
+    if not folder.may_be_over(home, settings.max_dumps, settings.max_bytes):
+        return []
+    from segvcatch.upload.pruning import OVER_LIMITS, prune
+
+    try:
+        pruned = prune(home, settings, min(time.monotonic() + PRUNE_SECONDS, deadline), keep=[path])
+    except TimeoutError:
+        return []  # another reporter is at it
+    parts = [f"removed {pruned.tally()} to keep the folder within its limits"] if pruned.removed else []
+    parts += [OVER_LIMITS] if pruned.is_over else []
+    return ["; ".join(parts)] if parts else []

@@ -1,0 +1,147 @@
+"""What watching costs a healthy job, and how long a snapshot stops it."""
+
+import json
+import subprocess
+import sys
+import time
+from functools import partial
+
+from healthy import NOTES, TIMING, TRAINING
+from jobs import in_new_folder
+from measuring import BIN, medians, milliseconds, run, table
+
+from segvcatch.dump import file_names
+from support.building import PROGRAMS, build_library
+
+STEP = "optimizer.zero_grad(); model(batch).sum().backward(); optimizer.step()"
+WITH_CONTEXT = f"segvcatch.set_context(step=step); {STEP}"
+# Watched and unwatched stretches alternate within one process. Each spans several of the watcher's rounds, and gives
+# the mean of its steps, since a median would hide a rare pause.
+ALTERNATING = """
+import statistics, time, segvcatch
+{prepare}
+samples = {{False: [], True: []}}
+for turn in range(24):
+    watched = turn % 4 in (1, 2)
+    segvcatch.configure(watch=watched)
+    step, start = 0, time.perf_counter()
+    while (passed := time.perf_counter() - start) < 1:
+        {step}
+        step += 1
+    samples[watched].append(passed / step)
+print(*map(statistics.median, samples.values()))
+"""
+# The scheduler counts a thread's time in nanoseconds. Anonymous memory leaves out the code, which processes share.
+ACCOUNTING = """
+import json, pathlib, time, segvcatch
+{prepare}
+def train(seconds):
+    step, end = 0, time.monotonic() + seconds
+    while time.monotonic() < end:
+        {step}
+        step += 1
+
+def memory():
+    rows = dict(row.split(":") for row in pathlib.Path("/proc/self/smaps_rollup").read_text().splitlines()[1:])
+    return [int(rows[name].split()[0]) * 1024 for name in ("Rss", "Anonymous")]
+
+def cpu_seconds():
+    names = pathlib.Path("/proc/self/task").glob("*/comm")
+    watcher, proxy = (name.parent for name in names if name.read_text().startswith(("sgv", "segvcatch")))
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in (watcher, proxy)) / 1e9
+
+train(1)
+memory_before = memory()
+segvcatch.configure(watch=True)
+train(1)
+cpu_before, start = cpu_seconds(), time.monotonic()
+train(15)
+share = (cpu_seconds() - cpu_before) / (time.monotonic() - start)
+print(json.dumps([share, *(after - before for before, after in zip(memory_before, memory()))]))
+"""
+# Each line of input is answered with the longest gap since the line before.
+PAUSED = """
+import ctypes, sys, threading, segvcatch
+{prepare}
+spinner = ctypes.CDLL({library!r})
+spinner.take_longest_gap.restype = ctypes.c_double
+step = 0
+{step}
+threading.Thread(target=spinner.spin, daemon=True).start()
+def wait_for_work():
+    threading.Event().wait()
+while threading.active_count() < 16:
+    threading.Thread(target=wait_for_work, daemon=True).start()
+for line in sys.stdin:
+    print(spinner.take_longest_gap(), flush=True)
+"""
+
+
+def last_line(folder, source, **variables):
+    return run([sys.executable, "-c", source], env={"SEGVCATCH_DIR": folder, **variables}).output.splitlines()[-1]
+
+
+@in_new_folder
+def watching(folder):
+    """A watched training loop against an unwatched one, and the calls that record context."""
+    unwatched, watched = map(float, last_line(folder, ALTERNATING.format(prepare=TRAINING, step=WITH_CONTEXT)).split())
+    times = [f"{unwatched * 1e6:.1f} µs", f"{watched * 1e6:.1f} µs", f"{watched / unwatched:.3f}"]
+    table("A watched job", ["", "Unwatched", "Watched", "Ratio"], ["torch training step, with set_context", *times])
+
+    def each_call(call, watch):
+        return f"{float(last_line(folder, TIMING.format(call), SEGVCATCH_WATCH=watch)) * 10:.3f} µs"
+
+    rows = [[name, each_call(call, 0), each_call(call, 1)] for name, call in NOTES.items()]
+    table("Recording context", ["", "Unwatched", "Watched"], *rows)
+
+
+@in_new_folder
+def watcher(folder):
+    """The time and memory of the watcher and its proxy, over three periods of the record."""
+    rows = []
+    for name, step in {"with set_context": WITH_CONTEXT, "with no calls, so its frames are sampled": STEP}.items():
+        share, *sizes = json.loads(last_line(folder, ACCOUNTING.format(prepare=TRAINING, step=step)))
+        rows.append([f"torch training loop {name}", f"{share:.3%}", *(f"{size / 1e6:.2f} MB" for size in sizes)])
+    table("The watcher", ["", "Share of a core", "More resident memory", "Of that, anonymous"], *rows)
+
+
+@in_new_folder
+def pausing(folder):
+    """The longest gap that a native thread sees in the clock while its process is looked at from outside."""
+    library = build_library(PROGRAMS / "spinner.cpp", folder / "libspinner.so")
+    source = PAUSED.format(prepare=TRAINING, step=WITH_CONTEXT, library=str(library))
+    command = ["env", f"SEGVCATCH_DIR={folder}/dumps", "SEGVCATCH_WATCH=1", sys.executable, "-c", source]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
+
+        def take_longest_gap():
+            print(file=job.stdin, flush=True)
+            return float(job.stdout.readline())
+
+        def gap_during(look):
+            take_longest_gap()
+            look()
+            return take_longest_gap()
+
+        def peer(program, *arguments):
+            output = run([BIN / program, *arguments, str(job.pid)]).output
+            assert "wait_for_work" in output and "spin" in output, output
+
+        def request_snapshot():
+            earlier = set(folder.glob("dumps/*.json"))
+            (folder / "dumps" / file_names.REQUEST).write_text(f"{time.monotonic_ns()}\n")
+            deadline = time.monotonic() + 30
+            while not (new := set(folder.glob("dumps/*.json")) - earlier):
+                assert time.monotonic() < deadline, "the watcher does not answer"
+                time.sleep(0.1)
+            dump = new.pop().read_text()
+            assert "wait_for_work" in dump and dump.count('"unwound"') >= 16, dump
+
+        looks = {
+            "a snapshot": request_snapshot,
+            "pystack remote --native-all": partial(peer, "pystack", "remote", "--native-all"),
+            "py-spy dump --native": partial(peer, "py-spy", "dump", "--native", "--pid"),
+            "nothing, for a second": partial(time.sleep, 1),
+        }
+        gaps = medians({name: partial(gap_during, look) for name, look in looks.items()}, 7)
+    rows = [[name, milliseconds(gap), f"{gap / gaps['a snapshot']:.1f}"] for name, gap in gaps.items()]
+    table("The pause, with torch and 16 threads", ["", "Longest gap", "Times a snapshot's"], *rows)

@@ -1,0 +1,1 @@
+from support.diagnosing import explain, library  # noqa: F401

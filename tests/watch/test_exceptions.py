@@ -1,0 +1,106 @@
+"""An uncaught exception leaves a dump, and Python prints it and exits as before."""
+
+import signal
+import time
+
+import pytest
+
+from support.crashing import functions
+from support.servers import Receiver
+from support.watching import dumps_of, kinds, records_of
+
+FAILS = """
+def parse(rows):
+    try:
+        rows[7]
+    except IndexError as error:
+        raise ValueError("bad row") from error
+def load(*_):
+    with segvcatch.context(sample="0042.jpg"):
+        parse([1, 2, 3])
+"""
+
+
+def test_the_dump_has_the_chain_the_locals_and_the_context_at_the_raise(watch):
+    result = watch(f"{FAILS}load()")
+    raised, cause = result.raw["event"]["exceptions"]
+    assert (raised["type"], raised["message"], raised["relation"]) == ("ValueError", "bad row", "uncaught")
+    assert (cause["type"], cause["message"], cause["relation"]) == ("IndexError", "list index out of range", "cause")
+    assert functions(raised) == ["parse", "load", "<module>"]
+    (rows,) = raised["frames"][0]["locals"]
+    assert (rows["name"], rows["type"], rows["length"]) == ("rows", "list", 3)
+    assert result.raw["context"] == {"sample": "0042.jpg"}
+    assert (kinds(result), records_of(result)) == (["exception"], [])
+
+
+def test_the_traceback_and_the_status_are_unchanged(watch):
+    watched, plain = (watch(f"{FAILS}load()", env={"SEGVCATCH_WATCH": switch}) for switch in (1, 0))
+    assert (watched.status, watched.stderr.replace("run0", "run1")) == (plain.status, plain.stderr)
+    assert (kinds(watched), kinds(plain)) == (["exception"], [])
+
+
+def test_a_hook_that_is_set_later_and_calls_no_other_hides_nothing(watch):
+    result = watch(f"{FAILS}sys.excepthook = lambda *_: print('their hook')\nload()")
+    assert (result.status, result.stdout, kinds(result)) == (1, "their hook\n", ["exception"])
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_multiprocessing_child_leaves_one(watch, method):
+    result = watch(
+        f"{FAILS}if __name__ == '__main__':\n"
+        f"    child = multiprocessing.get_context({method!r}).Process(target=load)\n"
+        "    child.start(); child.join(); print(child.pid, child.exitcode)"
+    )
+    assert result.stdout == f"{result.raw['pid']} 1\n"
+    assert result.raw["event"]["exceptions"][0]["message"] == "bad row"
+    assert "ValueError: bad row" in result.stderr
+
+
+NO_FAILURES = {
+    "exit": ("sys.exit(3)", 3),
+    "ctrl_c": ("raise KeyboardInterrupt", -signal.SIGINT),
+    "printed": ("import traceback\ntry: load()\nexcept ValueError: traceback.print_exc()", 0),
+    "handed_to_the_hook": ("try: load()\nexcept ValueError: sys.excepthook(*sys.exc_info())", 0),
+    "in_a_thread": ("threading.Thread(target=load).start()", 0),
+    "in_a_pools_task": ("with fork.Pool(1) as pool: pool.apply_async(load).wait()", 0),
+}
+
+
+@pytest.mark.parametrize(("source", "status"), NO_FAILURES.values(), ids=NO_FAILURES)
+def test_what_is_no_failure_leaves_nothing(watch, source, status):
+    result = watch(f"{FAILS}record()\n{source}")
+    assert (result.status, list(result.folder.iterdir())) == (status, [])
+
+
+def test_clean_up_that_hangs_shows_the_exception_that_is_being_handled(watch):
+    result = watch(f"{FAILS}end_after_dumps()\ntry: load()\nfinally: time.sleep(100)", hang_seconds=1)
+    handled = result.raw["event"]["exceptions"][0]
+    assert (handled["type"], handled["message"], handled["relation"]) == ("ValueError", "bad row", "handled")
+
+
+def test_a_crash_at_exit_shows_the_exception_that_ended_the_script(watch):
+    result = watch(f"{FAILS}import atexit\natexit.register(os.abort)\nload()", env={"SEGVCATCH_WATCH": 0})
+    (dump,) = dumps_of(result)
+    assert [(one["type"], one["relation"]) for one in dump["event"]["exceptions"][:1]] == [("ValueError", "uncaught")]
+
+
+def test_an_exception_that_cannot_be_printed_or_is_its_own_cause_is_dumped(watch):
+    result = watch("""
+        class Odd(Exception):
+            def __str__(self): raise RuntimeError
+        error = Odd()
+        error.__cause__ = error
+        raise error
+        """)
+    assert (result.status, [one["type"] for one in result.raw["event"]["exceptions"]]) == (1, ["Odd"])
+
+
+def test_an_upload_that_takes_long_is_awaited_and_leaves_no_record(watch):
+    def answer_late(_request):
+        time.sleep(4)
+        return 200
+
+    with Receiver(answer_late) as receiver:
+        result = watch(f"{FAILS}record()\nload()", env={"SEGVCATCH_REPORT": 1, "SEGVCATCH_UPLOAD_URL": receiver.url})
+    assert [request.dump["event"]["exceptions"][0]["message"] for request in receiver.requests] == ["bad row"]
+    assert (result.status, records_of(result)) == (1, [])
