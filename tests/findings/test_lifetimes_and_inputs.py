@@ -14,11 +14,17 @@ SOURCE = r"""
     #include <stdio.h>
     #include <stdlib.h>
     struct document { long* pages; };
-    struct document* open_document(void) { struct document* it = malloc(200); it->pages = malloc(8); return it; }
+    __attribute__((noipa)) struct document* open_document(void) {
+        struct document* it = malloc(200);
+        it->pages = malloc(8);
+        return it;
+    }
     void close_document(struct document* it) { free(it); }
     void damage_document(struct document* it) { it->pages = (long*)((char*)it + (1L << 40)); }
     __attribute__((noipa)) long count_pages(struct document* it, long* pages) { return *pages + !it; }
     long use_after(void (*step)(struct document*)) {
+        // Use up the free blocks of this size: in a low heap, a masked link to one can be a valid address.
+        for (int i = 0; i < 1000; i++) open_document();
         struct document* volatile it = open_document();
         step(it);
         return count_pages(it, it->pages);
