@@ -33,7 +33,6 @@ class ExceptionWriter {
 
  private:
   static constexpr int64_t kMaxMembers = 4;
-  static constexpr size_t kFramesWithLocals = 8;
 
   bool add(Object exception) {
     return cpython::is_exception(exception) && std::find(seen_.begin(), seen_.end(), exception) == seen_.end() &&

@@ -13,9 +13,6 @@
 namespace segvcatch::sections {
 namespace {
 
-// The user's own call is often a few wrappers away from the fault.
-constexpr size_t kFramesWithLocals = 8;
-
 // Whether it is the interpreter or the C library, which is all that a thread runs between two instructions.
 bool is_runtime(const Module* module) {
   constexpr const char* kPrefixes[] = {"libc.", "libc-", "libpthread", "ld-", "linux-vdso", "[vdso"};

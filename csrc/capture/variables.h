@@ -5,6 +5,9 @@
 
 namespace segvcatch::sections {
 
+// The user's own call is often a few wrappers away from the fault.
+constexpr size_t kFramesWithLocals = 8;
+
 // What the threads other than the event's may add to a dump, in all. Those that are inside one of its libraries have
 // called it or raced with it, so they have a share that idle threads cannot use up.
 struct VariableBudget {

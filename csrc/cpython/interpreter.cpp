@@ -45,7 +45,7 @@ void add_states_of(uint64_t interpreter) {
   uint64_t state = get(interpreter + runtime.first_thread);
   for (size_t count = 1; state != 0 && state != mark && !states.full(); ++count) {
     const uint64_t pthread = get(state + layout.thread.pthread);
-    states.add({get<pid_t>(pthread + thread_id_offset), states.size(), state, pthread, holds_gil(state), 0, true});
+    states.add({thread_id_of(pthread), states.size(), state, pthread, holds_gil(state), 0, true});
     if ((count & (count - 1)) == 0) mark = state;
     state = get(state + layout.thread.next);
   }
@@ -103,7 +103,7 @@ void load_thread_objects() {
   for (Object key = 0, thread = 0; active.next(key, thread);) {
     int64_t pthread = 0;
     if (!read_int(key, pthread)) continue;
-    const ThreadStates found = states_of(get<pid_t>(pthread + thread_id_offset));
+    const ThreadStates found = states_of(thread_id_of(pthread));
     if (found.first == found.last) continue;
     ThreadState& state = states[found.first - states.begin()];
     int64_t is_daemon = 0;
@@ -111,6 +111,8 @@ void load_thread_objects() {
     state.is_daemon = !read_int(DictItems::of_attributes(thread).find("_daemonic"), is_daemon) || is_daemon != 0;
   }
 }
+
+pid_t thread_id_of(uint64_t pthread) { return get<pid_t>(pthread + thread_id_offset); }
 
 ThreadStates all_states() { return {states.begin(), states.end()}; }
 

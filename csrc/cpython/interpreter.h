@@ -38,6 +38,7 @@ struct ThreadStates {
 
 void load_thread_states();
 void load_thread_objects();  // then fills in what their Thread objects say
+pid_t thread_id_of(uint64_t pthread);
 ThreadStates all_states();
 // A thread has one for each interpreter that it has entered. The newest interpreter's comes first.
 ThreadStates states_of(pid_t thread);

@@ -2,7 +2,6 @@
 
 #include "cpython/interpreter.h"
 #include "cpython/locals.h"
-#include "safe/arch.h"
 #include "safe/maps.h"
 
 namespace segvcatch::cpython {
@@ -13,7 +12,7 @@ using memory::get;
 constexpr uint64_t kWord = sizeof(uint64_t);
 
 const ThreadState* state_of_pthread(uint64_t pthread) {
-  const ThreadStates states = states_of(get<pid_t>(pthread + arch::kThreadIdOffset));
+  const ThreadStates states = states_of(thread_id_of(pthread));
   return states.first != states.last && states.first->pthread == pthread ? states.first : nullptr;
 }
 

@@ -166,7 +166,7 @@ void Rounds::look_around() {
       const FaultsOpen open;
       dump = &stall_.report_hang(known.is_known() ? known.number() : variables_.rank, place);
     }
-    if (!(status.role == Role::kChild && status.is_idle)) report(*dump);
+    if (!status.is_idle_child()) report(*dump);
   }
   // Walking the cgroups is a large part of a round. A limit that is set later is seen at the next record.
   if (status.memory.needs_sample(has_cgroup_limit_ ? find_memory_room() : find_machine_memory_room())) next_record_ = 0;

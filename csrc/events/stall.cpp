@@ -5,6 +5,7 @@
 #include "report/console.h"
 #include "report/terminal_text.h"
 #include "safe/sys.h"
+#include "shared/file_names.h"
 #include "watch/proxy.h"
 #include "watch/status.h"
 
@@ -25,7 +26,7 @@ void log(const Text& line) {
 void mark_resumed(const char* path) {
   constexpr View kKey = "\"resumed\":";
   const sys::File file(path, O_RDWR);
-  char start[512];
+  char start[shared::file_names::kHeadBytes];
   const View text(start, std::max(file.read(start, sizeof start), 0L));
   const size_t at = text.find(kKey) + kKey.size();
   if (contains(text, kKey) && starts_with(skip(text, at), "false")) sys::call(SYS_pwrite64, file.fd(), "true ", 5, at);
@@ -75,7 +76,7 @@ const snapshot::Result& Stall::report_hang(int64_t rank, const watch::Place& pla
   event.kind = EventKind::kHang;
   snapshot::take(event, settings::current().timeout, dump_);
   // A worker that waits for its hung parent has nothing to add to the log.
-  was_logged_ = !(status.role == watch::Notice::Role::kChild && status.is_idle);
+  was_logged_ = !status.is_idle_child();
   if (!was_logged_) return dump_;
   TextBuffer<3 * kMaxPath> line("segvcatch: no progress for ");
   line.number((event.began - hung_since_) / kSecond).add(" s (pid ").number(event.pid);

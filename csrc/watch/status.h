@@ -30,6 +30,7 @@ struct Status {
   MemoryHistory memory;
 
   bool is_watching(pid_t pid) const { return process == pid; }
+  bool is_idle_child() const { return role == Notice::Role::kChild && is_idle; }
   bool is_own_thread(pid_t pid, pid_t id) const { return is_watching(pid) && (id == thread || id == proxy); }
 };
 

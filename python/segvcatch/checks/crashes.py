@@ -123,7 +123,7 @@ def check_threads(dump: Dump) -> Check:
 
 def check_frames(dump: Dump) -> Check:
     thread = dump.crashed
-    if thread and thread.unwound and any(not frame.is_native for frame in thread.frames):
+    if thread and thread.unwound and thread.runs_python:
         return Check("frames", "ok", "native and Python frames are both read")
     why = _soft_errors(dump, "python", "unwind", "memory") or "the stack is incomplete"
     if _soft_errors(dump, "memory"):

@@ -23,7 +23,7 @@ def check_hunting(scratch: str) -> Check:
     variables = {**NO_UPLOAD, "SEGVCATCH_DIR": folder, "SEGVCATCH_REPORT": "0"}
     hunt = ["-m", "segvcatch", "hunt", "--no-objects"]
     child = run_script(os.path.join(scratch, "hunted.py"), PROGRAM, variables, subprocess.PIPE, hunt)
-    dumps = list(map(load, dumps_in(folder) if os.path.isdir(folder) else []))
+    dumps = list(map(load, dumps_in(folder)))
     if not any(dump.crash_info.block for dump in dumps):
         return Check(
             "hunting", "warning", f"an overflow was missed, and `segvcatch hunt` printed {last_line(child.stderr)}"

@@ -35,7 +35,7 @@ def check_watching(scratch: str, has_hooks: bool) -> Check:
     }
     variables |= {**NO_UPLOAD, "SEGVCATCH_REPORT": "0"}
     child = run_script(os.path.join(scratch, "watched.py"), PROGRAM, variables, subprocess.PIPE)
-    dumps = {dump.event.kind: dump for dump in map(load, dumps_in(folder) if os.path.isdir(folder) else [])}
+    dumps = {dump.event.kind: dump for dump in map(load, dumps_in(folder))}
     if not dumps.keys() >= {"hang", "killed"}:
         advice = "Let the job start another thread: see `ulimit -u` and the cgroup's pids.max."
         detail = f"a hang or a kill left nothing, and the child printed {last_line(child.stderr)}"

@@ -29,6 +29,7 @@ from segvcatch.render.lines import Line, join
 from segvcatch.render.progress import ProgressBar
 from segvcatch.render.terminal import wants_color, warn
 from segvcatch.render.text import summary
+from segvcatch.stacks.wording import clock
 from segvcatch.upload import destinations
 from segvcatch.upload.state import Ledger, identity
 
@@ -102,5 +103,5 @@ def _line(row: dict[str, Any], has_destination: bool) -> Line:
     if has_destination:
         state = state or ("-" if row["kind"] == "running" else "waiting")
     state = state and f"{state:11}"
-    when = row["time"][:19].replace("T", " ") + " UTC" if row["time"] else "unknown time"
+    when = clock(row["time"]) + " UTC" if row["time"] else "unknown time"
     return [(f"{when:23}  ", "strong"), (state, "faint"), (f"{row['summary']}  ", "plain"), (row["path"], "place")]

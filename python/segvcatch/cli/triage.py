@@ -36,7 +36,6 @@ from segvcatch.symbols import Options
 from segvcatch.triage.grouping import triage
 from segvcatch.triage.model import Triage
 from segvcatch.triage.output import as_json, as_text
-from segvcatch.triage.scanning import collect_garbage_less_often
 
 _NOTIFY_SECONDS = 45  # for one message, with its retries
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -65,7 +64,6 @@ def run(options: argparse.Namespace) -> int:
     if options.notify and not settings("SEGVCATCH_NOTIFY_URL").notify_url:
         raise UserError("--notify needs a webhook; set SEGVCATCH_NOTIFY_URL")
     places = options.places or list(filter(os.path.isdir, with_spares(settings().dir)))
-    collect_garbage_less_often()
     result = triage(places, partial(complete, options=Options(search=options.search)), since, options.job)
     if options.job and not result.jobs:
         wanted = " or ".join(map(repr, options.job))

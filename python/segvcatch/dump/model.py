@@ -8,6 +8,7 @@ A field may leave the machine only if its default is wrapped in `sent`, which al
 
 from bisect import bisect_right
 from functools import cached_property
+from itertools import takewhile
 from typing import ClassVar, Literal, NewType, Optional, Union
 
 from segvcatch.dump.base import Record, Send, record, sent
@@ -155,6 +156,15 @@ class Thread(Record):
     wait: Optional[Wait] = sent(None)
     sample_index: Optional[str] = sent(None, Send.TEXT)  # that a DataLoader is fetching, as Python would print it
     frames: list[Frame] = sent(list)
+
+    @property
+    def runs_python(self) -> bool:
+        return any(not frame.is_native for frame in self.frames)
+
+    @property
+    def native_top(self) -> list[Frame]:
+        """The native frames inside the innermost Python frame, guesses included."""
+        return list(takewhile(lambda frame: frame.is_native, self.frames))
 
 
 @record

@@ -7,6 +7,7 @@ from segvcatch.findings.scene import Scene
 from segvcatch.findings.wording import describe, line_of
 from segvcatch.stacks.calls import all_calls
 from segvcatch.stacks.job_errors import JobError
+from segvcatch.stacks.places import main_thread
 from segvcatch.stacks.wording import clip
 
 # The findings that see only how the process ended.
@@ -33,7 +34,7 @@ def abort_evidence(scene: Scene, error: JobError) -> list[str]:
         evidence.append(f"{(exception and exception.type) or 'Its message'}: {clip(error.text, 600)}")
     elif scene.blame.site:
         evidence.append(f"It left no message; the caller was {describe(scene.blame.site)}.")
-    main = next((thread for thread in dump.threads if thread.thread_id == dump.pid), None)
+    main = main_thread(dump)
     if waiting := main and next((call for call in all_calls(dump, main) if call.is_users), None):
         evidence.append(f"The main thread was at {line_of(waiting)}.")
     return evidence

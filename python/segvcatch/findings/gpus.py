@@ -9,7 +9,7 @@ from segvcatch.dump.model import PythonException
 from segvcatch.findings.collectives import abort_evidence
 from segvcatch.findings.scene import Scene
 from segvcatch.stacks.exceptions import failing_chain
-from segvcatch.stacks.job_errors import JobError, gpu_error
+from segvcatch.stacks.job_errors import JobError, gpu_error, without_torch_stack
 from segvcatch.stacks.libraries import Trait, has_trait
 from segvcatch.stacks.messages import MAX_MESSAGE
 from segvcatch.stacks.places import place
@@ -38,7 +38,7 @@ def reported_error(scene: Scene) -> JobError | None:
 def _raised_errors(scene: Scene) -> Iterator[tuple[PythonException, JobError]]:
     """One that is only being handled may be harmless. A lack of memory is a failed allocation, and no GPU's error."""
     for exception in failing_chain(scene.dump):
-        found = gpu_error(exception.message.partition("\nException raised from ")[0][-MAX_MESSAGE:])
+        found = gpu_error(without_torch_stack(exception.message)[-MAX_MESSAGE:])
         if found and "out of memory" not in found[1]:
             yield exception, JobError(found[0], found[1], found[2] and scene.dump.event.kind == "exception", False)
 

@@ -8,6 +8,7 @@ from segvcatch.stacks.deadlocks import wait_chain
 from segvcatch.stacks.places import place, users_frame
 from segvcatch.stacks.stalls import cpu_share, duration
 from segvcatch.stacks.waits import doing, futex_kind, io_target, is_native_wait, is_private
+from segvcatch.stacks.wording import capital
 
 
 def stuck_thread(dump: Dump) -> Thread | None:
@@ -28,7 +29,7 @@ def standing(dump: Dump, thread: Thread) -> str:
 
 
 def sentence(clause: str) -> str:
-    return f"{clause[:1].upper()}{clause[1:]}."
+    return f"{capital(clause)}."
 
 
 def stall_evidence(dump: Dump, seconds: float, culprit: Thread | None = None) -> list[str]:

@@ -59,7 +59,7 @@ def top_folder(path: str) -> str | None:
 def python_threads(dump: Dump, family: Family) -> Iterator[Visitor]:
     """Each thread that runs Python code, whether it is in the library or not."""
     for thread in dump.threads:
-        if any(not frame.is_native for frame in thread.frames):
+        if thread.runs_python:
             calls = all_calls(dump, thread)
             natives = list(takewhile(lambda call: call.frame.is_native, calls))
             state: Literal["working", "waiting"] = "waiting" if _waits(natives) else "working"

@@ -18,7 +18,7 @@ from segvcatch.stacks.program import is_spawned_worker
 from segvcatch.stacks.program import program as program
 from segvcatch.stacks.signals import fault_address
 from segvcatch.stacks.waits import doing
-from segvcatch.stacks.wording import clip, count
+from segvcatch.stacks.wording import clip, clock, count
 
 MAX_CONTEXT = 500
 _ACCESSES = {"read": "reading", "write": "writing", "execute": "jumping to"}
@@ -163,7 +163,7 @@ def run_details(dump: Dump) -> list[tuple[str, str]]:
     restart = job.restart and f"restart {job.restart}"
     devices = dump.process.environment.get("CUDA_VISIBLE_DEVICES")
     return _present(
-        ("Time", dump.time[:19].replace("T", " ") + " UTC" if dump.time else ""),
+        ("Time", clock(dump.time) + " UTC" if dump.time else ""),
         ("Command", clip(shlex.join(dump.process.command_line), 1000)),
         ("Directory", dump.process.working_directory or ""),
         ("Job", _join(job.scheduler_id, _join(job.launcher, job.id, by=" "), local_rank, restart)),

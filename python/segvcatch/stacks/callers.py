@@ -45,11 +45,11 @@ def _callers_by_frames(dump: Dump) -> list[Thread]:
     library = next((module for module in modules if role(dump, module) == "library"), None)
 
     def is_in_library(thread: Thread) -> bool:
-        return any(module is library for module in _modules(dump, _native_top(thread)))
+        return any(module is library for module in _modules(dump, thread.native_top))
 
     candidates = pool_users(dump)
     if not candidates:
-        candidates = list(filter(is_in_library, filter(_runs_python, dump.threads))) if library else []
+        candidates = [one for one in dump.threads if one.runs_python and is_in_library(one)] if library else []
     elif len(candidates) > 1 and (span := pool_span(dump, worker.frames)) and span.start:
         # Several Python threads each have a team. The members of one start from the same function.
         task = _function_start(worker.frames[span.start - 1])
@@ -63,8 +63,8 @@ def pool_users(dump: Dump) -> list[Thread]:
     """The Python threads that are inside a library whose pool the crashing thread may belong to. It needs no names."""
     worker = _native_worker(dump)
     pools = {module.base_addr for module in _modules(dump, worker.frames) if lookup(module).pool} if worker else ()
-    threads = filter(_runs_python, dump.threads) if pools else ()
-    return [thread for thread in threads if any(m.base_addr in pools for m in _modules(dump, _native_top(thread)))]
+    threads = (thread for thread in dump.threads if thread.runs_python) if pools else ()
+    return [thread for thread in threads if any(m.base_addr in pools for m in _modules(dump, thread.native_top))]
 
 
 def pool_of(dump: Dump, frame: Frame) -> Pool | None:
@@ -86,15 +86,7 @@ def pool_span(dump: Dump, frames: Sequence[Frame]) -> range | None:
 
 def _native_worker(dump: Dump) -> Thread | None:
     thread = dump.crashed
-    return thread if thread and not _runs_python(thread) and signal_origin(dump) in ("fault", "raise") else None
-
-
-def _runs_python(thread: Thread) -> bool:
-    return any(not frame.is_native for frame in thread.frames)
-
-
-def _native_top(thread: Thread) -> list[Frame]:
-    return list(takewhile(lambda frame: frame.is_native, thread.frames))
+    return thread if thread and not thread.runs_python and signal_origin(dump) in ("fault", "raise") else None
 
 
 def _modules(dump: Dump, frames: Sequence[Frame]) -> list[Module]:
@@ -120,7 +112,7 @@ def _stack_words(thread: Thread) -> Sequence[int]:
 
 def _call_holds_any(addresses: Sequence[int], thread: Thread) -> bool:
     """Whether one of `addresses` is in the part of the stack that the thread's native call in progress uses."""
-    pointers = [frame.stack_pointer for frame in _native_top(thread) if frame.stack_pointer]
+    pointers = [frame.stack_pointer for frame in thread.native_top if frame.stack_pointer]
     low, high = min(pointers, default=0), max(pointers, default=0)
     return any(low <= address < high for address in addresses)
 

@@ -7,7 +7,6 @@ the cause or a victim.
 from __future__ import annotations
 
 import re
-from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from segvcatch.dump.model import Dump
@@ -59,13 +58,12 @@ def job_error(dump: Dump) -> JobError | None:
     if crash.signal != "SIGABRT" or signal_origin(dump) != "raise":
         return None
     exception = crash.exception
-    # torch appends the stack of the throw, whose function names would match anything.
     whole = ((exception and exception.message) or crash.assertion or "")[:MAX_MESSAGE]
-    message = whole.partition("\nException raised from ")[0].strip()
+    message = without_torch_stack(whole).strip()
     if exception is None and failed_condition(message):
         return None
 
-    natives = takewhile(lambda frame: frame.is_native, thread.frames if thread else ())
+    natives = thread.native_top if thread else []
     labels = [thread.kernel_name, thread.thread_name] if thread else []
     names = " ".join(filter(None, [*labels, *(frame.function for frame in natives)]))
     in_watchdog = bool(re.search(_WATCHDOG, names) and re.search(_COLLECTIVES, names))
@@ -82,6 +80,11 @@ def job_error(dump: Dump) -> JobError | None:
     if is_collective and (found := _collective_error(error)):
         return JobError(*found, on_watchdog)
     return JobError("watchdog", error.partition("\n")[0], True, True) if on_watchdog else None
+
+
+def without_torch_stack(message: str) -> str:
+    """torch appends the stack of the throw, whose function names would match anything."""
+    return message.partition("\nException raised from ")[0]
 
 
 def reason(error: JobError) -> str:

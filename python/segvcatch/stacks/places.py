@@ -52,7 +52,7 @@ def users_frame(frames: Sequence[Frame]) -> Frame | None:
 
 def native_frames(thread: Thread) -> list[Frame]:
     """Those inside the innermost Python frame, without guesses."""
-    return [frame for frame in takewhile(lambda frame: frame.is_native, thread.frames) if not frame.is_guess]
+    return [frame for frame in thread.native_top if not frame.is_guess]
 
 
 def native_calls(dump: Dump, thread: Thread) -> list[Call]:

@@ -57,6 +57,16 @@ def clip(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
+def capital(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the other letters as they are."""
+    return text[:1].upper() + text[1:]
+
+
+def clock(time: str) -> str:
+    """A dump's time to the second, such as "2026-03-01 06:12:00"."""
+    return time[:19].replace("T", " ")
+
+
 def base_name(path: str | None) -> str:
     return (path or "").rpartition("/")[2]
 

@@ -6,7 +6,6 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from itertools import takewhile
 
 from segvcatch.dump.model import BuiltIn, Dump, Frame, Module
 from segvcatch.symbols.elf import Elf, open_elf
@@ -26,7 +25,7 @@ _NUMPY_1_PLACE = rb"numpy\.core\.(_multiarray_umath|multiarray)(?! failed)"
 
 def examine_contents(dump: Dump, places: Places, deadline: float | None) -> None:
     """Set `numpy_abi` and `built_in` of the modules that matter."""
-    frames = list(takewhile(lambda frame: frame.is_native, dump.crashed.frames if dump.crashed else ()))
+    frames = dump.crashed.native_top if dump.crashed else []
     with suppress(OutOfTime):
         if numpy_2(dump) and dump.crash_info.address is not None:
             for module, elf in _files(_extensions(dump, frames), places, deadline):

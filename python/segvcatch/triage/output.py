@@ -10,9 +10,9 @@ from typing import Any
 
 from segvcatch.render.facts import claim
 from segvcatch.render.lines import Line, join
-from segvcatch.stacks.wording import count, listing, ranges, rank_list
+from segvcatch.stacks.wording import clock, count, listing, ranges, rank_list
 from segvcatch.triage.model import Crash, Group, JobRun, Triage
-from segvcatch.triage.sentences import clock, who
+from segvcatch.triage.sentences import who
 from segvcatch.triage.stack_groups import group_lines
 
 _ROLES = {"same_bug": "Same bug", "followed": "Followed", "later": "Later", "survived": "Survived"}

@@ -11,6 +11,7 @@ from typing import Literal
 from segvcatch.dump.model import Dump, PythonException
 from segvcatch.stacks.collectives import collective_frame
 from segvcatch.stacks.exceptions import failing_chain, message_line, relayed_frames
+from segvcatch.stacks.job_errors import without_torch_stack
 from segvcatch.stacks.messages import MAX_MESSAGE
 from segvcatch.stacks.places import own_frames
 from segvcatch.stacks.wording import clip
@@ -85,7 +86,7 @@ def _root_cause(chain: Sequence[PythonException]) -> PythonException:
 
 
 def reaction_to(exception: PythonException) -> Reaction | None:
-    text = f"{exception.type}: {exception.message[:MAX_MESSAGE]}".partition("\nException raised from ")[0]
+    text = without_torch_stack(f"{exception.type}: {exception.message[:MAX_MESSAGE]}")
     if _CHILD_DIED.match(text.removeprefix(exception.type.rpartition(".")[0] + ".")):
         return "child_died"
     if _SIGNALLED.search(exception.type):

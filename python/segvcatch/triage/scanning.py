@@ -16,7 +16,7 @@ from segvcatch.dump import bucket
 from segvcatch.dump.errors import DumpError, UserError
 from segvcatch.dump.model import Dump, Finding, Job, Thread
 from segvcatch.dump.reading import parse
-from segvcatch.dump.records import is_gone
+from segvcatch.dump.records import is_living
 from segvcatch.dump.skimming import skim
 from segvcatch.render.lines import brief_stack_lines, join
 from segvcatch.render.progress import ProgressBar
@@ -72,10 +72,8 @@ class Analysis:
 
 def scan(path: str) -> Scanned:
     dump = skim(fetch(path), path, brief=True)
-    kind = dump.event.kind
-    is_alive = kind == "killed" and not is_gone(dump, path)
-    job, failure = dump.job, failure_of(dump, path)
-    failure.is_alive = is_alive
+    kind, job, failure = dump.event.kind, dump.job, failure_of(dump, path)
+    failure.is_alive = is_living(dump, path)
     signal_name = _SIGNALS.get(kind, dump.crash_info.signal)
     crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", signal_name, dump.pid, job.host, kind=kind)
     crash.rank, crash.task, crash.worker_of = job.rank, job.task, job.worker_of
@@ -156,11 +154,7 @@ def _process_pool(dumps: int) -> Iterator[Executor | None]:
         pool.shutdown(cancel_futures=True)
 
 
-def collect_garbage_less_often() -> None:
-    """A triage makes millions of objects and hardly any cycles. The default spends a tenth of its time on looking."""
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-
-
 def _start_worker() -> None:
-    collect_garbage_less_often()
+    # A triage makes millions of objects and hardly any cycles. The default spends a tenth of its time on looking.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends the pool

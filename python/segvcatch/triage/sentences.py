@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from segvcatch.render.facts import pairs
 from segvcatch.stacks.stalls import duration
-from segvcatch.stacks.wording import count, listing, rank_list, size, span
+from segvcatch.stacks.wording import capital, clock, count, listing, rank_list, size, span
 from segvcatch.triage.evidence import Failure, Timing
 from segvcatch.triage.families import Family
 from segvcatch.triage.hangs import Hang, stall_of
@@ -135,7 +135,7 @@ class Narrator:
                 f"The whole job {how}. No rank stands out. At its last record ({when}) {self._who(first)} was {place}."
             )
         if grower := memory.grower:
-            text += f" {'It' if grower is first else _capital(self._who(grower))} {_growth(grower)}."
+            text += f" {'It' if grower is first else capital(self._who(grower))} {_growth(grower)}."
         return text
 
     def _termination(self) -> str:
@@ -152,7 +152,7 @@ class Narrator:
     def _unknown(self) -> str:
         first = self.first
         if first.kind == "crash" and not first.is_victim:
-            return f"The cause is unknown. {_capital(self._who(first))} crashed: {self.finding}"
+            return f"The cause is unknown. {capital(self._who(first))} crashed: {self.finding}"
         what = _ending(self.family, first).singular
         return f"The cause is unknown, and no rank is blamed: {self._who(first)} {what}{self._context_of_first()}."
 
@@ -178,7 +178,7 @@ class Narrator:
         ]
         if rest := sum(len(ranks) for _, ranks in largest[_NAMED_GROUPS:]):
             parts.append(f"{count(rest, 'more rank')} did something else")
-        return _capital("; ".join(parts)) + "." if parts else ""
+        return capital("; ".join(parts)) + "." if parts else ""
 
     def _silent(self) -> str:
         if not (spans := silent_spans(self.run)):
@@ -266,17 +266,9 @@ def _name(group: list[Position]) -> str:
     return rank_list(ranks) if ranks else listing([f"pid {one.dumps[0].pid}" for one in group])
 
 
-def _capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def who(crash: Crash) -> str:
     """Such as "rank 3 on node-17"."""
     name = f"pid {crash.pid}" if crash.rank is None else f"rank {crash.rank}"
     if crash.worker_of is not None:
         name = f"a DataLoader worker ({name})" if crash.rank is None else f"a DataLoader worker of {name}"
     return name + (f" ({crash.task})" if crash.task else "") + (f" on {crash.host}" if crash.host else "")
-
-
-def clock(time: str) -> str:
-    return time[:19].replace("T", " ")

@@ -250,7 +250,7 @@ def _distinct_threads(dump: Dump) -> list[tuple[Thread, int]]:
     for thread in dump.threads:
         if thread is not current:
             alike.setdefault(tuple((f.offset, f.function, f.line) for f in thread.frames), []).append(thread)
-    groups = sorted(alike.values(), key=lambda group: (all(f.is_native for f in group[0].frames), len(group)))
+    groups = sorted(alike.values(), key=lambda group: (not group[0].runs_python, len(group)))
     return [(group[0], len(group)) for group in groups]
 
 

@@ -18,6 +18,7 @@ from segvcatch.stacks.calls import Call, all_calls
 from segvcatch.stacks.libraries import Trait, has_trait
 from segvcatch.stacks.overflow import find_overflow
 from segvcatch.stacks.owners import library_stem, owner
+from segvcatch.stacks.wording import capital
 
 ID = "concurrent-use"
 EVENTS = ("crash",)
@@ -150,7 +151,7 @@ def _activity(scene: Scene, visitor: Visitor) -> str:
     named = next((call for call in reversed(visitor.inside) if call.function), None)
     place = describe(named or _innermost_python(visitor))
     origin = f", called from {describe(caller)}" if caller and describe(caller) != place else ""
-    return f"{label[0].upper()}{label[1:]} was in {place}{origin}."
+    return f"{capital(label)} was in {place}{origin}."
 
 
 def _signs_of_a_race(scene: Scene, others: list[Visitor]) -> Iterator[str]:

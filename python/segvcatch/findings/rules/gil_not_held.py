@@ -26,7 +26,7 @@ def find(scene: Scene) -> Finding | None:
     ):
         return None
     # Where the capture could not read Python's state, no thread is marked as the holder.
-    if not any(not frame.is_native for thread in scene.dump.threads for frame in thread.frames):
+    if not any(thread.runs_python for thread in scene.dump.threads):
         return None
     if site is None or site.role != "library" or site.frame.is_guess:
         return None

@@ -34,7 +34,7 @@ def find(scene: Scene) -> Finding | None:
         natives = scene.facts.natives
         callee = natives[natives.index(scene.blame.site) - 1]
         what = f"A null pointer was passed to {clip(callee.name, MAX_NAME) or callee.frame.module}"
-        if sum(any(not frame.is_native for frame in thread.frames) for thread in scene.dump.threads) > 1:
+        if sum(thread.runs_python for thread in scene.dump.threads) > 1:
             advice += ", or that another thread closed during the call"
     return Finding(
         ID,

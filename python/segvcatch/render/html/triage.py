@@ -10,7 +10,7 @@ from segvcatch.dump.times import seconds
 from segvcatch.render import facts
 from segvcatch.render.html.job import memory_plot, stack_tree
 from segvcatch.render.html.markup import Markup, fact_list, filter_box, finding_card, page, section, table, tag
-from segvcatch.stacks.wording import clip, count, listing, ranges
+from segvcatch.stacks.wording import clip, clock, count, listing, ranges
 
 if TYPE_CHECKING:
     from segvcatch.triage.model import Crash, Group, JobRun, Triage
@@ -86,10 +86,6 @@ def _chip(label: Label | None) -> Markup:
     return tag("span", str(label or "earlier bug"), class_=f"chip {label.color if label else 'c0'}")
 
 
-def _time(text: str) -> str:
-    return text[:19].replace("T", " ")
-
-
 def _job(job: JobRun, labels: Labels, is_open: bool) -> Markup:
     crashes = [job.first_failure, *job.later_failures]
     extent = count(job.count, "dump")
@@ -104,7 +100,7 @@ def _job(job: JobRun, labels: Labels, is_open: bool) -> Markup:
             f": {job.outcome}.",
             tag(
                 "span",
-                f" {details}, from {_time(job.first_failure.time)} UTC",
+                f" {details}, from {clock(job.first_failure.time)} UTC",
                 class_="faint",
             ),
         ),
@@ -168,7 +164,7 @@ def _grid_key(job: JobRun, crashes: Sequence[Crash]) -> str:
 def _rank(crash: Crash, labels: Labels, is_culprit: bool) -> Markup:
     label = labels.get(crash.fingerprint)
     who = f"pid {crash.pid}" if crash.rank is None else f"rank {crash.rank}"
-    about = [who, crash.event, _time(crash.time), _ROLES.get(crash.role or ""), _context(crash), crash.path]
+    about = [who, crash.event, clock(crash.time), _ROLES.get(crash.role or ""), _context(crash), crash.path]
     return tag(
         "a",
         who.removeprefix("rank "),
@@ -211,17 +207,17 @@ def _time_line(groups: Sequence[Group], labels: Labels) -> Markup | None:
         for moment, text in lane:
             dots.setdefault(round(DOTS * (moment - start) / (end - start or 1)), []).append(text)
         for place, times in dots.items():
-            tip = tag("title", f"{count(len(times), 'dump')} from {_time(min(times))}")
+            tip = tag("title", f"{count(len(times), 'dump')} from {clock(min(times))}")
             x, radius = left + (right - left) * place // DOTS, min(3 + len(times).bit_length(), 12)
             shapes.append(tag("circle", tip, cx=x, cy=y, r=radius, class_=label.color))
     bottom = len(lanes) * LANE + 16
-    shapes.append(tag("text", f"{_time(first)} UTC", x=left, y=bottom, class_="faint"))
-    shapes.append(tag("text", _time(last), x=right, y=bottom, class_="faint end"))
+    shapes.append(tag("text", f"{clock(first)} UTC", x=left, y=bottom, class_="faint"))
+    shapes.append(tag("text", clock(last), x=right, y=bottom, class_="faint end"))
     return tag("svg", shapes, viewBox=f"0 0 {WIDTH} {bottom + 8}", role="img", aria_label="Crashes in time", id="times")
 
 
 def _group(group: Group, label: Label) -> Markup:
-    first, last = _time(group.first_time), _time(group.last_time)
+    first, last = clock(group.first_time), clock(group.last_time)
     details = [
         ("Seen", f"{first} UTC" if first == last else f"{first} to {last} UTC"),
         ("Ranks", ranges(group.ranks)),
@@ -231,7 +227,7 @@ def _group(group: Group, label: Label) -> Markup:
         ("Example", group.example),
     ]
     crashes = [
-        (_time(c.time), c.host, None if c.rank is None else str(c.rank), c.task, _context(c), c.path)
+        (clock(c.time), c.host, None if c.rank is None else str(c.rank), c.task, _context(c), c.path)
         for c in group.crashes[:LISTED_CRASHES]
     ]
     listed = "The dumps" if len(crashes) == group.count else f"The first {len(crashes)} dumps"
