@@ -7,6 +7,7 @@ from hypothesis import settings
 pytest.register_assert_rewrite("support")
 
 from support.crashing import crash_script  # noqa: E402
+from support.native import build_prelude  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,3 +30,8 @@ def crash(tmp_path):
     """`crash(source, env=…)` runs a script under segvcatch, in a new folder each time. See `crash_script`."""
     numbers = itertools.count()
     return lambda source, **options: crash_script(tmp_path / f"run{next(numbers)}", source, **options)
+
+
+@pytest.fixture(scope="session")
+def prelude(tmp_path_factory):
+    return build_prelude(tmp_path_factory.mktemp("libraries"))

@@ -9,7 +9,7 @@ from segvcatch import __version__
 from segvcatch.cli import COMMANDS
 from support.building import build_library
 from support.crashing import read_dump, run, segvcatch
-from support.native import build_prelude, deny
+from support.native import deny
 from support.servers import Receiver, closed_port
 
 
@@ -60,8 +60,8 @@ def test_doctor_names_what_is_wrong(tmp_path, env, check, status):
     assert (result.returncode, json.loads(result.stdout)["ok"]) == ((1, False) if status == "failed" else (0, True))
 
 
-def test_doctor_notices_a_sandbox(tmp_path):
-    source = f"{build_prelude(tmp_path)}\n{deny('ptrace')}\nos.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+def test_doctor_notices_a_sandbox(prelude):
+    source = f"{prelude}\n{deny('ptrace')}\nos.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
     threads = checks(run([sys.executable, "-c", source, "-m", "segvcatch", "doctor", "--json"]))["threads"]
     assert (threads["status"], threads["advice"]) == ("warning", "Allow ptrace and clone in the seccomp profile.")
 

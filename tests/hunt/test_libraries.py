@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.hunting import assert_clean, block_of, facts_of, python_functions
+from support.crashing import functions
+from support.hunting import assert_clean, block_of, facts_of
 
 pytestmark = pytest.mark.wide
 
@@ -20,7 +21,7 @@ def test_a_small_array_does_not_go_back_to_numpys_cache(hunt):
         """
     )
     assert facts_of(job) == ("use-after-free", 32, 8, "access")
-    assert "temporary" in python_functions(block_of(job)["freed"])
+    assert "temporary" in functions(block_of(job)["freed"], "python")
 
 
 def test_the_module_that_old_pickles_name_still_imports(hunt):

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from support.crashing import assert_in_order, crashing_thread
-from support.hunting import assert_clean, block_of, facts_of, python_functions
+from support.crashing import assert_in_order, crashing_thread, functions
+from support.hunting import assert_clean, block_of, facts_of
 
 OVERFLOW, FREED, TWICE, DAMAGE = "overflow", "use-after-free", "double-free", "damage"
 BY_GUARD = {
@@ -129,8 +129,8 @@ def test_a_deep_stack_keeps_its_inner_frames_and_counts_the_rest(hunt):
     )
     stack = block_of(job)["allocated"]
     omitted = {frame["language"]: frame["omitted_after"] for frame in stack["frames"] if "omitted_after" in frame}
-    assert python_functions(stack)[:2] == ["<lambda>", "recurse"]
-    assert len(python_functions(stack)) + omitted["python"] == 103
+    assert functions(stack, "python")[:2] == ["<lambda>", "recurse"]
+    assert len(functions(stack, "python")) + omitted["python"] == 103
     assert omitted["native"] > 500 - len(stack["frames"])
 
 
@@ -149,6 +149,6 @@ def test_a_worker_is_hunted_too(hunt, method):
         """
     )
     stack = block_of(job)["allocated"]
-    assert (stack["thread_id"], python_functions(stack)[1]) == (int(job.stdout), "work")
+    assert (stack["thread_id"], functions(stack, "python")[1]) == (int(job.stdout), "work")
     assert job.status == 0
     assert "hunt found a memory error" in job.stderr

@@ -2,8 +2,8 @@
 
 import pytest
 
-from support.crashing import assert_in_order
-from support.hunting import assert_clean, block_of, count_before, facts_of, python_functions
+from support.crashing import assert_in_order, functions
+from support.hunting import assert_clean, block_of, count_before, facts_of
 from support.native import IS_FREE_THREADED, with_gil
 
 # Each but the first has a free list. The other objects of its kind that are made first use that list up.
@@ -28,7 +28,7 @@ def test_a_reference_count_bug_names_the_code_that_freed_the_object(hunt, name, 
     )
     block = block_of(job)
     assert (block["error"], block["function"], block["python_type"]) == ("use-after-free", "PyObject_Malloc", name)
-    assert (python_functions(block["allocated"])[0], python_functions(block["freed"])[0]) == ("build", "steal")
+    assert (functions(block["allocated"], "python")[0], functions(block["freed"], "python")[0]) == ("build", "steal")
 
 
 @with_gil
@@ -41,7 +41,7 @@ def test_the_stack_of_an_object_is_short_and_says_so(hunt):
         """
     )
     stack = block_of(job)["allocated"]
-    assert (python_functions(stack), stack["truncated"]) == (["recurse"] * 16, True)
+    assert (functions(stack, "python"), stack["truncated"]) == (["recurse"] * 16, True)
 
 
 def test_a_buffer_of_pythons_is_guarded_unless_objects_are_left_out(hunt):

@@ -2,12 +2,7 @@ import textwrap
 
 import pytest
 
-from support.native import build_prelude, in_function
-
-
-@pytest.fixture(scope="session")
-def prelude(tmp_path_factory):
-    return build_prelude(tmp_path_factory.mktemp("libraries"))
+from support.native import in_function
 
 
 @pytest.fixture

@@ -10,9 +10,10 @@ import pytest
 from segvcatch.dump.privacy import for_sending
 from segvcatch.dump.reading import load
 from segvcatch.pipeline import complete
-from support.arguments import arguments, build, completed, crash_with_values, native_calls, values
+from support.arguments import arguments, build, crash_with_values, native_calls, values
 from support.building import TARGET_COMPILER
 from support.crashing import crashing_thread, run, segvcatch
+from support.diagnosing import completed
 from support.libraries import needs, split_off, tool
 from support.native import IS_X86, needs_kernel, x86_only
 

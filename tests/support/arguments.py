@@ -1,8 +1,5 @@
 """Crashing through tests/programs/symbols/arguments.cpp, and reading the arguments of native frames."""
 
-from segvcatch.dump.reading import load
-from segvcatch.pipeline import complete
-from segvcatch.symbols import Options
 from segvcatch.symbols.demangle import short_name
 from support.building import PROGRAMS, build_library
 from support.crashing import crash_script
@@ -17,12 +14,6 @@ def build(folder, *flags, **options):
 def crash_with_values(library, folder, code, env=None, **options):
     source = f"import ctypes\nlib = ctypes.CDLL({str(library)!r})\n{code}\n"
     return crash_script(folder, source, env={**VALUES, **(env or {})}, **options)
-
-
-def completed(path, **options):
-    dump = load(path)
-    complete(dump, Options(**options))
-    return dump
 
 
 def native_calls(dump):

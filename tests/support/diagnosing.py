@@ -43,9 +43,9 @@ def installed(site, name, version):
     (info / "RECORD").write_text("".join(f"{file.relative_to(site)},,\n" for file in (site / name).rglob("*")))
 
 
-def completed(path):
+def completed(path, **options):
     dump = load(path)
-    complete(dump, Options())
+    complete(dump, Options(**options))
     return _no_rule_failed(dump)
 
 

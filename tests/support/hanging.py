@@ -51,13 +51,13 @@ def hang_script(folder, source, *, by="snapshot", **options):
     return crash_script(folder, f"{_PRELUDE}\ndef stuck(): {action}\n{source}", **options)
 
 
-def watch_until_hung(folder, source, processes=1, env=None):
+def watch_until_hung(folder, source, processes=1):
     """Run `source` watched, until so many processes have reported a hang. Returns their dumps, parents first."""
     (folder / "job.py").write_text(
         f"import segvcatch\n{_PRELUDE}\ndef step(): segvcatch.set_context(step=1)\n{textwrap.dedent(source)}"
     )
     settings = {"DIR": str(folder / "dumps"), "WATCH": "1", "HANG_SECONDS": "1", "REPORT": "0"}
-    env = {**os.environ, **{f"SEGVCATCH_{name}": value for name, value in settings.items()}, **(env or {})}
+    env = {**os.environ, **{f"SEGVCATCH_{name}": value for name, value in settings.items()}}
     deadline = time.monotonic() + HANG_SECONDS
     with subprocess.Popen([sys.executable, "job.py"], cwd=folder, env=env, start_new_session=True) as job:
         try:

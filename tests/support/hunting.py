@@ -39,10 +39,6 @@ def facts_of(job):
     return block["error"], block["size"], block.get("offset"), block["found_at"]
 
 
-def python_functions(stack):
-    return [frame["function"] for frame in stack["frames"] if frame["language"] == "python"]
-
-
 def assert_clean(job):
     assert (job.status, job.paths) == (0, []), job.stderr
     assert "hunt found no memory error\n" in job.stderr

@@ -10,9 +10,10 @@ from collections import Counter
 
 import pytest
 
-from support.arguments import VALUES, build, completed, crash_with_values
+from support.arguments import VALUES, build, crash_with_values
 from support.building import PROGRAMS
 from support.crashing import crash_script
+from support.diagnosing import completed
 from support.libraries import needs
 
 pytestmark = [pytest.mark.wide, needs("gdb")]

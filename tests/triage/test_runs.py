@@ -2,19 +2,15 @@
 
 import itertools
 import json
-import time
 
 import pytest
 
 from segvcatch.dump import model
 from support import made_up
 from support.delivering import NULL_READ
+from support.jobs import moment
 
 PIDS = itertools.count(1000)
-
-
-def moment(second):
-    return time.strftime("%Y-%m-%dT%H:%M:%S.000000Z", time.gmtime(1_770_000_000 + second))
 
 
 def process(*settings, life=(0, 100), host="node-0", pid=None, job=None, spawned_by=None, **variables):

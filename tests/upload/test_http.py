@@ -17,18 +17,15 @@ TOKEN = "t0ken-of-the-job"
 
 
 @pytest.fixture
-def serve(cli):
+def serve(cli, receiver):
     """`serve(*answers)` starts a server and makes it the destination."""
-    servers = []
 
     def start(*answers, **options):
-        servers.append(Receiver(*answers, **options))
-        cli.set(SEGVCATCH_UPLOAD_URL=f"{servers[-1].url}/in", SEGVCATCH_UPLOAD_TOKEN=TOKEN)
-        return servers[-1]
+        server = receiver(*answers, **options)
+        cli.set(SEGVCATCH_UPLOAD_URL=f"{server.url}/in", SEGVCATCH_UPLOAD_TOKEN=TOKEN)
+        return server
 
-    yield start
-    for server in servers:
-        server.__exit__()
+    return start
 
 
 @pytest.fixture
@@ -259,13 +256,19 @@ def test_a_login_in_netrc_is_never_sent(cli, serve, tmp_path, token, header):
     assert server.requests[0].headers["Authorization"] == header
 
 
-@pytest.mark.parametrize("token", ["hunter2\nX-Other: 1", "hunter2é"])
-def test_a_token_that_fits_no_header_is_explained_and_not_shown(cli, serve, token):
+@pytest.mark.parametrize(
+    ("token", "reason"),
+    [
+        ("hunter2\nX-Other: 1", "SEGVCATCH_UPLOAD_TOKEN is not valid: it must be one line"),
+        ("hunter2é", "the token or key has a line break, or characters that are not ASCII"),
+    ],
+)
+def test_a_token_that_fits_no_header_is_explained_and_not_shown(cli, serve, token, reason):
     server, _ = serve(), cli.add()
     cli.set(SEGVCATCH_UPLOAD_TOKEN=token)
     result = cli("upload")
     assert (server.requests, "hunter2" in result.err) == ([], False)
-    assert "token" in result.err.lower()
+    assert reason in result.err
 
 
 def test_naming_a_destination_does_not_load_the_http_client(cli, serve):

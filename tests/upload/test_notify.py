@@ -16,19 +16,16 @@ SECRET_PATH = "/services/T01/B02/s3cr3t-part"
 
 
 @pytest.fixture
-def serve(cli, monkeypatch):
+def serve(cli, receiver, monkeypatch):
     """`serve(*answers)` starts a server and makes it the webhook."""
     monkeypatch.setattr("segvcatch.upload.webhook._PAUSE_SECONDS", 0.01)
-    servers = []
 
     def start(*answers):
-        servers.append(Receiver(*answers))
-        cli.set(SEGVCATCH_NOTIFY_URL=servers[-1].url + SECRET_PATH)
-        return servers[-1]
+        server = receiver(*answers)
+        cli.set(SEGVCATCH_NOTIFY_URL=server.url + SECRET_PATH)
+        return server
 
-    yield start
-    for server in servers:
-        server.__exit__()
+    return start
 
 
 def texts(server):

@@ -18,16 +18,15 @@ from support.servers import START_SECONDS, Receiver, free_port, serving
 
 
 @pytest.fixture
-def serve(cli):
+def serve(cli, receiver):
     """`serve(*answers)` starts a server and makes it the endpoint."""
-    with contextlib.ExitStack() as stack:
 
-        def start(*answers):
-            server = stack.enter_context(Receiver(*answers))
-            cli.set(SEGVCATCH_OTLP_URL=server.url)
-            return server
+    def start(*answers):
+        server = receiver(*answers)
+        cli.set(SEGVCATCH_OTLP_URL=server.url)
+        return server
 
-        yield start
+    return start
 
 
 def event_in(body):

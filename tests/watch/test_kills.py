@@ -5,7 +5,6 @@ import signal
 import pytest
 
 from support.crashing import assert_in_order
-from support.native import build_prelude
 from support.watching import kinds, records_of
 
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
@@ -104,14 +103,14 @@ def test_every_other_ending_removes_it(watch, ending):
     assert (result.stdout, list(result.folder.glob("*.record*"))) == ("killed\n", [])
 
 
-def test_a_crash_removes_a_record_that_is_half_written(watch, tmp_path):
+def test_a_crash_removes_a_record_that_is_half_written(watch, prelude):
     source = """
         sandbox.slow_down_writes(os.environ["SEGVCATCH_DIR"].encode(), 500)
         segvcatch.configure(watch=True)
         until(lambda: files("*.record.part"))
         lib.fault()
     """
-    result = watch(source, before=build_prelude(tmp_path), env={"SEGVCATCH_WATCH": 0})
+    result = watch(source, before=prelude, env={"SEGVCATCH_WATCH": 0})
     assert (result.status, kinds(result)) == (-signal.SIGSEGV, ["crash"])
     assert list(result.folder.glob("*.record*")) == []
 

@@ -2,15 +2,10 @@
 
 import pytest
 
-from support.native import SECCOMP_TRAP, build_prelude, deny, system_calls
+from support.native import SECCOMP_TRAP, deny, system_calls
 from support.watching import kinds
 
 SANDBOXES = {"none": "", "old_kernel": deny("close_range"), "trap": deny("close_range", action=SECCOMP_TRAP)}
-
-
-@pytest.fixture(scope="module")
-def prelude(tmp_path_factory):
-    return build_prelude(tmp_path_factory.mktemp("prelude"))
 
 
 @pytest.mark.parametrize("sandbox", SANDBOXES)
