@@ -12,7 +12,7 @@ import runpy
 import sys
 from pathlib import Path
 
-MODULES = ("file_names", "limits", "secret_names", "variables")
+MODULES = ("format/file_names", "format/limits", "format/variables", "privacy/secret_names")
 
 
 def declaration(name: str, value: object) -> str:

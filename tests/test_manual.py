@@ -13,7 +13,7 @@ import pytest
 import segvcatch
 from segvcatch import _settings
 from segvcatch.cli import COMMANDS
-from segvcatch.dump import model
+from segvcatch.format import model
 from support.crashing import run
 
 ROOT = Path(__file__).parents[1]

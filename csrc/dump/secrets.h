@@ -1,5 +1,5 @@
 // Keeps secrets out of the dump. docs/privacy.md states the rules. It may be used in a signal handler, by
-// one thread at a time. dump/secrets.py applies the same rules, from the same data, to what is sent.
+// one thread at a time. privacy/masking.py applies the same rules, from the same data, to what is sent.
 #pragma once
 
 #include "safe/text.h"

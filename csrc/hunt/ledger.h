@@ -114,7 +114,7 @@ struct Misuse {
   Slot block;
 };
 
-// `segvcatch hunt` reads these in this order: see integrations/hunting.py.
+// `segvcatch hunt` reads these in this order: see supervisor/hunt_environment.py.
 enum Count : uint8_t {
   kGuarded,
   kInImports,

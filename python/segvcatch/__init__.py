@@ -57,15 +57,15 @@ __all__ = [
 TYPE_CHECKING = False  # importing `typing` would take longer than all of this package does
 if TYPE_CHECKING:
     from segvcatch._logging import BreadcrumbHandler
-    from segvcatch.dump.errors import DumpError
-    from segvcatch.dump.model import Dump
-    from segvcatch.dump.reading import load
+    from segvcatch.format.errors import DumpError
+    from segvcatch.format.model import Dump
+    from segvcatch.store.reading import load
 else:
     _LOADED_LATE = {
         "BreadcrumbHandler": "_logging",
-        "Dump": "dump.model",
-        "DumpError": "dump.errors",
-        "load": "dump.reading",
+        "Dump": "format.model",
+        "DumpError": "format.errors",
+        "load": "store.reading",
     }
 
     def __getattr__(name: str) -> object:

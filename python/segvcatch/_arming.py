@@ -178,9 +178,9 @@ def _trim_folder(path: str) -> None:
     # A child that was forked during the import would wait for its lock for ever.
     if _is_importing_trimming:
         return
-    _is_importing_trimming = "segvcatch.dump.trimming" not in sys.modules
+    _is_importing_trimming = "segvcatch.store.trimming" not in sys.modules
     try:
-        from segvcatch.dump.trimming import trim_snapshots
+        from segvcatch.store.trimming import trim_snapshots
     except ImportError:  # Python is shutting down
         return
     finally:

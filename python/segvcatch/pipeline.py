@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Callable
 
-from segvcatch.dump.errors import UserError
-from segvcatch.dump.job import identify
-from segvcatch.dump.model import Dump, SoftError
-from segvcatch.findings import diagnose
-from segvcatch.stacks.context import event_context
+from segvcatch.diagnosis import diagnose
+from segvcatch.format.errors import UserError
+from segvcatch.format.job import identify
+from segvcatch.format.model import Dump, SoftError
+from segvcatch.stack.context import event_context
 from segvcatch.symbols import Options, symbolize
 
 

@@ -18,16 +18,16 @@ from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from segvcatch import _settings
-from segvcatch.dump import folder
-from segvcatch.dump.job import identify
-from segvcatch.dump.model import Dump
-from segvcatch.dump.reading import load
-from segvcatch.dump.text import printable
-from segvcatch.dump.writing import save
-from segvcatch.integrations import kubernetes, torchrun
+from segvcatch.delivery import kubernetes, torchrun
+from segvcatch.format.job import identify
+from segvcatch.format.model import Dump
+from segvcatch.format.printable import printable
 from segvcatch.pipeline import complete
-from segvcatch.render.text import log_report, stack_text, summary
-from segvcatch.stacks.commands import note_job_command
+from segvcatch.report.text import log_report, stack_text, summary
+from segvcatch.stack.commands import note_job_command
+from segvcatch.store import folder
+from segvcatch.store.reading import load
+from segvcatch.store.writing import save
 from segvcatch.symbols import Options
 
 FINISHING_SHARE = 0.3  # of the time for the report, at least, is kept for names, findings, saving and printing
@@ -116,7 +116,7 @@ def _step(doing: str, notes: list[str]) -> Iterator[None]:
 
 
 def _describe(error: Exception) -> str:
-    from segvcatch.dump.privacy import mask
+    from segvcatch.privacy.sending import mask
 
     return mask(f"{type(error).__name__}: {error}")[:300]
 
@@ -133,7 +133,7 @@ def _write(text: str) -> None:
 
 def _notice(dump: Dump, path: str) -> tuple[str, str]:
     """The summary and the details for a launcher, which may show them to others."""
-    from segvcatch.dump.privacy import for_sending
+    from segvcatch.privacy.sending import for_sending
 
     copy = for_sending(dump, keep_memory=False)
     return f"segvcatch: {summary(copy)}", f"{stack_text(copy)}\nFull report: segvcatch symbolize {printable(path)}"
@@ -142,8 +142,8 @@ def _notice(dump: Dump, path: str) -> tuple[str, str]:
 def _upload(dump: Dump, path: str, settings: _settings.Settings, deadline: float) -> list[str]:
     if not settings.has_destination:
         return []
-    from segvcatch.upload import destinations
-    from segvcatch.upload.uploader import Uploader, copy_to_send, deliver_to_all
+    from segvcatch.delivery import destinations
+    from segvcatch.delivery.uploader import Uploader, copy_to_send, deliver_to_all
 
     copy, places = copy_to_send(dump, settings), destinations(settings)
     left = deadline - time.monotonic()
@@ -151,7 +151,7 @@ def _upload(dump: Dump, path: str, settings: _settings.Settings, deadline: float
     uploaders = [Uploader(place, settings, UPLOAD_ATTEMPTS, timeout) for place in places]
     for uploader in uploaders:
         if uploader.destination.is_issue_tracker:
-            from segvcatch.upload.selection import Candidate
+            from segvcatch.delivery.selection import Candidate
 
             uploader.select([Candidate.of(dump, path).by_own_reporter()])
     return [
@@ -165,7 +165,7 @@ def _prune(path: str, settings: _settings.Settings, deadline: float) -> list[str
     home = os.path.dirname(path)
     if not folder.may_be_over(home, settings.max_dumps, settings.max_bytes):
         return []
-    from segvcatch.upload.pruning import OVER_LIMITS, prune
+    from segvcatch.delivery.pruning import OVER_LIMITS, prune
 
     try:
         pruned = prune(home, settings, min(time.monotonic() + PRUNE_SECONDS, deadline), keep=[path])

@@ -8,9 +8,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import jobs
 from measuring import BIN, medians, milliseconds, run, table
 
+import jobs
 from segvcatch import _arming
 from support.building import build_library
 

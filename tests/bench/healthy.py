@@ -6,9 +6,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from jobs import DDTRACE, DDTRACE_VARIABLES, OFFLINE
 from measuring import medians, milliseconds, run, table
 
+from jobs import DDTRACE, DDTRACE_VARIABLES, OFFLINE
 from support.building import PROGRAMS, build_library
 
 RESIDENT = "print(open('/proc/self/statm').read().split()[1])"

@@ -7,10 +7,10 @@ import time
 from functools import partial
 
 from healthy import NOTES, TIMING, TRAINING
-from jobs import in_new_folder
 from measuring import BIN, medians, milliseconds, run, table
 
-from segvcatch.dump import file_names
+from jobs import in_new_folder
+from segvcatch.format import file_names
 from support.building import PROGRAMS, build_library
 
 STEP = "optimizer.zero_grad(); model(batch).sum().backward(); optimizer.step()"

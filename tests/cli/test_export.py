@@ -4,8 +4,8 @@ import struct
 import pytest
 
 from segvcatch.cli import main
-from segvcatch.dump.model import Memory
-from segvcatch.dump.reading import load
+from segvcatch.format.model import Memory
+from segvcatch.store.reading import load
 from support import made_up
 from support.crashing import segvcatch
 from support.libraries import CALLS, build, crash_in, needs, tool

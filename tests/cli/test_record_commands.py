@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from segvcatch.dump import model
+from segvcatch.format import model
 from support.crashing import read_dump
 from support.records import event, hung_job, record, record_of, store
 

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from segvcatch.dump import model
-from segvcatch.dump.writing import to_json
+from segvcatch.format import model
+from segvcatch.store.writing import to_json
 from support import made_up
 from support.crashing import crashing_thread, functions, run
 from support.delivering import NULL_READ
@@ -139,7 +139,7 @@ reporter.complete = resume"""
 def test_a_dump_that_would_grow_past_the_readers_limit_is_left_as_it_was(tmp_path, limit):
     (path := tmp_path / "crash.json").write_text(text := to_json(made_up.null_read()))
     most = len(text) if limit == "MAX_BYTES" else text.count("{") + text.count("[")
-    result = reporter(path, f"from segvcatch.dump import limits; limits.{limit} = {most}")
+    result = reporter(path, f"from segvcatch.format import limits; limits.{limit} = {most}")
     assert path.read_text() == text
     assert "is left as it was" in result.stdout.split("\0")[1]
 
@@ -154,5 +154,5 @@ def test_with_no_destination_nothing_for_sending_is_imported(tmp_path):
     path = made_up.save(made_up.null_read(), tmp_path)
     spy = "import os; leave = os._exit; os._exit = lambda _: (print(*sys.modules, flush=True), leave(0))"
     modules = set(reporter(path, spy).stdout.split("\0")[1].split())
-    assert "segvcatch.render.text" in modules
-    assert not modules & {"segvcatch.upload", "segvcatch.dump.privacy", "ssl", "urllib.request", "rich"}
+    assert "segvcatch.report.text" in modules
+    assert not modules & {"segvcatch.delivery", "segvcatch.privacy.sending", "ssl", "urllib.request", "rich"}

@@ -92,7 +92,7 @@ def test_a_folder_that_never_answers_does_not_hold_back_the_exit_status(tmp_path
     source = """
 import sys, time
 from segvcatch.cli import main
-from segvcatch.integrations import run_verdict
+from segvcatch.supervisor import run_verdict
 run_verdict.TIME_LIMIT_SECONDS, run_verdict.with_spares = 0.2, lambda _: time.sleep(600)
 sys.exit(main(["run", "--watch", "sh", "-c", "exit 7"]))
 """

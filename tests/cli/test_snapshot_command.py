@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from segvcatch.dump.file_names import REQUEST
+from segvcatch.format.file_names import REQUEST
 from support.crashing import HANG_SECONDS, segvcatch
 from support.records import event, record, store
 
@@ -104,7 +104,7 @@ def test_two_people_who_ask_at_once_both_get_answers(cli, start):
 
 
 def test_a_request_that_a_killed_command_left_is_replaced(cli, start, monkeypatch):
-    monkeypatch.setattr("segvcatch.dump.request._ABANDONED_SECONDS", 0.2)
+    monkeypatch.setattr("segvcatch.store.request._ABANDONED_SECONDS", 0.2)
     start()
     (cli.folder / REQUEST).write_text("0ld 1\n")
     assert cli("snapshot").status == 0

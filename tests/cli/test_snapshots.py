@@ -5,11 +5,11 @@ import struct
 
 import pytest
 
-from segvcatch.dump import model
-from segvcatch.dump.codec import encode
-from segvcatch.dump.reading import parse
-from segvcatch.dump.skimming import skim
-from segvcatch.dump.writing import to_json
+from segvcatch.format import model
+from segvcatch.format.codec import encode
+from segvcatch.store.reading import parse
+from segvcatch.store.skimming import skim
+from segvcatch.store.writing import to_json
 from support import made_up
 from support.crashing import read_dump
 from support.delivering import bug

@@ -56,7 +56,9 @@ sys.meta_path.insert(0, Interrupter())
 
 
 @pytest.mark.parametrize("start", [MODULE, SCRIPT], ids=["module", "script"])
-@pytest.mark.parametrize("module", ["argparse", "segvcatch.dump.errors", "segvcatch.dump.model", "segvcatch.findings"])
+@pytest.mark.parametrize(
+    "module", ["argparse", "segvcatch.format.errors", "segvcatch.format.model", "segvcatch.diagnosis"]
+)
 def test_ctrl_c_during_the_imports_ends_the_command_quietly(tmp_path, start, module):
     (tmp_path / "sitecustomize.py").write_text(INTERRUPTER)
     result = run([*start, "symbolize"], env={"PYTHONPATH": tmp_path, "INTERRUPT_AT": module})

@@ -6,7 +6,7 @@ import pytest
 
 from segvcatch import pipeline
 from segvcatch.cli import main
-from segvcatch.dump.model import Address
+from segvcatch.format.model import Address
 from support import made_up
 from support.crashing import crashing_thread, functions, read_dump, segvcatch
 from support.libraries import build, crash_in

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import segvcatch as package
-from segvcatch.integrations.hunting import LIBRARY
+from segvcatch.supervisor.hunt_environment import LIBRARY
 from support.crashing import segvcatch
 from support.hunting import assert_clean, count_before, facts_of
 

@@ -1,6 +1,6 @@
 import pytest
 
-from segvcatch.integrations.cgroup import oom_kills
+from segvcatch.supervisor.cgroup import oom_kills
 
 EVENTS = "low 0\noom 9\noom_kill 2\noom_group_kill 0\n"
 CONTROL = "oom_kill_disable 0\nunder_oom 0\noom_kill 2\n"

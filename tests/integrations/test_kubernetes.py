@@ -1,4 +1,4 @@
-from segvcatch.integrations import kubernetes
+from segvcatch.delivery import kubernetes
 from support import made_up
 from support.delivering import NULL_READ
 

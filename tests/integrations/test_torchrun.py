@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from segvcatch.dump.times import seconds
-from segvcatch.integrations import torchrun
+from segvcatch.delivery import torchrun
+from segvcatch.format.times import seconds
 from support import made_up
 from support.crashing import read_dump, run, segvcatch
 from support.delivering import NULL_READ, needs

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from segvcatch.dump import limits
+from segvcatch.format import limits
 from support.crashing import assert_in_order, crashing_thread, functions, read_dump
 from support.native import (
     AS_PID_1,

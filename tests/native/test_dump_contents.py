@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from segvcatch.dump import codec, schema
-from segvcatch.dump.model import Dump, Record
+from segvcatch.format import codec, schema
+from segvcatch.format.model import Dump, Record
 from support.building import PROGRAMS, build_library
 from support.crashing import crashing_thread, read_dump, run, schema_validator
 from support.native import decoded, needs_kernel
@@ -140,7 +140,7 @@ def test_the_model_knows_every_field_that_the_capture_writes(die):
 
 
 def test_the_shipped_schema_is_the_models():
-    assert schema_validator().schema == schema.build(), "run: python -m segvcatch.dump.schema"
+    assert schema_validator().schema == schema.build(), "run: python -m segvcatch.format.schema"
     schema_validator().check_schema(schema.build())
 
 

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from segvcatch.dump.privacy import for_sending
-from segvcatch.dump.reading import load
 from segvcatch.pipeline import complete
+from segvcatch.privacy.sending import for_sending
+from segvcatch.store.reading import load
 from support.arguments import arguments, build, crash_with_values, native_calls, values
 from support.building import TARGET_COMPILER
 from support.crashing import crashing_thread, run, segvcatch

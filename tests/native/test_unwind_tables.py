@@ -12,7 +12,7 @@ from support.native import IS_X86, needs_kernel
 # Only the dump's own architecture can do this, so it is a script for the Python that crashed.
 UNWIND_AGAIN = """
 import json, sys
-from segvcatch.dump.reading import load
+from segvcatch.store.reading import load
 from segvcatch.symbols import Options, symbolize
 sys.executable, path = sys.argv[1:]
 dump = load(path)

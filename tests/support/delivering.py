@@ -9,7 +9,7 @@ import pytest
 
 from segvcatch import _settings
 from segvcatch.cli import main
-from segvcatch.dump import model
+from segvcatch.format import model
 from support import made_up
 
 NULL_READ = "import ctypes\ndef load_sample():\n    ctypes.string_at(0)\n"  # call load_sample() to crash
@@ -33,8 +33,8 @@ class CommandLine:
             if name.startswith(_AMBIENT) or name.lower().endswith("_proxy"):
                 monkeypatch.delenv(name)
         self.set(SEGVCATCH_DIR=self.folder, TMPDIR=tmp_path)
-        monkeypatch.setattr("segvcatch.dump.folder.spare_folders", lambda: _settings.spare_folders()[:1])
-        monkeypatch.setattr("segvcatch.upload.sending.FIRST_BACK_OFF_SECONDS", 0.005)
+        monkeypatch.setattr("segvcatch.store.folder.spare_folders", lambda: _settings.spare_folders()[:1])
+        monkeypatch.setattr("segvcatch.delivery.sending.FIRST_BACK_OFF_SECONDS", 0.005)
 
     def set(self, **variables):
         for name, value in variables.items():

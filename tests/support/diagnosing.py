@@ -6,9 +6,9 @@ import textwrap
 
 import pytest
 
-from segvcatch.dump.reading import load
-from segvcatch.findings import diagnose
+from segvcatch.diagnosis import diagnose
 from segvcatch.pipeline import complete
+from segvcatch.store.reading import load
 from segvcatch.symbols import Options
 from support.building import PROGRAMS, build_library
 from support.crashing import crash_script

@@ -7,7 +7,7 @@ rank.dump("terminated", second=600, frames=READ_SHARD, stalled=590)
 import itertools
 import time
 
-from segvcatch.dump import model
+from segvcatch.format import model
 from support import made_up
 from support.made_up import SITE, STDLIB, python
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from segvcatch.dump.reading import load
+from segvcatch.store.reading import load
 from segvcatch.symbols import Options, symbolize
 from segvcatch.symbols.demangle import short_name
 from support.building import PROGRAMS, build_library

@@ -11,8 +11,8 @@ import uuid
 import zlib
 from pathlib import Path
 
-from segvcatch.dump import model
-from segvcatch.dump.codec import encode
+from segvcatch.format import model
+from segvcatch.format.codec import encode
 
 PID = 4121
 TIME = "2026-03-01T06:12:00.000000Z"

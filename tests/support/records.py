@@ -5,7 +5,7 @@ import time
 from datetime import datetime, timezone
 from pathlib import Path
 
-from segvcatch.dump import model
+from segvcatch.format import model
 from support import made_up
 
 

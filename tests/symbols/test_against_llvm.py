@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from segvcatch.dump.model import Dump, Frame, Module, Thread
+from segvcatch.format.model import Dump, Frame, Module, Thread
 from segvcatch.symbols import locate, symbolize
 from segvcatch.symbols.demangle import demangle, short_name
 from segvcatch.symbols.elf import SHF_EXECINSTR, open_elf

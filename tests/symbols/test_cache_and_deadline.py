@@ -10,8 +10,8 @@ import zlib
 
 import pytest
 
-from segvcatch.dump.model import Dump, Frame, Module, Thread
-from segvcatch.dump.writing import save, to_json
+from segvcatch.format.model import Dump, Frame, Module, Thread
+from segvcatch.store.writing import save, to_json
 from segvcatch.symbols import lookup
 from segvcatch.symbols.cache import save_record, updating
 from segvcatch.symbols.sections import Section, decompressed

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from segvcatch.dump.reading import load
-from segvcatch.dump.writing import save
+from segvcatch.store.reading import load
+from segvcatch.store.writing import save
 from segvcatch.symbols import Options, symbolize
 from segvcatch.symbols.arguments import add_arguments
 from segvcatch.symbols.elf import open_elf

@@ -9,8 +9,8 @@ import sysconfig
 
 import pytest
 
-from segvcatch.dump.reading import load
-from segvcatch.render.text import stack_text
+from segvcatch.report.text import stack_text
+from segvcatch.store.reading import load
 from segvcatch.symbols import symbolize
 from segvcatch.symbols.demangle import short_name
 from support.building import build_library

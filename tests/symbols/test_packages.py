@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from segvcatch.dump.model import Package
+from segvcatch.format.model import Package
 from support.crashing import crash_script, crashing_thread, functions, segvcatch
 from support.libraries import CALLS, NAME, Named, build, crash_in, move, named, needs, tool
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from segvcatch.dump.reading import load
-from segvcatch.dump.unpacking import ZSTD_MODULE
-from segvcatch.dump.writing import save, to_json
+from segvcatch.store.reading import load
+from segvcatch.store.unpacking import ZSTD_MODULE
+from segvcatch.store.writing import save, to_json
 from segvcatch.symbols import locate, symbolize
 from segvcatch.symbols.elf import open_elf
 from support.building import build_library

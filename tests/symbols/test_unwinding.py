@@ -6,8 +6,8 @@ import platform
 
 import pytest
 
-from segvcatch.dump.reading import load
-from segvcatch.dump.writing import save, to_json
+from segvcatch.store.reading import load
+from segvcatch.store.writing import save, to_json
 from segvcatch.symbols import Options, symbolize
 from support.crashing import crash_script, segvcatch
 from support.libraries import CALLS, NO_LOADED_TABLE, Named, build, named, needs, split_off

@@ -9,14 +9,14 @@ import re
 import sys
 
 from segvcatch import _settings
-from segvcatch.dump import reading
-from segvcatch.dump.errors import DumpError, UserError
-from segvcatch.dump.file_names import RECORD_SUFFIX, SUFFIX, id_in_name, is_dump_name
-from segvcatch.dump.folder import dumps_in, spares_in_use, with_spares
-from segvcatch.dump.records import is_living
-from segvcatch.dump.skimming import skim_file
-from segvcatch.render.progress import ProgressBar
-from segvcatch.stacks.wording import listing
+from segvcatch.format.errors import DumpError, UserError
+from segvcatch.format.file_names import RECORD_SUFFIX, SUFFIX, id_in_name, is_dump_name
+from segvcatch.phrases import listing
+from segvcatch.report.progress import ProgressBar
+from segvcatch.store import reading
+from segvcatch.store.folder import dumps_in, spares_in_use, with_spares
+from segvcatch.store.records import is_living
+from segvcatch.store.skimming import skim_file
 
 _SHORTEST_ID = 4
 
@@ -79,8 +79,8 @@ def newest(folder: str) -> str:
 
 
 def _first_failure_beside(path: str) -> str:
-    from segvcatch.triage.failures import failure_of, first_failures
-    from segvcatch.triage.runs import sort_into_jobs
+    from segvcatch.jobs.failures import failure_of, first_failures
+    from segvcatch.jobs.runs import sort_into_jobs
 
     failures, paths = [], dumps_in(os.path.dirname(path))
     with ProgressBar("Reading dumps", len(paths)) as bar:

@@ -16,8 +16,8 @@ import signal
 import sys
 import tempfile
 
-from segvcatch.checks.child import require_extension, run_script
-from segvcatch.dump.errors import UserError
+from segvcatch.doctor.child import require_extension, run_script
+from segvcatch.format.errors import UserError
 
 PROGRAM = """\
 import ctypes

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from segvcatch import __version__
 from segvcatch.cli import BAD_INPUT, COMMANDS, READER_GONE, streams
-from segvcatch.dump.errors import UserError
-from segvcatch.render.terminal import warn
+from segvcatch.format.errors import UserError
+from segvcatch.report.terminal import warn
 
 EXAMPLES = """\
 examples:

@@ -18,12 +18,12 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from segvcatch import _arming, _settings
-from segvcatch.checks import Check
-from segvcatch.checks.crashes import check_crashes
-from segvcatch.checks.destinations import check_destinations
-from segvcatch.checks.hunting import check_hunting
-from segvcatch.checks.watching import check_watching
-from segvcatch.dump.text import printable
+from segvcatch.doctor import Check
+from segvcatch.doctor.crashes import check_crashes
+from segvcatch.doctor.destinations import check_destinations
+from segvcatch.doctor.hunt_check import check_hunting
+from segvcatch.doctor.watch_check import check_watching
+from segvcatch.format.printable import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

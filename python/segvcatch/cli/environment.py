@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from segvcatch._settings import Settings, from_environment
-from segvcatch.dump.errors import UserError
+from segvcatch.format.errors import UserError
 
 
 def settings(*essential: str) -> Settings:

@@ -14,9 +14,9 @@ import sys
 import textwrap
 from importlib import resources
 
-from segvcatch.dump.errors import UserError
-from segvcatch.render.terminal import wants_color
-from segvcatch.stacks.wording import listing
+from segvcatch.format.errors import UserError
+from segvcatch.phrases import listing
+from segvcatch.report.terminal import wants_color
 
 MAX_WIDTH = 100
 MAX_SUGGESTIONS = 3

@@ -15,13 +15,13 @@ import os
 import sys
 
 from segvcatch.cli.choosing import add_dump_argument, read_chosen_dump
-from segvcatch.dump.errors import UserError
-from segvcatch.dump.file_names import SUFFIX
-from segvcatch.dump.reading import parse
-from segvcatch.dump.records import is_record
-from segvcatch.dump.text import printable
-from segvcatch.dump.writing import replace_file
-from segvcatch.render.minidump import minidump
+from segvcatch.format.errors import UserError
+from segvcatch.format.file_names import SUFFIX
+from segvcatch.format.printable import printable
+from segvcatch.report.minidump import minidump
+from segvcatch.store.reading import parse
+from segvcatch.store.records import is_record
+from segvcatch.store.writing import replace_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -20,11 +20,11 @@ import tempfile
 
 from segvcatch import _hunting
 from segvcatch._settings import parse_size
-from segvcatch.checks.child import require_extension
 from segvcatch.cli import run as run_command
-from segvcatch.dump.errors import UserError
-from segvcatch.integrations.cgroup import memory_limit
-from segvcatch.render.terminal import warn
+from segvcatch.doctor.child import require_extension
+from segvcatch.format.errors import UserError
+from segvcatch.report.terminal import warn
+from segvcatch.supervisor.cgroup import memory_limit
 
 DEFAULT_BUDGET, LEAST_BUDGET, MOST_BUDGET = 1 << 30, 1 << 20, 1 << 40
 MOST_SAMPLE = 1_000_000_000
@@ -51,8 +51,8 @@ def run(options: argparse.Namespace) -> int:
     name, command = run_command.command_of(options, "hunt")
     require_extension()
     plan = _make_plan(options)
-    from segvcatch.integrations.hunting import Hunt
-    from segvcatch.integrations.supervising import NOT_EXECUTABLE, NOT_FOUND
+    from segvcatch.supervisor.child_process import NOT_EXECUTABLE, NOT_FOUND
+    from segvcatch.supervisor.hunt_environment import Hunt
 
     plan.folder = tempfile.mkdtemp(prefix="segvcatch-hunt-")
     try:

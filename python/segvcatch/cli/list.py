@@ -18,20 +18,20 @@ from functools import cache
 from typing import Any
 
 from segvcatch.cli.environment import settings
-from segvcatch.dump.errors import DumpError, UserError
-from segvcatch.dump.folder import dumps_in, with_spares
-from segvcatch.dump.model import Dump
-from segvcatch.dump.records import is_living, process_key
-from segvcatch.dump.skimming import skim_file
-from segvcatch.dump.text import printable
-from segvcatch.render import facts
-from segvcatch.render.lines import Line, join
-from segvcatch.render.progress import ProgressBar
-from segvcatch.render.terminal import wants_color, warn
-from segvcatch.render.text import summary
-from segvcatch.stacks.wording import clock
-from segvcatch.upload import destinations
-from segvcatch.upload.state import Ledger, identity
+from segvcatch.delivery import destinations
+from segvcatch.delivery.state import Ledger, identity
+from segvcatch.format.errors import DumpError, UserError
+from segvcatch.format.model import Dump
+from segvcatch.format.printable import printable
+from segvcatch.phrases import clock
+from segvcatch.report import facts
+from segvcatch.report.lines import Line, join
+from segvcatch.report.progress import ProgressBar
+from segvcatch.report.terminal import wants_color, warn
+from segvcatch.report.text import summary
+from segvcatch.store.folder import dumps_in, with_spares
+from segvcatch.store.records import is_living, process_key
+from segvcatch.store.skimming import skim_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -19,12 +19,12 @@ import shlex
 
 from segvcatch._settings import Settings
 from segvcatch.cli.environment import settings
-from segvcatch.dump.errors import UserError
-from segvcatch.dump.folder import find_dumps, with_spares
-from segvcatch.dump.text import printable
-from segvcatch.render.terminal import warn
-from segvcatch.stacks.wording import count, size
-from segvcatch.upload.pruning import OVER_LIMITS, prune
+from segvcatch.delivery.pruning import OVER_LIMITS, prune
+from segvcatch.format.errors import UserError
+from segvcatch.format.printable import printable
+from segvcatch.phrases import count, size
+from segvcatch.report.terminal import warn
+from segvcatch.store.folder import find_dumps, with_spares
 
 _LIMITS = ("max_dumps", "max_bytes")
 

@@ -21,9 +21,9 @@ import sys
 
 import segvcatch
 from segvcatch.cli.environment import settings
-from segvcatch.dump.errors import UserError
-from segvcatch.integrations.cgroup import oom_kills
-from segvcatch.render.terminal import warn
+from segvcatch.format.errors import UserError
+from segvcatch.report.terminal import warn
+from segvcatch.supervisor.cgroup import oom_kills
 
 STARTUP_FILE = "segvcatch_auto.pth"
 
@@ -61,8 +61,8 @@ def command_of(options: argparse.Namespace, our_name: str) -> tuple[str, list[st
 
 def supervise_job(name: str, command: list[str], watch: bool, variables: dict[str, str]) -> int:
     """Run the job with these added to its environment. Returns its status, or minus the signal that killed it."""
-    from segvcatch.integrations.run_verdict import RunVerdict
-    from segvcatch.integrations.supervising import NOT_EXECUTABLE, NOT_FOUND, supervise
+    from segvcatch.supervisor.child_process import NOT_EXECUTABLE, NOT_FOUND, supervise
+    from segvcatch.supervisor.run_verdict import RunVerdict
 
     if not any(os.path.exists(os.path.join(folder, STARTUP_FILE)) for folder in sys.path):
         warn(f"{STARTUP_FILE} is not in site-packages, so crashes will not be caught; install segvcatch with pip")
@@ -88,7 +88,7 @@ def supervise_job(name: str, command: list[str], watch: bool, variables: dict[st
 
 
 def end_with(status: int) -> int:
-    from segvcatch.integrations.supervising import die_of
+    from segvcatch.supervisor.child_process import die_of
 
     if status < 0:
         die_of(-status)

@@ -25,24 +25,24 @@ from dataclasses import asdict, dataclass, replace
 from segvcatch._settings import Settings
 from segvcatch.cli import BAD_INPUT
 from segvcatch.cli.environment import settings
-from segvcatch.dump import records
-from segvcatch.dump.errors import DumpError, UserError
-from segvcatch.dump.file_names import RECORD_SUFFIX, SUFFIX
-from segvcatch.dump.folder import find_dumps, may_be_over, with_spares
-from segvcatch.dump.model import Dump
-from segvcatch.dump.request import Request
-from segvcatch.dump.skimming import skim_file
-from segvcatch.dump.times import seconds
-from segvcatch.render.lines import Line, join
-from segvcatch.render.progress import ProgressBar
-from segvcatch.render.terminal import wants_color, warn
-from segvcatch.stacks.program import program
-from segvcatch.stacks.stalls import duration
-from segvcatch.stacks.wording import count, listing
-from segvcatch.triage.failures import failure_of
-from segvcatch.triage.model import StackGroup
-from segvcatch.triage.runs import sort_into_jobs
-from segvcatch.triage.stack_groups import group_lines, groups_of, position_of
+from segvcatch.format.errors import DumpError, UserError
+from segvcatch.format.file_names import RECORD_SUFFIX, SUFFIX
+from segvcatch.format.model import Dump
+from segvcatch.format.times import seconds
+from segvcatch.jobs.failures import failure_of
+from segvcatch.jobs.results import StackGroup
+from segvcatch.jobs.runs import sort_into_jobs
+from segvcatch.jobs.stack_groups import group_lines, groups_of, position_of
+from segvcatch.phrases import count, listing
+from segvcatch.report.lines import Line, join
+from segvcatch.report.progress import ProgressBar
+from segvcatch.report.terminal import wants_color, warn
+from segvcatch.stack.program import program
+from segvcatch.stack.stalls import duration
+from segvcatch.store import records
+from segvcatch.store.folder import find_dumps, may_be_over, with_spares
+from segvcatch.store.request import Request
+from segvcatch.store.skimming import skim_file
 
 JobGroups = tuple[str, list[StackGroup]]
 
@@ -239,6 +239,6 @@ def _prune(asked: list[Asked], chosen: Settings) -> None:
     for folder in set(map(os.path.dirname, answers)):
         with contextlib.suppress(OSError):
             if may_be_over(folder, chosen.max_dumps, chosen.max_bytes):
-                from segvcatch.upload.pruning import prune
+                from segvcatch.delivery.pruning import prune
 
                 prune(folder, chosen, time.monotonic() + _PRUNE_SECONDS, keep=answers, only_snapshots=True)

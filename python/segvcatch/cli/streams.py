@@ -9,7 +9,7 @@ import select
 import sys
 from typing import Any, TextIO
 
-from segvcatch.dump.errors import UserError
+from segvcatch.format.errors import UserError
 
 _ESCAPE = "backslashreplace"
 

@@ -20,13 +20,13 @@ import sys
 
 from segvcatch import _settings
 from segvcatch.cli.choosing import add_dump_argument, read_chosen_dump
-from segvcatch.dump import reading, records
-from segvcatch.dump.errors import UserError
-from segvcatch.dump.model import Dump
-from segvcatch.dump.writing import save, to_json
+from segvcatch.format.errors import UserError
+from segvcatch.format.model import Dump
 from segvcatch.pipeline import complete
-from segvcatch.render.progress import ProgressBar
-from segvcatch.render.terminal import wants_color, warn
+from segvcatch.report.progress import ProgressBar
+from segvcatch.report.terminal import wants_color, warn
+from segvcatch.store import reading, records
+from segvcatch.store.writing import save, to_json
 from segvcatch.symbols.options import DEFAULT_CACHE_BYTES, Options
 
 _SCHEMES = ("https://", "http://", "file://")
@@ -118,13 +118,13 @@ def _render(dump: Dump, path: str, options: argparse.Namespace) -> str:
     if options.form == "json":
         return to_json(dump, indent=2 if sys.stdout.isatty() else None)
     if options.form == "markdown":
-        from segvcatch.render.markdown import bug_report
+        from segvcatch.report.markdown import bug_report
 
         return bug_report(dump)
     if options.form == "html":
-        from segvcatch.render.html import dump_page
+        from segvcatch.report.html import dump_page
 
         return dump_page(dump)
-    from segvcatch.render.text import full_report
+    from segvcatch.report.text import full_report
 
     return full_report(dump, path, unfold=options.all, color=wants_color(sys.stdout))

@@ -25,17 +25,17 @@ import time
 from functools import partial
 
 from segvcatch.cli.environment import settings
-from segvcatch.dump.errors import UserError
-from segvcatch.dump.folder import with_spares
-from segvcatch.dump.text import printable
-from segvcatch.dump.times import seconds
+from segvcatch.format.errors import UserError
+from segvcatch.format.printable import printable
+from segvcatch.format.times import seconds
+from segvcatch.jobs.grouping import triage
+from segvcatch.jobs.output import as_json, as_text
+from segvcatch.jobs.results import Triage
+from segvcatch.phrases import count
 from segvcatch.pipeline import complete
-from segvcatch.render.terminal import wants_color, warn
-from segvcatch.stacks.wording import count
+from segvcatch.report.terminal import wants_color, warn
+from segvcatch.store.folder import with_spares
 from segvcatch.symbols import Options
-from segvcatch.triage.grouping import triage
-from segvcatch.triage.model import Triage
-from segvcatch.triage.output import as_json, as_text
 
 _NOTIFY_SECONDS = 45  # for one message, with its retries
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -72,7 +72,7 @@ def run(options: argparse.Namespace) -> int:
         advice = _advice(options.places or [settings().dir], options.since, bool(result.snapshots))
         print(advice, file=sys.stderr if options.html else sys.stdout)
     if options.html:
-        from segvcatch.render.html import triage_page
+        from segvcatch.report.html import triage_page
 
         sys.stdout.buffer.write(triage_page(result).encode(errors="backslashreplace"))
     else:
@@ -81,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _notify(result: Triage) -> int:
-    from segvcatch.upload.notifying import notify
+    from segvcatch.delivery.notifying import notify
 
     sys.stdout.flush()
     outcome = notify(result, settings().notify_url, settings().dir, _NOTIFY_SECONDS)

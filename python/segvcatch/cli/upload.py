@@ -24,24 +24,24 @@ from collections.abc import Sequence
 from segvcatch._settings import Settings
 from segvcatch.cli import BAD_INPUT
 from segvcatch.cli.environment import settings
-from segvcatch.dump.errors import DumpError, UserError
-from segvcatch.dump.file_names import RECORD_SUFFIX
-from segvcatch.dump.folder import dumps_in, with_spares
-from segvcatch.dump.job import identify
-from segvcatch.dump.model import Dump
-from segvcatch.dump.privacy import mask
-from segvcatch.dump.reading import load
-from segvcatch.dump.records import is_living
-from segvcatch.dump.skimming import skim_file
-from segvcatch.dump.text import printable
+from segvcatch.delivery import destinations
+from segvcatch.delivery.destination import content_of
+from segvcatch.delivery.uploader import Outcome, Uploader, copy_to_send, deliver_to_all
+from segvcatch.format.errors import DumpError, UserError
+from segvcatch.format.file_names import RECORD_SUFFIX
+from segvcatch.format.job import identify
+from segvcatch.format.model import Dump
+from segvcatch.format.printable import printable
+from segvcatch.jobs.fingerprint import is_symbolized
+from segvcatch.phrases import count
 from segvcatch.pipeline import complete
-from segvcatch.render.progress import ProgressBar
-from segvcatch.render.terminal import warn
-from segvcatch.stacks.wording import count
-from segvcatch.triage.fingerprint import is_symbolized
-from segvcatch.upload import destinations
-from segvcatch.upload.destination import content_of
-from segvcatch.upload.uploader import Outcome, Uploader, copy_to_send, deliver_to_all
+from segvcatch.privacy.sending import mask
+from segvcatch.report.progress import ProgressBar
+from segvcatch.report.terminal import warn
+from segvcatch.store.folder import dumps_in, with_spares
+from segvcatch.store.reading import load
+from segvcatch.store.records import is_living
+from segvcatch.store.skimming import skim_file
 
 ATTEMPTS = 5
 _ID_AT_START = re.compile(rb'\{\s*"format_version":\s*\d+,\s*"id":\s*"([0-9a-f]{32})"')
@@ -116,8 +116,8 @@ def _chosen_paths(names: list[str], chosen: Settings) -> list[str]:
 def _select(trackers: Sequence[Uploader], paths: list[str], dry_run: bool) -> None:
     if not trackers or all(_outcomes_without_sending(trackers, path) for path in paths):
         return
-    from segvcatch.triage.failures import first_failures
-    from segvcatch.upload.selection import Candidate, by_verdict
+    from segvcatch.delivery.selection import Candidate, by_verdict
+    from segvcatch.jobs.failures import first_failures
 
     candidates = []
     with ProgressBar("Reading dumps", len(paths)) as bar:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from segvcatch.symbols.options import Options
 
 if TYPE_CHECKING:
-    from segvcatch.dump.model import Dump
+    from segvcatch.format.model import Dump
 
 __all__ = ["Options", "symbolize"]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segvcatch.dump.model import Module, Package
+from segvcatch.format.model import Module, Package
 from segvcatch.symbols.locate import Library
 
 LEVELS = (None, "none", "exports", "names", "lines")  # from worst to best

@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing
 from functools import partial
 from itertools import takewhile
 
-from segvcatch.dump import secret_names
-from segvcatch.dump.model import Dump, Frame, Inline, Local, Module, SoftError, Thread
-from segvcatch.dump.secrets import is_secret_name
+from segvcatch.format.model import Dump, Frame, Inline, Local, Module, SoftError, Thread
+from segvcatch.privacy import secret_names
+from segvcatch.privacy.masking import is_secret_name
 from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf.activations import Activation, SavedFrame, find_activation
 from segvcatch.symbols.dwarf.entries import Entry

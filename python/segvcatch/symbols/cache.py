@@ -15,8 +15,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
 from segvcatch import __version__
-from segvcatch.dump.file_names import PARTIAL_SUFFIX
-from segvcatch.dump.writing import replace_file
+from segvcatch.format.file_names import PARTIAL_SUFFIX
+from segvcatch.store.writing import replace_file
 from segvcatch.symbols.files import names_in, open_regular, read_regular
 
 MAX_RECORD_BYTES = 1 << 20  # every crash reads a record whole, so it must stay small

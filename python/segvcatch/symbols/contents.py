@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
-from segvcatch.dump.model import BuiltIn, Dump, Frame, Module
+from segvcatch.format.model import BuiltIn, Dump, Frame, Module
 from segvcatch.symbols.elf import Elf, open_elf
 from segvcatch.symbols.files import is_local
 from segvcatch.symbols.limits import DAMAGE, OutOfTime, check_time

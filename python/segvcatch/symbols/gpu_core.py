@@ -5,9 +5,9 @@ from __future__ import annotations
 import posixpath
 import re
 
-from segvcatch.dump import variables
-from segvcatch.dump.model import Dump
-from segvcatch.dump.times import seconds
+from segvcatch.format import variables
+from segvcatch.format.model import Dump
+from segvcatch.format.times import seconds
 from segvcatch.symbols.files import is_local, names_in, status_of
 
 _DEFAULT_NAME = "core_%t_%h_%p.nvcudmp"

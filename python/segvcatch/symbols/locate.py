@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Callable
 
-from segvcatch.dump.model import Module
+from segvcatch.format.model import Module
 from segvcatch.symbols import cache
 from segvcatch.symbols.elf import Elf, open_elf
 from segvcatch.symbols.files import is_local, status_of

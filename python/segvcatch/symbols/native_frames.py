@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segvcatch.dump.model import Address, Frame, Inline, Package
+from segvcatch.format.model import Address, Frame, Inline, Package
 from segvcatch.symbols import advice
 from segvcatch.symbols.dwarf import Call
 from segvcatch.symbols.locate import Library

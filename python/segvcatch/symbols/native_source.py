@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Union
 
-from segvcatch.dump.model import Frame, Inline
+from segvcatch.format.model import Frame, Inline
 from segvcatch.symbols.cython import pyx_line
 from segvcatch.symbols.dwarf import Call
 from segvcatch.symbols.files import status_of

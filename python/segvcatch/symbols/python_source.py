@@ -8,7 +8,7 @@ import re
 import struct
 import zlib
 
-from segvcatch.dump.model import Dump, Frame, Source
+from segvcatch.format.model import Dump, Frame, Source
 from segvcatch.symbols.files import is_local, read_regular, status_of
 from segvcatch.symbols.search import Places
 from segvcatch.symbols.source_files import PYTHON_SUFFIXES, Text, copies

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Callable
 
-from segvcatch.dump.model import Dump, Memory, Module, Thread
-from segvcatch.dump.secret_names import MASK
-from segvcatch.dump.secrets import known_secrets, mask_text
+from segvcatch.format.model import Dump, Memory, Module, Thread
+from segvcatch.privacy.masking import known_secrets, mask_text
+from segvcatch.privacy.secret_names import MASK
 from segvcatch.symbols.elf import Elf
 from segvcatch.symbols.limits import Unknown
 

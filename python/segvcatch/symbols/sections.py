@@ -74,7 +74,7 @@ class _Stream:
         self._new: Callable[[], Any] = zlib.decompressobj
         self._error: type[Exception] = zlib.error
         if method == _ZSTD:
-            from segvcatch.dump.unpacking import ZSTD_MODULE
+            from segvcatch.store.unpacking import ZSTD_MODULE
 
             try:
                 zstd = importlib.import_module(ZSTD_MODULE)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from segvcatch.dump.model import Module
+from segvcatch.format.model import Module
 
 
 class Signature(NamedTuple):

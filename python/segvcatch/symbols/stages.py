@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack, closing
 
-from segvcatch.dump.model import Dump, Frame, Module
+from segvcatch.format.model import Dump, Frame, Module
 from segvcatch.symbols.contents import examine_contents
 from segvcatch.symbols.debug_id import debug_id
 from segvcatch.symbols.demangle import demangle, demangle_type

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 
-from segvcatch.dump.model import Dump, Module, Package
+from segvcatch.format.model import Dump, Module, Package
 from segvcatch.symbols import cache
 from segvcatch.symbols.elf import open_elf
 from segvcatch.symbols.files import is_local, status_of

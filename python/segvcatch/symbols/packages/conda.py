@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator
 
-from segvcatch.dump.model import Package
+from segvcatch.format.model import Package
 from segvcatch.symbols.files import names_in
 from segvcatch.symbols.packages.listings import search_listings
 

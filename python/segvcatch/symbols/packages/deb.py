@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from segvcatch.dump.model import Package
+from segvcatch.format.model import Package
 from segvcatch.symbols.files import names_in, read_regular
 from segvcatch.symbols.locate import other_names
 from segvcatch.symbols.packages.listings import MAX_LISTING_BYTES, search_listings

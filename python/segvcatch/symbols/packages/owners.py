@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from functools import cache
 
-from segvcatch.dump.model import Package
+from segvcatch.format.model import Package
 from segvcatch.symbols.packages import conda, deb, rpm, wheel
 
 # Each has `is_root(folder)`, which says whether its records lie there, and `owners(root, paths, deadline)`.

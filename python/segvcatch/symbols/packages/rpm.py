@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 
-from segvcatch.dump.model import Package
+from segvcatch.format.model import Package
 from segvcatch.symbols.files import names_in
 from segvcatch.symbols.limits import OutOfTime
 from segvcatch.symbols.locate import other_names

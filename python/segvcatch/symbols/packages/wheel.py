@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from segvcatch.dump.model import Package
+from segvcatch.format.model import Package
 from segvcatch.symbols.files import names_in, read_regular
 from segvcatch.symbols.packages.listings import search_listings
 from segvcatch.symbols.search import Member

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from contextlib import closing
 
-from segvcatch.dump.model import Dump, Frame, SoftError, Thread
+from segvcatch.format.model import Dump, Frame, SoftError, Thread
 from segvcatch.symbols.locate import Finder
 
 STAGE = "unwind_again"  # the capture's own notes are under "unwind", and stay

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 
-from segvcatch.dump.model import Address, Frame, Memory, Thread
+from segvcatch.format.model import Address, Frame, Memory, Thread
 from segvcatch.symbols.unwind.libunwind import Registers
 from segvcatch.symbols.unwind.tables import Tables
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 
-from segvcatch.dump.model import Address, Dump, Memory, Module
+from segvcatch.format.model import Address, Dump, Memory, Module
 from segvcatch.symbols.limits import DAMAGE, check_time
 from segvcatch.symbols.locate import Finder, Library
 from segvcatch.symbols.lookup import Lookup

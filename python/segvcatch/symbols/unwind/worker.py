@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from segvcatch.dump.model import Dump, Frame, Thread
+from segvcatch.format.model import Dump, Frame, Thread
 from segvcatch.symbols.limits import OutOfTime
 from segvcatch.symbols.locate import Finder
 from segvcatch.symbols.options import Options

@@ -1,0 +1,1 @@
+"""Causes on a GPU or among the ranks of a job."""

@@ -1,0 +1,1 @@
+"""Causes that the faulting instruction, its address or its inputs show."""

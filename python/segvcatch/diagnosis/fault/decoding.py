@@ -1,0 +1,100 @@
+"""Decodes the faulting instruction with Capstone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import capstone  # type: ignore[import-untyped]
+
+from segvcatch.diagnosis.fault.cpu_features import arm_features, x86_features
+
+_WORD = (1 << 64) - 1
+_TRAPS = ("ud0", "ud1", "ud2", "ud2b", "int3", "int1", "hlt", "brk", "udf")
+_BRANCHES = ("call", "jmp", "blr", "br")
+
+
+@dataclass
+class Operand:
+    """A memory operand, and the address that the registers make of it."""
+
+    address: int
+    base: str | None
+    base_value: int | None
+    size: int
+    index: str | None
+    scale: int
+
+
+@dataclass
+class Instruction:
+    text: str  # the assembly, or the bytes if Capstone does not know them
+    mnemonic: str | None = None
+    features: list[str] = field(default_factory=list)  # what the CPU must have, as /proc/cpuinfo spells it
+    operands: list[Operand] = field(default_factory=list)
+    target: int | None = None  # of a branch through a register
+
+    @property
+    def is_trap(self) -> bool:
+        return self.mnemonic in _TRAPS
+
+    @property
+    def is_branch(self) -> bool:
+        return self.mnemonic in _BRANCHES
+
+
+def decode(code: bytes, address: int, registers: Mapping[str, int], is_arm: bool) -> Instruction:
+    """The first instruction of `code`, which lies at `address`."""
+    found = next(capstone_for(is_arm).disasm(code, address, 1), None)
+    if found is None:
+        features = arm_features(code, "", "") if is_arm else x86_features(code, "", [])
+        return Instruction(f"the bytes {code[: 4 if is_arm else 8].hex(' ')}", None, features)
+
+    mnemonic = found.mnemonic.rpartition(" ")[2]  # without a prefix such as "lock" or "notrack"
+    if is_arm:
+        features = arm_features(code, mnemonic, found.op_str)
+    else:
+        features = x86_features(code, mnemonic, [found.group_name(group) for group in found.groups])
+    result = Instruction(f"`{found.mnemonic} {found.op_str}".strip() + "`", mnemonic, features)
+    known = {**registers, "rip": address + found.size}
+    for operand in found.operands:
+        if operand.type == capstone.CS_OP_MEM and (memory := _memory(found, operand, known, is_arm)):
+            result.operands.append(memory)
+        elif operand.type == capstone.CS_OP_REG and result.is_branch:
+            result.target = known.get(found.reg_name(operand.reg))
+    return result
+
+
+def added_into(register: str, code: bytes, is_arm: bool) -> list[str]:
+    """The registers whose sum `code` last put in `register`, if it did so on the straight way to its own end."""
+    decoder = capstone_for(is_arm)
+    # `code` may start within an instruction. Decoding falls into step after a few, and must then end where it ends.
+    tries = (list(decoder.disasm(code[start:], start)) for start in range(len(code)))
+    before = next((found for found in tries if found and found[-1].address + found[-1].size == len(code)), [])
+    for instruction in reversed(before):
+        read, written = ([instruction.reg_name(number) for number in numbers] for numbers in instruction.regs_access())
+        if register in written:
+            return read if instruction.mnemonic in ("lea", "add") else []
+        if instruction.mnemonic in (*_BRANCHES, "b", "bl", "ret"):
+            break
+    return []
+
+
+def capstone_for(is_arm: bool) -> Any:
+    machine = (capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM) if is_arm else (capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    decoder = capstone.Cs(*machine)
+    decoder.detail = True
+    return decoder
+
+
+def _memory(found: Any, operand: Any, registers: Mapping[str, int], is_arm: bool) -> Operand | None:
+    """None where the address depends on a register that the dump lacks: a vector, a segment or a narrow one."""
+    memory = operand.mem
+    base, index = (found.reg_name(number) if number else None for number in (memory.base, memory.index))
+    if any(name and name not in registers for name in (base, index)) or (not is_arm and memory.segment):
+        return None
+    scale = 1 << operand.shift.value if is_arm else memory.scale
+    base_value = registers[base] if base else None
+    address = (base_value or 0) + (registers[index] * scale if index else 0) + memory.disp
+    return Operand(address & _WORD, base, base_value, 0 if is_arm else operand.size, index, scale)

@@ -1,0 +1,121 @@
+"""The kernel killed a process for lack of memory, or /dev/shm filled up."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from segvcatch.diagnosis.scene import Scene
+from segvcatch.format.model import Confidence, Dump, Finding, Footprint, Watch
+from segvcatch.format.times import seconds
+from segvcatch.phrases import count, size
+from segvcatch.stack.exceptions import exception_line, uncaught_chain
+from segvcatch.stack.glibc_messages import MAX_MESSAGE
+from segvcatch.stack.memory_history import growing_line, growth_place, loss_rate, memory_limit, recent_growth
+from segvcatch.stack.stalls import duration
+
+ID = "out-of-memory"
+EVENTS = ("killed", "exception")
+OUTRANKS = ("busy-loop",)
+# Memory is nearly gone when less than this share of the limit is left, within these bounds.
+NEAR_SHARE, NEAR_LEAST, NEAR_MOST = 0.05, 16 << 20, 2 << 30
+RECENT_KILL_SECONDS = 60
+_CHILD_KILLED = r"killed by signal: Killed|SIGKILL|exitcode\s*: -9|terminated abruptly|exited unexpectedly"
+_SHM_FULL = r"(</torch_\w+>|shared memory ?\(shm\)|/dev/shm\b)[^\n]*No space left on device"
+_SHM_PERHAPS_FULL = r"Bus error\. It is possible that dataloader's workers are out of shared memory"
+_USE_LESS = (
+    "Give the job more memory, or keep less in it. `dmesg` on the host, `sacct` or the pod's status confirm the kill."
+)
+_SEE_DMESG = "`dmesg` on the host says if memory ran out."
+_MORE_SHM = (
+    "Enlarge /dev/shm (`--shm-size`, or an emptyDir with `medium: Memory`), or use fewer workers or smaller batches."
+)
+
+
+def find(scene: Scene) -> Finding | None:
+    return _from_exception(scene.dump) if scene.dump.event.kind == "exception" else from_record(scene.dump)
+
+
+def from_record(dump: Dump) -> Finding | None:
+    watch, use = dump.watch or Watch(), dump.process.memory or Footprint()
+    counted = _counted_kills(dump)
+    # The count has no time. It bears on this kill only if the process is so young that the count must be recent.
+    is_recent = bool(counted) and _age_seconds(dump) <= RECENT_KILL_SECONDS
+    grown = recent_growth(dump)
+    growth = f"; this process had grown by {size(grown.size)} in {duration(grown.seconds)}" if grown else ""
+    if grown and (line := growing_line(watch)):
+        growth += f", and samples put the largest part {growth_place(line)}"
+    evidence = [*counted, *_shares(watch)]
+    if shortage := _shortage(dump, watch, use):
+        if not grown:
+            evidence.append("This process had not grown lately. `segvcatch triage` names the one that did, if any.")
+        sure: Confidence = "certain" if is_recent and _is_near_limit(dump, _left(watch, use)) else "likely"
+        return Finding(ID, sure, f"Out of memory: {shortage}{growth}.", evidence, _USE_LESS)
+    if is_recent:
+        summary = f"Out of memory: the kernel had just killed another process of this cgroup for that{growth}."
+        return Finding(ID, "likely", summary, evidence, _USE_LESS)
+    if grown:
+        left = _left(watch, use)
+        room = "No limit on memory is known" if left is None else f"{size(left)} of memory was still available"
+        return Finding(ID, "hint", f"{room}, but{growth[1:]}.", evidence, _SEE_DMESG)
+    if counted:
+        summary = "The cgroup ran out of memory at some earlier time. Nothing links that to this kill."
+        return Finding(ID, "hint", summary, evidence, _SEE_DMESG)
+    return None
+
+
+def _counted_kills(dump: Dump) -> list[str]:
+    """A line of evidence, if the cgroup has counted a kill since the process began."""
+    before, now = (dump.watch or Watch()).earlier_oom_kills, (dump.process.memory or Footprint()).oom_kills
+    if before is None or now is None or now <= before:
+        return []
+    return [f"The cgroup had counted {count(now - before, 'out-of-memory kill')} since this process began."]
+
+
+def _age_seconds(dump: Dump) -> float:
+    started, now = seconds(dump.process.armed_time), seconds(dump.time)
+    return now - started if started and now else math.inf
+
+
+def _left(watch: Watch, use: Footprint) -> int | None:
+    latest = watch.memory[-1].available_bytes if watch.memory else None
+    return min((left for left in (use.available_bytes, latest) if left is not None), default=None)
+
+
+def _is_near_limit(dump: Dump, left: int | None) -> bool:
+    limit, _ = memory_limit(dump)
+    return left is not None and left < min(max((limit or 0) * NEAR_SHARE, NEAR_LEAST), NEAR_MOST)
+
+
+def _shortage(dump: Dump, watch: Watch, use: Footprint) -> str | None:
+    """A clause, if memory was nearly gone, or would have been before the next record was due."""
+    if (left := _left(watch, use)) is None:
+        return None
+    limit, whose = memory_limit(dump)
+    state = f"{size(left)} was left" + (f" of {whose} {size(limit)}" if limit else "")
+    if _is_near_limit(dump, left):
+        return state
+    rate = loss_rate(watch)
+    return f"{state}, and going at {size(rate)} a second" if rate * watch.record_ms / 1000 >= left else None
+
+
+def _shares(watch: Watch) -> list[str]:
+    if not watch.memory:
+        return []
+    last = watch.memory[-1]
+    shm = f" /dev/shm held {size(last.shm_bytes)}, which counts as memory too." if last.shm_bytes else ""
+    return [f"It had {size(last.private_bytes)} of private and {size(last.shared_bytes)} of shared memory.{shm}"]
+
+
+def _from_exception(dump: Dump) -> Finding | None:
+    counted = _counted_kills(dump)
+    for exception in uncaught_chain(dump):
+        message, quote = exception.message[-MAX_MESSAGE:], f"It raised {exception_line(exception, 400)}"
+        if match := re.search(f"(?P<full>{_SHM_FULL})|{_SHM_PERHAPS_FULL}", message):
+            summary = "Out of shared memory: /dev/shm is full."
+            evidence = [quote, *_shares(dump.watch or Watch())]
+            return Finding(ID, "certain" if match["full"] else "likely", summary, evidence, _MORE_SHM)
+        if counted and re.search(_CHILD_KILLED, message):
+            summary = "Out of memory: the kernel killed a child of this process."
+            return Finding(ID, "likely", summary, [quote, *counted], _USE_LESS)
+    return None

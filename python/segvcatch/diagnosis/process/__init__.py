@@ -1,0 +1,1 @@
+"""Causes in the state of the process: its other threads, a fork, its exit."""

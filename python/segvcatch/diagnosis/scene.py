@@ -1,0 +1,18 @@
+"""What a rule is given."""
+
+from __future__ import annotations
+
+from segvcatch.diagnosis.blame import Blame
+from segvcatch.diagnosis.facts import Facts
+from segvcatch.diagnosis.wording import Wording
+from segvcatch.format.model import Dump
+
+
+class Scene:
+    """Three views of a dump from the thread of its event. None of them changes the dump."""
+
+    def __init__(self, dump: Dump) -> None:
+        self.dump = dump
+        self.facts = Facts(dump)
+        self.blame = Blame(self.facts)
+        self.words = Wording(self.facts, self.blame)

@@ -1,1 +1,0 @@
-"""Tells the systems that run a job about its crash, each in the way that it expects."""

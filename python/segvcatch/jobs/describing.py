@@ -1,0 +1,108 @@
+"""Describes one run of a job: its verdict, and what each of its dumps is to that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from segvcatch.jobs.evidence import Failure
+from segvcatch.jobs.joint_findings import joint_findings
+from segvcatch.jobs.results import JobRun, MemoryHistory, Role
+from segvcatch.jobs.scanning import Analysis, Scanned
+from segvcatch.jobs.sentences import Narrator, silent_spans, spans_text
+from segvcatch.jobs.stack_groups import groups_of, position_of
+from segvcatch.jobs.verdict import Run, Verdict
+from segvcatch.report.facts import claim
+
+# A damaged dump may give any world size.
+_MAX_SILENT_RANKS = 1_000_000
+_PLOTTED_PROCESSES = 8
+
+
+def job_run(run: Run, verdict: Verdict, scanned: Mapping[str, Scanned], analysis: Analysis | None) -> JobRun:
+    first = scanned[verdict.first.path]
+    members = [scanned[dump.path] for dump in run.dumps if dump is verdict.first or scanned[dump.path].is_failure]
+    for dump in run.dumps:
+        scanned[dump.path].crash.rank = run.family_of[dump.path].rank
+    for one in members:
+        one.crash.role = _role(run, one.failure, verdict.first)
+    # A launcher or a spawned worker knows less of the job than a rank does.
+    family = min([run.family_of[verdict.first.path], *run.ranks], key=lambda one: one.is_launcher)
+    example = scanned[family.rank_dump.path]
+    finding = analysis.summary if analysis else f"{first.crash.signal}."
+    narrator = Narrator(run, verdict, {dump.path: scanned[dump.path].crash for dump in run.dumps}, finding)
+    positions = verdict.hang.positions if verdict.hang else [position_of(one) for one in run.ranks if one.leader]
+    silent = silent_spans(run)
+    findings = joint_findings(verdict.hang, has_all_ranks=not silent) if verdict.hang else []
+    return JobRun(
+        id=example.job.id,
+        launcher=example.job.launcher,
+        restart=example.job.restart,
+        world_size=run.world_size,
+        count=len(members),
+        summary=" ".join([narrator.summary(), *map(claim, findings)]),
+        first_failure=first.crash,
+        later_failures=[one.crash for one in members if one is not first],
+        note=_no_culprit_note(silent) if verdict.first.is_victim and _lacks_cause(verdict) else None,
+        scheduler_id=next((one.job.scheduler_id for one in [example, *members] if one.job.scheduler_id), None),
+        requeue=example.failure.placement.requeue if example.failure.placement else None,
+        cause=verdict.cause,
+        culprit_ranks=sorted({one.rank for one in verdict.culprits if one.rank is not None}),
+        silent_ranks=[rank for low, high in silent for rank in range(low, min(high + 1, _MAX_SILENT_RANKS))],
+        stacks=groups_of(positions),
+        rank_hosts=_rank_hosts(run),
+        memory=_memory(run, verdict),
+        findings=findings,
+    )
+
+
+def _lacks_cause(verdict: Verdict) -> bool:
+    return verdict.cause == "unknown" or (verdict.cause == "hang" and not verdict.culprits)
+
+
+def _role(run: Run, one: Failure, first: Failure) -> Role:
+    if one is first:
+        return "first"
+    family = run.family_of[one.path]
+    is_child = one.lineage.process != family.key
+    if is_child and one is not family.end and one.ended_by < first.time and not one.is_victim and one.kind != "hang":
+        return "survived"
+    is_waiting = one.kind == "hang" and one.stack.collective
+    if one.fingerprint == first.fingerprint and not (one.is_victim or is_waiting):
+        return "same_bug"
+    # Ranks wait for each other. Other processes of a job, such as Ray's tasks, need not.
+    has_peers = family.rank is not None and run.world_size != 1
+    is_related = family is run.family_of[first.path] or family.is_launcher
+    return "followed" if one.is_victim or has_peers or is_related else "later"
+
+
+def _no_culprit_note(silent: list[tuple[int, int]]) -> str:
+    note = "A watchdog or another process ended it, so the cause probably left no dump: a hang, a kill or an exception."
+    return f"{note} Ranks with no dump: {spans_text(silent)}." if silent else note
+
+
+def _rank_hosts(run: Run) -> dict[str, list[int]]:
+    hosts: dict[str, set[int]] = {}
+    for family in run.ranks:
+        if family.rank is not None:
+            hosts.setdefault(family.rank_dump.host or "", set()).add(family.rank)
+    return {host: sorted(ranks) for host, ranks in sorted(hosts.items(), key=lambda item: min(item[1]))}
+
+
+def _memory(run: Run, verdict: Verdict) -> list[MemoryHistory]:
+    """Of the first failure's process, and of those that grew most. A launcher's says nothing of the job."""
+    own = run.family_of[verdict.first.path]
+    families = [family for family in run.families if family is own or not family.is_launcher]
+    lasts = [member.last for family in families for member in family.members]
+
+    def interest(dump: Failure) -> tuple[bool, int]:
+        sizes: Sequence[int] = dump.memory.sizes if dump.memory else ()
+        return dump.lineage.process == verdict.first.lineage.process, sizes[-1] - min(sizes) if sizes else -1
+
+    histories = []
+    for dump in sorted(lasts, key=interest, reverse=True)[:_PLOTTED_PROCESSES]:
+        if (memory := dump.memory) and memory.sizes:
+            family = run.family_of[dump.path]
+            times = [round(dump.time - age - verdict.first.time, 1) for age in memory.ages]
+            is_child = dump.lineage.process != family.key
+            histories.append(MemoryHistory(dump.pid, family.rank, is_child, times, memory.sizes, memory.limit))
+    return histories

@@ -1,0 +1,34 @@
+"""The fingerprints of events other than crashes. They need no native names, so symbolizing does not change them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from segvcatch.format.model import Dump, Frame, Thread
+from segvcatch.jobs.main_stack import wait_entry
+from segvcatch.jobs.raised import raised_in
+from segvcatch.stack.exceptions import relayed_frames
+from segvcatch.stack.memory_history import growing_line
+from segvcatch.stack.places import main_thread, own_frames, users_frame
+
+
+def event_parts(dump: Dump) -> list[str]:
+    """What the dumps of one bug share. SIGTERM and SIGKILL find a process anywhere, so its stack says nothing."""
+    kind = dump.event.kind
+    if kind == "exception" and (found := raised_in(dump)):
+        raised, exception = found
+        if raised.reaction in ("timeout", "lost_peer"):
+            return [kind, raised.reaction]
+        return [kind, exception.type, *_functions(own_frames(relayed_frames(exception) or exception.frames))]
+    if kind == "hang":
+        frames = own_frames((main_thread(dump) or Thread()).frames)
+        innermost = wait_entry(frames) or next(iter(frames), Frame())
+        return [kind, innermost.function or "", *_functions(frames)[1:]]
+    if kind == "killed" and dump.watch and (line := growing_line(dump.watch)):
+        return [kind, line.function or ""]
+    return [kind]
+
+
+def _functions(frames: Sequence[Frame]) -> list[str]:
+    """The innermost function, and the innermost of the user's."""
+    return [frame.function or "" for frame in [*frames[:1], users_frame(frames)] if frame]

@@ -1,0 +1,112 @@
+"""Where a process's main thread is, and what it waits for there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from segvcatch.format.model import Dump, Frame, Thread
+from segvcatch.stack.collectives import collective_frame, collective_of, may_be_in_collective
+from segvcatch.stack.places import frame_label, library_frames, main_thread, native_frames, own_frames, users_frame
+from segvcatch.stack.waits import doing, waits_for_process
+
+# These go by the start of a Python file's installed path.
+_CHILD_WAIT_FILES = (
+    *("multiprocessing/", "multiprocess/", "subprocess.py", "concurrent/futures/", "joblib/"),
+    *("torch/utils/data/dataloader.py", "torch/multiprocessing/"),
+)
+_BLOCKING_FILES = ("threading.py", "queue.py", "selectors.py", "socket.py")
+_LAUNCHER_FILES = (
+    *("torch/distributed/run.py", "torch/distributed/launcher/", "accelerate/commands/launch.py"),
+    "deepspeed/launcher/",
+)
+_SERVICE_FILES = ("multiprocessing/resource_tracker.py", "multiprocessing/forkserver.py", "torch/_inductor/compile_wor")
+MAX_FRAMES = 100
+_NEAR_FRAMES = 4  # if the user's line is among this many innermost frames, it says enough by itself
+
+
+@dataclass
+class MainStack:
+    frames: list[str] = field(default_factory=list)  # outermost first, down to the call that waits
+    place: str = ""  # as `place_of` gives it
+    caller: str = ""  # the innermost frame of the user's code, such as "read_shard (data.py:31)"
+    activity: str = ""  # such as "waiting for a lock"
+    collective: str | None = None
+    may_be_in_collective: bool = False
+    has_native_frames: bool = False  # without them, a wait in a collective can pass for any other call
+    waits_for_child: bool = False
+    joins_child: bool = False  # it waits for a child's end, and not for its answer
+    awaited_pid: int | None = None
+    is_idle: bool = False  # a worker that waits for work
+    is_service: bool = False  # such as multiprocessing's resource tracker, which nothing waits for
+    is_launcher: bool = False
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for processes that are in the same place."""
+        return self.collective, *self.frames
+
+
+def main_stack_of(dump: Dump, traceback: Sequence[Frame] = ()) -> MainStack:
+    """Where the main thread is, or where it was when it raised the exception that has this `traceback`."""
+    thread = Thread(frames=list(traceback)) if traceback else main_thread(dump) or dump.event_thread or Thread()
+    natives = native_frames(thread)
+    frames = own_frames(thread.frames)
+    library, user = library_frames(frames), users_frame(frames)
+    collective = collective_of(dump, thread)
+    waiting = _waiting_frames(library)
+    joins = waits_for_process(thread) or any(_is_join(*pair) for pair in waiting)
+    has_users_code = len(library) < len(frames)
+
+    entry = wait_entry(frames)
+    shown = frames[next((index for index, frame in enumerate(frames) if frame is entry), 0) :]
+    labels = list(map(frame_label, shown[:MAX_FRAMES]))
+    if labels and (entry or (thread.running and not collective)):
+        labels[0] = frame_label(shown[0], with_line=False)  # its line differs from one moment to the next
+    if has_users_code or not waiting:
+        place = place_of(shown)
+    else:
+        place = frame_label(next((frame for path, frame in library if path not in _BLOCKING_FILES), frames[0]))
+    return MainStack(
+        frames=labels[::-1],
+        place=place or next((frame.function for frame in natives if frame.function), ""),
+        caller=frame_label(user) if user else "",
+        activity=doing(dump, thread) if (thread.wait or thread.running) and not collective else "",
+        collective=collective,
+        may_be_in_collective=bool(collective) or may_be_in_collective(dump, thread),
+        has_native_frames=bool(natives),
+        waits_for_child=not collective and (joins or any(path.startswith(_CHILD_WAIT_FILES) for path, _ in waiting)),
+        joins_child=joins,
+        awaited_pid=thread.wait.owner_process if thread.wait else None,
+        is_idle=bool(dump.watch and dump.watch.idle) or (bool(waiting) and not has_users_code and not joins),
+        is_service=any(path.startswith(_SERVICE_FILES) for path, _ in library),
+        is_launcher=any(_is_launcher(*pair) for pair in library),
+    )
+
+
+def wait_entry(frames: Sequence[Frame]) -> Frame | None:
+    """The function by which the program entered a collective or another wait. Frames inside it say nothing more."""
+    return collective_frame(frames) or next((frame for _, frame in _waiting_frames(library_frames(frames))[-1:]), None)
+
+
+def _waiting_frames(library: list[tuple[str, Frame]]) -> list[tuple[str, Frame]]:
+    return list(takewhile(lambda pair: pair[0].startswith(_CHILD_WAIT_FILES + _BLOCKING_FILES), library))
+
+
+def _is_join(path: str, frame: Frame) -> bool:
+    return frame.function in ("join", "wait", "communicate") and path.endswith(("process.py", "pool.py", "spawn.py"))
+
+
+def _is_launcher(path: str, frame: Frame) -> bool:
+    return path.startswith(_LAUNCHER_FILES) or (frame.function == "start_processes" and path.startswith("torch/"))
+
+
+def place_of(frames: Sequence[Frame]) -> str:
+    """The user's innermost line. If that is far out, the innermost frame comes before it."""
+    if not frames:
+        return ""
+    if (user := users_frame(frames)) is None:
+        return frame_label(frames[0])
+    is_near = any(frame is user for frame in frames[:_NEAR_FRAMES])
+    return frame_label(user) if is_near else f"{frame_label(frames[0])}, reached from {frame_label(user)}"

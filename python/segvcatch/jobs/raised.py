@@ -1,0 +1,99 @@
+"""What a dump's Python exception says: whether it is the process's own fault, or its answer to another's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Literal
+
+from segvcatch.format.model import Dump, PythonException
+from segvcatch.jobs.main_stack import main_stack_of, place_of
+from segvcatch.phrases import clip
+from segvcatch.stack.collectives import collective_frame
+from segvcatch.stack.exceptions import failing_chain, message_line, relayed_frames
+from segvcatch.stack.glibc_messages import MAX_MESSAGE
+from segvcatch.stack.job_errors import without_torch_stack
+from segvcatch.stack.places import own_frames
+
+# Why a failure is not the process's own: it gave up waiting for its peers, lost one, learned that a child had died,
+# or was sent a signal.
+Reaction = Literal["timeout", "lost_peer", "child_died", "signalled"]
+
+_COLLECTIVE = re.compile(r"(?i)[nr]ccl|gloo|c10d|process ?group|Dist(Network|Store|Backend)Error|Rendezvous|monitoredB")
+_TIMEOUT = re.compile(r"(?i)timed out|timeout|before timing out|failed to pass monitoredBarrier")
+_LOST_PEER = re.compile(
+    r"(?i)(closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|broken pipe|connection refused"
+    r"|socket (unexpectedly )?closed|likely closed|failed to recv|read error|communicator was aborted"
+    r"|connectFullMesh failed|pair closure"
+)
+_GPU_ERROR = re.compile(r"(CUDA|HIP) error|out of memory|ncclUnhandledCudaError")
+_WAITED = re.compile(r"(?i)(?:waiting |Timeout\(ms\)=|after |in )(\d{1,9})(?= ?ms|\))")
+_CHILD_DIED = re.compile(
+    r"(ChildFailedError|Process(Exited|Raised)Exception|BrokenProcessPool|TerminatedWorkerError|CalledProcessError"
+    r"|WorkerCrashedError|ActorDiedError|RayActorError|WorkerLostError):|\w+: DataLoader worker \(pid"
+)
+_SIGNALLED = re.compile(r"SignalException|SIGTERMException")
+# Programs catch these as a matter of course, and then do real work in the handler.
+_ROUTINE = re.compile(
+    r"(Key|Index|Lookup|Attribute|Import|NotFound|Exists|OS|Connection\w*|Timeout|HTTP|URL|BlockingIO)Error$"
+    r"|(Stop\w*Iteration|Empty|Full|Miss|Timeout|timeout)$"
+)
+_NO_FAILURES = ("SystemExit", "KeyboardInterrupt", "GeneratorExit", "asyncio.exceptions.CancelledError")
+_CLEAN_UP = re.compile(r"(?i)clean_?up|tear_?down|shut_?down|destroy|finali[sz]e|__a?exit__|^_?(close|join|barrier) ")
+
+
+@dataclass
+class Raised:
+    type: str
+    message: str  # one line
+    place: str
+    reaction: Reaction | None = None
+    waited: float = 0  # the seconds of a time-out, if its message has them
+    ends_the_program: bool = True  # false for a handled one that the program may well get over
+
+
+def raised_in(dump: Dump) -> tuple[Raised, PythonException] | None:
+    """The exception that nothing caught, or else the one that the main thread is handling."""
+    chain = failing_chain(dump)
+    if not chain or chain[0].type in _NO_FAILURES:
+        return None
+    one = _root_cause(chain)
+    place = place_of(own_frames(relayed_frames(one) or one.frames))
+    raised = Raised(clip(one.type, 100), message_line(one), place, reaction_to(one))
+    if raised.reaction == "timeout" and (waited := _WAITED.search(one.message[:MAX_MESSAGE])):
+        raised.waited = int(waited[1]) / 1000
+    if chain[0].relation == "handled" and _ROUTINE.search(one.type):
+        # The frames that the handler has called are those below the outermost frame of the traceback.
+        handler = f"{one.frames[-1].function} " if one.frames else ""
+        called = takewhile(lambda text: not text.startswith(handler), reversed(main_stack_of(dump).frames))
+        raised.ends_the_program = any(map(_CLEAN_UP.search, called))
+    return raised, one
+
+
+def _root_cause(chain: Sequence[PythonException]) -> PythonException:
+    """The exception of a chain that says most. `chain` has the latest first."""
+    latest, earliest = chain[0], chain[-1]
+    if reaction_to(earliest):  # the others only wrap a lost peer or a time-out
+        return earliest
+    if reaction_to(latest) not in ("timeout", "lost_peer"):
+        return latest
+    # Clean-up that fails in a collective hides the error that led to it.
+    own = next(one for one in chain if not reaction_to(one))
+    # What a library catches on its way to a time-out, such as queue.Empty, is no error.
+    return latest if _ROUTINE.search(own.type) else own
+
+
+def reaction_to(exception: PythonException) -> Reaction | None:
+    text = without_torch_stack(f"{exception.type}: {exception.message[:MAX_MESSAGE]}")
+    if _CHILD_DIED.match(text.removeprefix(exception.type.rpartition(".")[0] + ".")):
+        return "child_died"
+    if _SIGNALLED.search(exception.type):
+        return "signalled"
+    if _GPU_ERROR.search(text) or not (collective_frame(exception.frames) or _COLLECTIVE.search(text)):
+        return None
+    if _LOST_PEER.search(text):
+        return "lost_peer"
+    # "timeout" is also the name of an argument that a program can get wrong.
+    return "timeout" if _TIMEOUT.search(text) and exception.type not in ("TypeError", "ValueError") else None

@@ -1,0 +1,152 @@
+"""Sorts families of processes into runs. A run is one attempt of a job, from the start of its ranks to their end.
+
+A job's name is not enough: users fix `--rdzv_id`, ports are used again, and torchrun restarts its workers. So within a
+name, families are put together unless their facts or their times rule that out. docs/grouping.md gives the rules.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from segvcatch.jobs.evidence import Failure
+from segvcatch.jobs.families import Family, families_of
+from segvcatch.jobs.lineage import key_of_local_process
+from segvcatch.jobs.placement import Placement
+from segvcatch.jobs.verdict import Run
+
+# A rank may start after a peer has crashed in an import, or seem to, by its clock. It then fails within this time.
+LATE_RANK_SECONDS = 60
+# Under a name that is used again, a process that started this long after the last failure is of another run.
+QUIET_SECONDS = 3600
+# A family is compared with only this many runs, those that started last before it, so that the time stays linear.
+CONCURRENT_RUNS = 100
+
+
+class _PartialRun:
+    """Families that are known to belong together."""
+
+    def __init__(self, family: Family, place: Placement) -> None:
+        self.families = [family]
+        history = family.leader or family.members[0]
+        end = (history.end or history.last).ended_by
+        self.job_is_unique = place.job_is_unique
+        self.started = place.started
+        self.first_failure = self.last_failure = end
+        is_rank = place.has_peers and family.leader is not None
+        self.ended = end if is_rank else math.inf  # when it lost its first rank
+        self.ranks = {place.rank} if is_rank and place.rank is not None else set()
+        self.processes = {place.process} if place.has_peers else set()
+        self.facts = dict(place.facts)
+        if self.ranks and family.rank_dump.lineage.is_watched:
+            self.facts[f"process of rank {place.rank}"] = family.key
+
+    def add(self, other: _PartialRun) -> None:
+        self.families += other.families
+        self.started = min(self.started, other.started)
+        self.first_failure = min(self.first_failure, other.first_failure)
+        self.last_failure = max(self.last_failure, other.last_failure)
+        self.ended = min(self.ended, other.ended)
+        self.ranks |= other.ranks
+        self.processes |= other.processes
+        self.facts.update(other.facts)
+
+    def is_over_at(self, time: float, allowance: float) -> bool:
+        return time > self.ended + allowance or (not self.job_is_unique and time > self.last_failure + QUIET_SECONDS)
+
+    def can_include(self, later: _PartialRun, allowance: float) -> bool:
+        if any(self.facts.get(name, value) != value for name, value in later.facts.items()):
+            return False
+        if not self.processes.isdisjoint(later.processes):
+            return False  # a process crashes once, so these are two containers that are set up alike
+        if later.started <= self.ended:
+            return True
+        return later.first_failure <= self.ended + allowance and self.ranks.isdisjoint(later.ranks)
+
+
+def sort_into_jobs(failures: Iterable[Failure]) -> list[list[Run]]:
+    """The runs of each job, oldest first. Processes that are of no job and are not watched are left out."""
+    families = [one for one in families_of(failures) if not all(member.ended_well for member in one.members)]
+    ancestors = {key for family in families for key in _ancestors_of_rank(family)}
+    starters = [family for family in families if family.key in ancestors or family.is_launcher]
+    keys = {family.key for family in starters}
+    runs = _group_into_runs(family for family in families if family.key not in keys)
+    # Whatever started ranks goes with the last run that it started.
+    last_started = {key: run for run in runs for family in run for key in _ancestors_of_rank(family)}
+    by_scheduler = {name: run for run in runs for family in run for name in _scheduler_names(family)}
+    alone: list[Family] = []
+    for family in starters:
+        others = (by_scheduler[name] for name in _scheduler_names(family) if name in by_scheduler)
+        (last_started.get(family.key) or next(others, alone)).append(family)
+    jobs: list[list[Run]] = []
+    latest: dict[str, list[Run]] = {}
+    for run in sorted(map(Run, [*runs, *_group_into_runs(alone)]), key=lambda run: run.dumps[0].order()):
+        place = run.ranks[0].rank_dump.placement
+        if place and (place.restart or place.requeue) and place.job in latest:
+            latest[place.job].append(run)
+        else:
+            jobs.append([run])
+            latest[place.job if place else ""] = jobs[-1]
+    return jobs
+
+
+def dumps_of_command(failures: Iterable[Failure], supervisor: int, started: float, slurm_job: str | None) -> set[str]:
+    """The paths of the runs that the process `supervisor` of this machine began at `started`.
+
+    The ranks that srun starts are not its descendants, so where it has none, they go by the id of its Slurm job.
+    """
+    key = key_of_local_process(supervisor)
+    runs = [run for job in sort_into_jobs(failures) for run in job]
+
+    def is_of_slurm_job(family: Family) -> bool:
+        place = family.rank_dump.placement
+        return bool(place and slurm_job in place.aliases and place.started >= started)
+
+    ours = [run for run in runs if any(key in dump.lineage.ancestors for dump in run.dumps)]
+    ours = ours or [run for run in runs if all(map(is_of_slurm_job, run.families)) and _is_a_step(run)]
+    return {dump.path for run in ours for dump in run.dumps}
+
+
+def _is_a_step(run: Run) -> bool:
+    return any(map(_scheduler_names, run.families))
+
+
+def _ancestors_of_rank(family: Family) -> list[str]:
+    """The processes above a rank."""
+    ancestors = family.rank_dump.lineage.ancestors if family.rank_dump.rank is not None else []
+    return ancestors[ancestors.index(family.key) + 1 :] if family.key in ancestors else ancestors
+
+
+def _scheduler_names(family: Family) -> list[tuple[str, int]]:
+    place = family.rank_dump.placement
+    return [(place.step, place.requeue or 0)] if place and place.step else []
+
+
+def _group_into_runs(families: Iterable[Family]) -> list[list[Family]]:
+    """The families of each run, by the start of the run."""
+    jobs: dict[tuple[str, int], dict[str, _PartialRun]] = {}
+    roots = []
+    for family in families:
+        if place := family.rank_dump.placement:
+            parts, part = jobs.setdefault((place.job, place.requeue or 0), {}), _PartialRun(family, place)
+            if (known := parts.setdefault(place.family or family.key, part)) is not part:
+                known.add(part)
+        elif family.rank_dump.lineage.is_watched:
+            roots.append([family])
+    # Processes that ran at the same time join first, so that none of a quick restart passes for a late rank.
+    runs = [run for parts in jobs.values() for run in _join(_join(parts.values(), 0), LATE_RANK_SECONDS)]
+    return [*(run.families for run in sorted(runs, key=lambda run: run.started)), *roots]
+
+
+def _join(parts: Iterable[_PartialRun], allowance: float) -> list[_PartialRun]:
+    """Add each part to the latest run that it fits."""
+    runs: list[_PartialRun] = []
+    active: list[_PartialRun] = []
+    for part in sorted(parts, key=lambda part: (part.started, part.first_failure)):
+        active = [run for run in active[-CONCURRENT_RUNS:] if not run.is_over_at(part.started, allowance)]
+        if run := next((run for run in reversed(active) if run.can_include(part, allowance)), None):
+            run.add(part)
+        else:
+            runs.append(part)
+            active.append(part)
+    return runs

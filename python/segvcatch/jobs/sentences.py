@@ -1,0 +1,274 @@
+"""Puts a run's verdict into words: who, where, how long, on what context, and what the other ranks do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from segvcatch.jobs.evidence import Failure, Timing
+from segvcatch.jobs.families import Family
+from segvcatch.jobs.hangs import Hang, stall_of
+from segvcatch.jobs.kills import MemoryEvidence
+from segvcatch.jobs.memory import MemoryUse
+from segvcatch.jobs.results import Crash
+from segvcatch.jobs.stack_groups import Position, child_name, group_by_stack, where
+from segvcatch.jobs.verdict import Run, Verdict
+from segvcatch.phrases import capital, clock, count, listing, rank_list, size, span
+from segvcatch.report.facts import pairs
+from segvcatch.stack.stalls import duration
+
+_NAMED_GROUPS = 3
+_BUSY_SHARE = 0.05  # of a core
+
+
+class Phrase(NamedTuple):
+    """What is said of one rank, and of several."""
+
+    singular: str
+    plural: str
+
+    @classmethod
+    def of(cls, text: str) -> Phrase:
+        return cls(text, text)
+
+
+class Narrator:
+    """`crashes` has the run's dumps by path, and `finding` is what the first failure's own dump says of it."""
+
+    def __init__(self, run: Run, verdict: Verdict, crashes: Mapping[str, Crash], finding: str) -> None:
+        self.run, self.verdict, self.crashes, self.finding = run, verdict, crashes, finding
+        self.first = verdict.first
+        self.family = run.family_of[self.first.path]
+
+    def summary(self) -> str:
+        verdict = self.verdict
+        if verdict.hang and not verdict.culprits:
+            return " ".join(filter(None, [self._hang_of_all(verdict.hang), self._silent()]))
+        if verdict.hang:
+            lead = self._hang(verdict.hang)
+        elif verdict.cause == "killed":
+            lead = self._kill()
+        elif verdict.cause == "terminated":
+            lead = self._termination()
+        elif verdict.cause == "unknown":
+            lead = self._unknown()
+        else:
+            lead = self._failure()
+        is_about_all = verdict.cause in ("terminated", "killed") and not verdict.culprits
+        others = "" if is_about_all else self._others()
+        silent = self._silent() if verdict.cause == "unknown" or self.first.lineage.is_watched else ""
+        return " ".join(filter(None, [lead, verdict.doubt, others, silent]))
+
+    def _who(self, failure: Failure) -> str:
+        family, crash = self.run.family_of[failure.path], self.crashes[failure.path]
+        if family.key == failure.lineage.process:
+            return f"the launcher, {who(crash)}," if family.is_launcher else who(crash)
+        owner = f"(pid {failure.pid})" if family.rank is None else f"of rank {family.rank}"
+        return f"a {child_name(failure)} {owner}" + (f" on {failure.host}" if failure.host else "")
+
+    def _context(self, *dumps: Failure, word: str = "at") -> str:
+        """A child's values go over its rank's, but not those that it only took over in the fork."""
+        context, notes = {}, {}
+        for crash in (self.crashes[dump.path] for dump in dumps):
+            for key, value in crash.context.items():
+                if key not in context or key not in crash.context_notes:
+                    context[key], notes[key] = value, crash.context_notes.get(key, "")
+        text = pairs(context, 120, {key: note for key, note in notes.items() if note})
+        return f" {word} {text}" if text else ""
+
+    def _context_of_first(self, word: str = "at") -> str:
+        leader = self.family.leader
+        return self._context(*([leader.final] if leader else []), self.first, word=word)
+
+    def _failure(self) -> str:
+        first = self.first
+        if first.kind == "exception" and first.raised:
+            return f"{self._who(first)} {_raised(first, self._context_of_first())}"
+        context = self._context_of_first("with")
+        time = clock(self.crashes[first.path].time)
+        return f"{self._who(first)} failed first, at {time} UTC{context and ','}{context}: {self.finding}"
+
+    def _hang(self, hang: Hang) -> str:
+        culprit = hang.culprits[0]
+        head, dump = culprit.dumps[0], culprit.innermost
+        context, stall = self._context(*culprit.dumps), stall_of(culprit)
+        subject = "it" if dump is head else f"its {child_name(dump)}"
+        lasted = "" if stall is None and hang.seconds is None else f" for {duration(stall or hang.seconds or 0)}"
+        if hang.is_cleaning_up:
+            return f"{self._who(dump)} {_raised(dump, context)} Its clean-up then hung{lasted} {where(culprit)}."
+        place = f"{subject} is {where(culprit)}"
+        if dump.raised and not dump.raised.reaction:
+            place += f", while it handles {dump.raised.type}"
+        if stall is not None and hang.seconds and stall < hang.seconds / 2:
+            waited = duration(hang.seconds)
+            return f"{self._who(head)} kept the others waiting for {waited}{context}, though it was moving: {place}."
+        timing = dump.timing if dump.resumed else culprit.chain[-1].final.timing
+        verb = f"hung{lasted}" if lasted else "seems to have hung, though nothing recorded for how long"
+        if timing and timing.frames_move:
+            verb = f"finished no step{lasted}"
+        return f"{self._who(head)} {verb}{context}: {place}.{_caveat(timing)}"
+
+    def _hang_of_all(self, hang: Hang) -> str:
+        lasted = "" if hang.seconds is None else f" for {duration(hang.seconds)}"
+        groups = group_by_stack(hang.positions)[::-1]
+        parts = [f"{_name(group)} {'is' if len(group) == 1 else 'are'} {where(group[0])}" for group in groups]
+        if len(parts) > _NAMED_GROUPS:
+            parts[_NAMED_GROUPS:] = [f"the rest are in {count(len(parts) - _NAMED_GROUPS, 'other place')}"]
+        return f"The job hung{lasted}{self._context_of_first()}, and no rank stands out: {'; '.join(parts)}."
+
+    def _kill(self) -> str:
+        first, memory = self.first, self.verdict.memory or MemoryEvidence(ran_out=False)
+        if self.verdict.grower_was_spared:
+            cause = "most likely used up the memory of its host or container"
+            return f"{self._who(first)} {cause}{self._context_of_first()}: it {_growth(first)}."
+        how = "was killed (SIGKILL, or its host was lost)"
+        if memory.ran_out:
+            whose = "it" if memory.grower in (None, first) else "its host or container"
+            how = f"was killed, most likely because {whose} ran out of memory"
+        age = f"at most {duration(first.record_seconds)}" if first.record_seconds else "shortly"
+        when = f"{clock(self.crashes[first.path].time)} UTC, {age} before the kill"
+        place = f"in {first.stack.place or 'no Python code'}{self._context_of_first()}"
+        if self.verdict.culprits or len(self.run.ranks) == 1:
+            text = f"{self._who(first)} {how}. At its last record ({when}) it was {place}."
+        else:
+            text = (
+                f"The whole job {how}. No rank stands out. At its last record ({when}) {self._who(first)} was {place}."
+            )
+        if grower := memory.grower:
+            text += f" {'It' if grower is first else capital(self._who(grower))} {_growth(grower)}."
+        return text
+
+    def _termination(self) -> str:
+        first = self.first
+        source = next((one for one in self.run.ends if one.reaction == "signalled" and not one.sent_by_launcher), first)
+        signal = self.crashes[source.path].signal or "a signal"
+        ended = f"was ended by {signal}{f' from {source.sender}' if source.sender else ''}{self._context_of_first()}"
+        stalled = first.timing.stalled if first.timing else 0
+        still = f", with no progress for {duration(stalled)}" if stalled >= 1 else ""
+        if self.verdict.culprits or len(self.run.ranks) == 1:
+            return f"{self._who(first)} {ended}: it was in {first.stack.place or 'no Python code'}{still}."
+        return f"The job {ended}{still}. Nothing shows a hang, and no rank is to blame."
+
+    def _unknown(self) -> str:
+        first = self.first
+        if first.kind == "crash" and not first.is_victim:
+            return f"The cause is unknown. {capital(self._who(first))} crashed: {self.finding}"
+        what = _ending(self.family, first).singular
+        return f"The cause is unknown, and no rank is blamed: {self._who(first)} {what}{self._context_of_first()}."
+
+    def _others(self) -> str:
+        positions = {one.family.key: one for one in self.verdict.hang.positions} if self.verdict.hang else {}
+        blamed = {family.key for family in self.verdict.culprits}
+        by_state: dict[Phrase, list[int]] = {}
+        for family in self.run.ranks:
+            if family is self.family or family.rank is None or family.rank == self.family.rank:
+                continue
+            position = positions.get(family.key)
+            state = _state_in_hang(position, family.key in blamed) if position else None
+            if not state and (family.end or (family.leader and family.leader.is_alive)):
+                state = _ending(family, self.first)
+            if state:
+                by_state.setdefault(state, []).append(family.rank)
+        largest = sorted(by_state.items(), key=lambda item: -len(item[1]))
+        if len(largest) == 1 and (number := len(set(largest[0][1]))) > 1 and number + 1 == self.run.world_size:
+            return f"The other {number:,} ranks {largest[0][0].plural}."
+        parts = [
+            f"{rank_list(ranks)} {state.plural if len(set(ranks)) > 1 else state.singular}"
+            for state, ranks in largest[:_NAMED_GROUPS]
+        ]
+        if rest := sum(len(ranks) for _, ranks in largest[_NAMED_GROUPS:]):
+            parts.append(f"{count(rest, 'more rank')} did something else")
+        return capital("; ".join(parts)) + "." if parts else ""
+
+    def _silent(self) -> str:
+        if not (spans := silent_spans(self.run)):
+            return ""
+        is_one = len(spans) == 1 and spans[0][0] == spans[0][1]
+        text = f"Rank{'s' * (not is_one)} {spans_text(spans)} left nothing"
+        # Every other end of a watched process leaves a dump or a record.
+        if self.first.lineage.is_watched and self.verdict.cause in ("unknown", "hang") and not self.verdict.culprits:
+            text += f": {'it' if is_one else 'they'} may have exited early, as by sys.exit, or never started"
+        return f"{text}."
+
+
+def _state_in_hang(position: Position, is_culprit: bool) -> Phrase | None:
+    stack = position.innermost.stack
+    if is_culprit:
+        return Phrase.of(f"hung too, {where(position)}")
+    if stack.collective:
+        return Phrase(f"waits in {stack.collective}", f"wait in {stack.collective}")
+    if not stack.place:
+        return None
+    place = stack.place + (", probably waiting in a collective" if stack.may_be_in_collective else "")
+    return Phrase(f"is in {place}", f"are in {place}")
+
+
+def _caveat(timing: Timing | None) -> str:
+    """Once a job makes context calls, only those count as progress. So slow work passes for a hang."""
+    if timing and timing.frames_move:
+        return " Its Python code was still running: this is an endless loop, or a long phase such as an evaluation."
+    if timing and timing.by_calls and timing.cpu_share and timing.cpu_share >= _BUSY_SHARE:
+        return f" It used {timing.cpu_share:.0%} of a core meanwhile, so this may only be slow work."
+    return ""
+
+
+def _growth(dump: Failure) -> str:
+    use = dump.memory or MemoryUse(sizes=[0])
+    place = f", mostly {use.growth_place}" if use.growth_place else ""
+    return f"had grown from {size(use.sizes[-1] - use.grown_bytes)} to {size(use.sizes[-1])}{place}"
+
+
+def _raised(failure: Failure, context: str) -> str:
+    raised = failure.raised
+    if raised is None:
+        return f"raised an exception{context}."
+    text = f"raised {raised.type}{f' in {raised.place}' if raised.place else ''}{context}"
+    return f"{text}: {raised.message.rstrip('.')}." if raised.message else f"{text}."
+
+
+def _ending(family: Family, first: Failure) -> Phrase:
+    """What became of a rank."""
+    if (end := family.end) is None:
+        return Phrase("is still running", "are still running")
+    if end.reaction == "signalled":
+        sender = "the launcher" if end.sent_by_launcher else "a signal"
+        return Phrase(f"was ended by {sender}", f"were ended by {sender}")
+    if end.reaction == "child_died":
+        return Phrase.of("reported that a child process had failed")
+    if end.reaction:
+        inside = f" in {end.stack.collective}" if end.stack.collective else ""
+        return Phrase.of(("timed out" if end.reaction == "timeout" else "lost a peer") + inside)
+    if end.kind == "killed":
+        return Phrase("was killed", "were killed")
+    if end.fingerprint == first.fingerprint and end is not first and not end.at_exit:
+        return Phrase.of("failed in the same way")
+    if end.kind == "exception" and end.raised:
+        return Phrase.of(f"raised {end.raised.type}")
+    return Phrase.of("crashed at exit" if end.at_exit else "crashed")
+
+
+def silent_spans(run: Run) -> list[tuple[int, int]]:
+    """The first and last of each stretch of ranks that left nothing."""
+    spans, expected, world_size = [], 0, run.world_size or 0
+    for rank in [*sorted({family.rank for family in run.ranks if family.rank is not None}), world_size]:
+        if expected < rank <= world_size:
+            spans.append((expected, rank - 1))
+        expected = max(expected, rank + 1)
+    return spans
+
+
+def spans_text(spans: list[tuple[int, int]]) -> str:
+    return listing([span(*one) for one in spans], 8)
+
+
+def _name(group: list[Position]) -> str:
+    ranks = [one.family.rank for one in group if one.family.rank is not None]
+    return rank_list(ranks) if ranks else listing([f"pid {one.dumps[0].pid}" for one in group])
+
+
+def who(crash: Crash) -> str:
+    """Such as "rank 3 on node-17"."""
+    name = f"pid {crash.pid}" if crash.rank is None else f"rank {crash.rank}"
+    if crash.worker_of is not None:
+        name = f"a DataLoader worker ({name})" if crash.rank is None else f"a DataLoader worker of {name}"
+    return name + (f" ({crash.task})" if crash.task else "") + (f" on {crash.host}" if crash.host else "")

@@ -1,0 +1,101 @@
+"""Words for the events other than a crash: what happened, where the process stood, and for how long."""
+
+from __future__ import annotations
+
+from segvcatch.diagnosis.stall.stall_wording import sentence, standing, stuck_thread
+from segvcatch.format.model import Dump, PythonException, Sender
+from segvcatch.phrases import clip, count
+from segvcatch.stack.exceptions import exception_line, failing_chain, uncaught_chain
+from segvcatch.stack.places import main_thread, place
+from segvcatch.stack.stalls import cpu_share, duration, stall_seconds
+
+_TITLES = {"terminated": "SIGTERM", "hang": "Hang", "snapshot": "Snapshot", "killed": "Last record"}
+
+
+def title(dump: Dump) -> str:
+    """Such as "Uncaught ValueError" or "Hang of 5 min"."""
+    kind = dump.event.kind
+    if kind == "exception":
+        return f"Uncaught {next((clip(one.type, 80) for one in uncaught_chain(dump)), 'exception')}"
+    if kind == "hang" and (seconds := stall_seconds(dump)):
+        return f"{'Stall' if dump.event.resumed else 'Hang'} of {duration(seconds)}"
+    return _TITLES.get(kind) or f'Event "{clip(kind, 60)}"'
+
+
+def is_own_snapshot(dump: Dump) -> bool:
+    """Whether the program called `segvcatch.snapshot()`, so that the event's thread is the one that did."""
+    thread = dump.event_thread
+    by_watcher = dump.event.request or (dump.watch and thread and thread.stopped_by != "itself")
+    return dump.event.kind == "snapshot" and not by_watcher
+
+
+def outcome(dump: Dump) -> str:
+    """The sentence that comes before a finding's, where the finding would not say what became of the process."""
+    event = dump.event
+    if event.kind == "terminated":
+        handled = ", and the program's own handler was to run next" if event.has_handler else ""
+        return f"SIGTERM was sent{_by(dump, event.sender)}{handled}."
+    return "The process vanished, as by SIGKILL or with its host." if event.kind == "killed" else ""
+
+
+def account(dump: Dump) -> str:
+    """What there is to say of the event without a finding."""
+    kind, seconds = dump.event.kind, stall_seconds(dump)
+    if chain := uncaught_chain(dump):
+        has_cause = chain[-1].relation in ("cause", "context")
+        return _raised(chain[0]) + (f" It followed {_raised(chain[-1])}" if has_cause else "")
+    if kind == "exception":
+        return "An exception was not caught, and the dump does not hold it."
+    if kind not in _TITLES:
+        return f'This release of segvcatch does not know the event "{clip(kind, 60)}"; a later one may.'
+    thread = stuck_thread(dump) if seconds else main_thread(dump)
+    where = standing(dump, thread) if thread else "the dump does not hold the main thread"
+    if dump.event.resumed:
+        text = f"Progress came back after more than {duration(seconds or 0)}. In the dump from then, {where}."
+    elif seconds:
+        text = f"No progress for {duration(seconds)}{' at its last record' * (kind == 'killed')}: {where}."
+    elif kind == "killed":
+        text = f"In its last record{_record_age(dump)}, {where}."
+    else:
+        text = f"Nothing crashed: this is a snapshot, in which {where}." if kind == "snapshot" else sentence(where)
+    handling = [f"It is handling {_raised(one)}" for one in failing_chain(dump)[:1]]
+    return " ".join(filter(None, [outcome(dump), text, *handling]))
+
+
+def _raised(exception: PythonException) -> str:
+    where = place(exception.frames)
+    return f"{exception_line(exception).removesuffix('.')}{where and f', raised {where}'}."
+
+
+def _by(dump: Dump, sender: Sender | None) -> str:
+    if sender is None:
+        return ""
+    if not sender.pid:
+        return " from outside this container"
+    if sender.pid == dump.pid:
+        return " by the process itself"
+    about = ", ".join(filter(None, [sender.name, "the parent" if sender.pid == dump.process.parent_pid else None]))
+    return f" by pid {sender.pid}" + (f" ({about})" if about else "")
+
+
+def _record_age(dump: Dump) -> str:
+    period = dump.watch.record_ms if dump.watch else 0
+    return f", from up to {duration(period / 1000)} earlier" if period else ""
+
+
+def details(dump: Dump) -> list[tuple[str, str]]:
+    """Labelled facts about the event's timing."""
+    facts = []
+    if dump.event.kind == "killed":
+        facts.append(("Record", f"the stacks, context and memory are those of its last record{_record_age(dump)}"))
+    # A crash or an exception is sudden, and its progress matters only after a stall.
+    if (progress := dump.progress) and (dump.event.kind not in ("crash", "exception") or stall_seconds(dump)):
+        sign = "call of set_context, context or breadcrumb" if progress.by == "calls" else "change of its Python frames"
+        parts = [f"{duration(progress.stalled_ms / 1000)} since the last {sign}"]
+        if (share := cpu_share(dump)) is not None and progress.stalled_ms >= 1000:
+            parts[0] += f", at {share:.0%} of a core"
+        if progress.step_ms is not None and progress.by == "calls":
+            usual = f"{progress.step_ms} ms" if progress.step_ms < 1000 else duration(progress.step_ms / 1000)
+            parts.append(f"{count(progress.steps, 'step')} before, usually {usual} apart")
+        facts.append(("Progress", "; ".join(parts)))
+    return facts

@@ -1,0 +1,180 @@
+"""The page for one dump."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import groupby
+
+from segvcatch.format.model import Dump, Finding, Thread
+from segvcatch.phrases import clip, count
+from segvcatch.report import facts, memory_history, messages, threads
+from segvcatch.report.blocks import BlockTrace, block_traces
+from segvcatch.report.exceptions import Traceback, tracebacks
+from segvcatch.report.html.block import block_picture
+from segvcatch.report.html.markup import (
+    Content,
+    Markup,
+    fact_list,
+    filter_box,
+    finding_card,
+    page,
+    section,
+    table,
+    tag,
+    with_code,
+)
+from segvcatch.report.html.memory import memory_picture
+from segvcatch.report.rows import Note, Row, native_place, origin_label, remarks, stack_rows
+from segvcatch.report.variables import variable_lists
+from segvcatch.stack.block_sites import hunted_block
+from segvcatch.stack.calls import Call
+from segvcatch.stack.helpers import failing_calls
+from segvcatch.stack.names import full_name
+from segvcatch.stack.owners import package_label
+
+MAX_SAMPLES = 20
+MAX_TEXT = 1000  # of a source line or a full C++ name
+# A longer run of native calls shows its ends, and folds the rest.
+RUN_START, RUN_END = 2, 6
+
+
+def dump_page(dump: Dump) -> str:
+    thread = dump.event_thread
+    headline = facts.headline_with_context(dump)
+    crumbs = [(crumb.time, crumb.message) for crumb in dump.breadcrumbs]
+    block, (title, *rest) = dump.crash_info.block, facts.verdict_lines(dump)
+    return page(
+        facts.headline(dump),
+        tag("header", tag("p", f"segvcatch: {headline}", class_="faint"), tag("h1", with_code(title))),
+        (tag("p", with_code(sentence), class_="lead") for sentence in rest),
+        (tag("p", f"Incomplete: {gap}", class_="warning") for gap in facts.gaps(dump)),
+        section("Findings", (_finding(dump, finding) for finding in dump.findings)),
+        (
+            section(label, tag("div", (tag("div", line) for line in lines), class_="code"))
+            for label, lines in messages.unsaid(dump)
+        ),
+        section("The block", block_picture(dump, block) if block else None),
+        section("Exceptions", (_traceback(dump, one) for one in tracebacks(dump))),
+        section("Memory", _memory(dump) if memory_history.is_telling(dump) else None),
+        section(
+            "Threads",
+            filter_box("Filter by function, file, library or thread"),
+            _thread(dump, [thread], facts.thread_role(dump)) if thread else None,
+            (_block_trace(dump, one) for one in reversed(block_traces(dump))),
+            (_thread(dump, [caller], role) for caller, role in threads.callers(dump)),
+            (_thread(dump, group) for group in threads.same_stacks(dump, threads.bystanders(dump))),
+        ),
+        section("The faulting address", None if hunted_block(dump) else memory_picture(dump)),
+        section("Process", fact_list([*facts.run_details(dump), *facts.versions(dump), ("Dump id", dump.id)])),
+        section("Last events", table(("Time", "Event"), crumbs)),
+        section("Libraries on the stacks", _libraries(dump)),
+    )
+
+
+def _finding(dump: Dump, finding: Finding) -> Markup:
+    title = finding.id if facts.is_verdict(dump, finding) else finding.summary
+    return finding_card(replace(finding, summary=title, evidence=messages.evidence(dump, finding)))
+
+
+def _traceback(dump: Dump, traceback: Traceback) -> Markup:
+    return tag(
+        "details",
+        tag("summary", tag("b", traceback.title), tag("span", " most recent call last", class_="faint")),
+        tag("div", _stack(dump, traceback.stack) or "No frames were captured.", class_="stack"),
+        tag("div", (tag("div", line) for line in traceback.message()), class_="code"),
+        class_="item crashed" if traceback.exception.relation == "uncaught" else "item",
+        open=True,
+    )
+
+
+def _block_trace(dump: Dump, trace: BlockTrace) -> Markup:
+    badge, order = tag("span", trace.event, class_="badge"), tag("span", " most recent call last", class_="faint")
+    return tag(
+        "details",
+        tag("summary", badge, tag("b", trace.title), order),
+        tag("div", _stack(dump, trace.stack) or "No frames were captured.", class_="stack"),
+        class_="item",
+        open=True,
+    )
+
+
+def _memory(dump: Dump) -> Content:
+    history = table(memory_history.HEAD, memory_history.history_rows(dump, MAX_SAMPLES))
+    return history and [fact_list(memory_history.memory_facts(dump)), history]
+
+
+def _thread(dump: Dump, group: list[Thread], role: str | None = None) -> Markup:
+    """A thread with a `role` in the event is open."""
+    thread = group[0]
+    state = tag("span", role, class_="badge") if role else None
+    doing = "most recent call last" if role else threads.activity(dump, thread)
+    if not role and (waiting := threads.state(dump, thread)):
+        doing += f", {waiting.removeprefix('is ')}"
+    context = facts.context_text(dump, thread)
+    members = [f"{member.thread_id} {member.thread_name or ''}" for member in group] if len(group) > 1 else []
+    return tag(
+        "details",
+        tag("summary", state, tag("b", threads.title(group)), tag("span", f" {doing}", class_="faint")),
+        tag("div", _stack(dump, thread) or "No frames were captured.", class_="stack"),
+        tag("p", f"Context: {context}") if context else None,
+        tag("p", f"Threads: {', '.join(members)}", class_="faint") if members else None,
+        class_="item crashed" if dump.is_crash and thread is dump.event_thread else "item",
+        open=bool(role),
+    )
+
+
+def _stack(dump: Dump, thread: Thread) -> list[Markup]:
+    """The steps of an abort fold by themselves, so that the call which decided on it stays in sight."""
+    rows = stack_rows(dump, thread)
+    calls = [row for row in reversed(rows) if isinstance(row, Call)]
+    failing = failing_calls(dump, calls) if thread is dump.event_thread else []
+    if len(failing) < 2 or len(failing) == len(calls):
+        return _rows(rows)
+    start = rows.index(failing[-1])
+    return [
+        *_rows(rows[:start]),
+        tag("details", tag("summary", f"{len(failing)} calls that abort"), _rows(rows[start:])),
+    ]
+
+
+def _rows(rows: list[Row]) -> list[Markup]:
+    shown: list[Markup] = []
+    for native, group in groupby(rows, lambda row: isinstance(row, Call) and row.frame.is_native):
+        run = [tag("div", f"… {row.text}", class_="row note") if isinstance(row, Note) else _call(row) for row in group]
+        if native and len(run) > RUN_START + RUN_END + 2:
+            middle = run[RUN_START:-RUN_END]
+            run[RUN_START:-RUN_END] = [tag("details", tag("summary", count(len(middle), "more native call")), middle)]
+        shown += run
+    return shown
+
+
+def _call(call: Call) -> Markup:
+    frame, source = call.frame, call.source
+    file = source.file and (f"{source.file}:{source.line}" if source.line else source.file)
+    place: Content = file
+    if frame.is_native:
+        package = origin_label(call)
+        place = [native_place(frame), f" ({package})" if package else None, f"  {file}" if file else None]
+    line = (source.source_line or "").strip()
+    return tag(
+        "div",
+        tag("span", call.name or "?", class_="name", title=clip(full_name(call.function), MAX_TEXT) or None),
+        (tag("span", remark, class_="remark") for remark in remarks(call)),
+        tag("span", place, class_="place"),
+        tag("code", clip(line, MAX_TEXT)) if line else None,
+        (tag("div", text, class_="locals") for text in variable_lists(call)),
+        class_=f"row {'native' if frame.is_native else 'python users' if call.is_users else 'python'}",
+    )
+
+
+def _libraries(dump: Dump) -> Markup | None:
+    rows: list[list[Content]] = [
+        [
+            [tag("b", module.filename), tag("div", module.path, class_="faint")],
+            package_label(module),
+            tag("span", module.code_id, class_="faint"),
+            [f"{module.file_change} on disk. " if module.file_change else None, module.symbols_advice],
+        ]
+        for module in facts.stack_modules(dump)
+    ]
+    return table(("Library", "Package", "Build id", "Notes"), rows)

@@ -1,0 +1,220 @@
+"""The reports in plain text. They read like a Python traceback, with the answer last."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from segvcatch.format.model import Dump, Finding, Thread
+from segvcatch.format.printable import printable
+from segvcatch.phrases import clip, count
+from segvcatch.report import events, facts, memory_history, messages, threads
+from segvcatch.report.blocks import block_lines, brief_block_lines
+from segvcatch.report.exceptions import brief_exception_lines, exception_lines
+from segvcatch.report.facts import verdict
+from segvcatch.report.lines import Line, brief_stack_lines, join, stack_lines, stack_title
+from segvcatch.report.terminal import Style
+from segvcatch.stack.callers import calling_thread
+from segvcatch.stack.exceptions import uncaught_chain
+from segvcatch.stack.owners import package_label
+
+__all__ = ["full_report", "log_report", "stack_text", "summary", "verdict"]
+
+LOG_LINES = 47  # of the log's 50; the reporter may add three about uploads and the dump folder
+# What the log's report gives to each part besides the stack, which gets the rest.
+LOG_BREADCRUMBS, LOG_GAPS, LOG_OTHER_FINDINGS, LOG_EVIDENCE, LOG_ADVICE, LOG_MESSAGE = 3, 2, 3, 5, 4, 3
+LOG_OUTPUT, LOG_WIDTH = 4, 500
+# A thread that may have called in gets at least this many lines, or none.
+LOG_CALLERS, LOG_CALLER_LINES = 3, 8
+STACK_TEXT_LINES = 40
+LOG_SAMPLES, SAMPLES = 4, 12
+REGISTERS_PER_LINE = 4
+BLANK: Line = []
+
+
+def summary(dump: Dump) -> str:
+    """One line: what happened, to whom, and why."""
+    return printable(f"{facts.headline_with_context(dump)}: {verdict(dump)}")
+
+
+def stack_text(dump: Dump) -> str:
+    """The stack of the event's thread, folded. It holds no values of locals, so it may leave the machine."""
+    if uncaught_chain(dump):
+        return join(brief_exception_lines(dump, STACK_TEXT_LINES, values=False)[1:])
+    own = brief_stack_lines(dump, dump.event_thread or Thread(), STACK_TEXT_LINES, values=False)
+    if not (caller := calling_thread(dump)):
+        return join(own)
+    outer = brief_stack_lines(dump, caller, max(STACK_TEXT_LINES - len(own), LOG_CALLER_LINES), values=False)
+    return join([*outer, [("  … on a worker thread:", "faint")], *own])
+
+
+def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) -> str:
+    """The short report for the log of the dying job. The last one ends with `path`."""
+    head: list[Line] = [[("segvcatch: ", "strong"), (facts.headline_with_context(dump), _emphasis(dump))]]
+    if overview := threads.overview(dump):
+        head.append([(overview, "plain")])
+    crumbs = [clip(facts.breadcrumb_text(crumb), LOG_WIDTH) for crumb in dump.breadcrumbs[-LOG_BREADCRUMBS:]]
+    head += _labelled("Last events", crumbs)
+    head += [line for label, text in events.details(dump) for line in _labelled(label, [text])]
+    head += _memory(dump, LOG_SAMPLES) if dump.event.kind == "killed" else []
+    head += _labelled("Incomplete", _at_most(facts.gaps(dump), LOG_GAPS), "warning")
+
+    best = dump.findings[:1]
+    evidence = [line for finding in best for line in _at_most(messages.evidence(dump, finding), LOG_EVIDENCE)]
+    others = _at_most([facts.claim(finding) for finding in dump.findings[1:]], LOG_OTHER_FINDINGS)
+    tail: list[Line] = []
+    for label, texts in messages.unsaid(dump, [*evidence, *others]):
+        # A message starts with its point, and output ends with it.
+        is_message = label == messages.MESSAGE
+        tail += _labelled(
+            label, _at_most(texts, LOG_MESSAGE) if is_message else _at_most(texts[-LOG_OUTPUT:], LOG_OUTPUT)
+        )
+    tail += _labelled("Symbols", _symbols_advice_at_fault(dump), "faint")
+    tail += _labelled("Also", others)
+    for finding in best:
+        tail += [BLANK] if tail else []
+        tail += _reasons(finding, evidence, _at_most(_steps(finding), LOG_ADVICE))
+    tail = [BLANK, *tail, BLANK, *_answer(dump)] if tail else [BLANK, *_answer(dump)]
+    tail.append([(f"Full report: segvcatch symbolize {shlex.quote(os.fspath(path))}", "plain")])
+    room = LOG_LINES - len(head) - len(tail)
+    raised = brief_exception_lines(dump, room)
+    room -= len(raised)
+    stacks = [] if uncaught_chain(dump) else _log_stacks(dump, room - len(brief_block_lines(dump, room * 3 // 5)))
+    return join(head + brief_block_lines(dump, room - len(stacks)) + stacks + raised + tail, color)
+
+
+def _log_stacks(dump: Dump, budget: int) -> list[Line]:
+    """The stack of the event's thread, after those that may have called in. Each has a blank line and a title."""
+    if not (thread := dump.event_thread):
+        return _missing_thread(dump)
+    callers = threads.callers(dump)
+    room = max(budget // 2 - 2, 1) if callers else budget - 2
+    has_role = callers or thread.wait or dump.crash_info.block
+    own = [BLANK, stack_title([thread], facts.thread_role(dump) if has_role else None)]
+    own += brief_stack_lines(dump, thread, room)
+    callers = callers[: min(max((budget - len(own)) // LOG_CALLER_LINES, 1), LOG_CALLERS)]
+    lines: list[Line] = []
+    for caller, role in callers:
+        context = _context(dump, caller) if caller is not calling_thread(dump) else []  # else it is in the headline
+        room = (budget - len(own)) // len(callers) - 2 - len(context)
+        lines += [BLANK, stack_title([caller], role), *brief_stack_lines(dump, caller, max(room, 1)), *context]
+    return lines + own
+
+
+def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, color: bool = False) -> str:
+    """Every thread and every finding. With `unfold`, every frame, library and register as well."""
+    lines: list[Line] = [[("segvcatch: ", "strong"), (facts.headline(dump), _emphasis(dump))], BLANK]
+    for label, value in [("Dump", os.fspath(path)), *facts.run_details(dump), *facts.versions(dump)]:
+        lines += _labelled(label, [value])
+    lines += _labelled("Last events", [facts.breadcrumb_text(crumb) for crumb in dump.breadcrumbs])
+    lines += _libraries(dump, unfold)
+
+    others = threads.bystanders(dump)
+    for group in [[other] for other in others] if unfold else threads.same_stacks(dump, others):
+        lines += [BLANK, stack_title(group, threads.state(dump, group[0]))]
+        lines += [*stack_lines(dump, group[0], unfold=unfold), *_context(dump, group[0])]
+    lines += block_lines(dump, unfold)
+    for caller, role in threads.callers(dump):
+        lines += [BLANK, stack_title([caller], role), *stack_lines(dump, caller, unfold=unfold)]
+        lines += _context(dump, caller)
+    if (thread := dump.event_thread) and (unfold or not uncaught_chain(dump)):  # else it only runs the hook
+        lines += [BLANK, stack_title([thread], facts.thread_role(dump))]
+        lines += stack_lines(dump, thread, unfold=unfold)
+        lines += _registers(thread) if unfold else [[("  (--all shows the frames that are folded)", "faint")]]
+    else:
+        lines += _missing_thread(dump)
+    lines += exception_lines(dump, unfold)
+    if (unfold or memory_history.is_telling(dump)) and (memory := _memory(dump, SAMPLES)):
+        lines += [BLANK, *memory]
+
+    # These stand near the end, where the reader of a long report starts.
+    quoted = messages.everything(dump) if unfold else messages.unsaid(dump)
+    for label, texts in [("Incomplete", facts.gaps(dump)), *quoted]:
+        lines += [BLANK, *_labelled(label, texts, "warning")] if texts else []
+    for finding in reversed(dump.findings):
+        title, *reasons = _reasons(finding, messages.evidence(dump, finding), _steps(finding))
+        meaning = [] if facts.is_verdict(dump, finding) else [finding.summary]
+        lines += [BLANK, title, *_labelled("Meaning", meaning), *reasons]
+    return join([*lines, BLANK, *_answer(dump)], color)
+
+
+def _answer(dump: Dump) -> list[Line]:
+    """The last sentence is the best finding's. A mere hint comes after a sentence that says where the crash was."""
+    hints = [] if facts.stated_findings(dump) or dump.event.resumed else dump.findings[:1]
+    sentences = [*facts.verdict_lines(dump), *map(facts.claim, hints)]
+    return [[(sentence, _emphasis(dump))] for sentence in sentences]
+
+
+def _emphasis(dump: Dump) -> Style:
+    return "strong" if dump.event.kind == "snapshot" or dump.event.resumed else "alarm"
+
+
+def _missing_thread(dump: Dump) -> list[Line]:
+    """An event other than a crash need not have a thread."""
+    return [BLANK, [("The dump does not hold the crashing thread.", "warning")]] if dump.is_crash else []
+
+
+def _memory(dump: Dump, samples: int) -> list[Line]:
+    lines = _labelled("Memory", memory_history.history_lines(dump, samples))
+    return lines + [line for label, text in memory_history.memory_facts(dump) for line in _labelled(label, [text])]
+
+
+def _context(dump: Dump, thread: Thread) -> list[Line]:
+    context = facts.context_text(dump, thread)
+    return [[(f"  Context: {context}", "plain")]] if context else []
+
+
+def _labelled(label: str, texts: Sequence[str], style: Style = "plain") -> list[Line]:
+    width = len("Last events: ")
+    return [[(("" if index else f"{label}:").ljust(width), "faint"), (text, style)] for index, text in enumerate(texts)]
+
+
+def _at_most(texts: Sequence[str], most: int) -> list[str]:
+    kept = [clip(text, LOG_WIDTH) for text in texts[:most]]
+    return [*kept[:-1], f"{kept[-1]} (and {len(texts) - most} more)"] if len(texts) > most else kept
+
+
+def _steps(finding: Finding) -> list[str]:
+    """A sentence a line. Lines are not wrapped, so that a command can be copied and a phrase searched for."""
+    return facts.sentences(finding.advice)
+
+
+def _reasons(finding: Finding, evidence: Sequence[str], steps: Sequence[str]) -> list[Line]:
+    title = _labelled("Finding", [f"{finding.id} ({finding.confidence})"], "strong")
+    title[0].append((f"  more: {facts.explain_command(finding)}", "faint"))
+    return [*title, *_labelled("Evidence", evidence), *_labelled("Next step", steps)]
+
+
+def _symbols_advice_at_fault(dump: Dump) -> list[str]:
+    """How to name the frame that crashed, if it has no name."""
+    frames = dump.crashed.frames[:1] if dump.crashed else []
+    modules = [dump.module_at(frame.instruction) for frame in frames if not frame.function]
+    return [f"{module.filename}: {module.symbols_advice}" for module in modules if module and module.symbols_advice]
+
+
+def _libraries(dump: Dump, unfold: bool) -> list[Line]:
+    on_stacks = facts.stack_modules(dump)
+    modules = dump.modules if unfold else on_stacks
+    if not modules:
+        return []
+    title = "Libraries" if unfold else f"Libraries on the stacks, of {count(len(dump.modules), 'file')} loaded"
+    lines: list[Line] = [BLANK, [(f"{title}:", "strong")]]
+    for module in modules:
+        package = package_label(module)
+        line: Line = [(f"  {module.path or module.filename}", "plain"), (f" ({package})" if package else "", "strong")]
+        if unfold:
+            line.append((f"  at {module.base_addr:#x}, build id {module.code_id or 'none'}", "faint"))
+        if module.file_change:
+            line.append((f"  [{module.file_change} on disk]", "warning"))
+        lines.append(line)
+        if module.symbols_advice:
+            lines.append([(f"    {module.symbols_advice}", "faint")])
+    return lines
+
+
+def _registers(thread: Thread) -> list[Line]:
+    registers = next((frame.registers for frame in thread.frames if frame.registers), {})
+    cells = [f"{name:>6} {value:#018x}" for name, value in registers.items()]
+    rows = [" ".join(cells[start : start + REGISTERS_PER_LINE]) for start in range(0, len(cells), REGISTERS_PER_LINE)]
+    return [BLANK, *_labelled("Registers", rows)] if rows else []

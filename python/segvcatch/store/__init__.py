@@ -1,0 +1,1 @@
+"""Reads and writes dumps, in a folder or a bucket."""

@@ -1,0 +1,67 @@
+"""Reaches dumps that are kept in S3, through boto3 and so with its credentials, region and endpoint."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from segvcatch.format.errors import UserError
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+SCHEME = "s3://"
+CONNECTIONS = 16
+# From version 1.36, boto3 adds checksums that many S3-compatible stores refuse. This changes only the default, so the
+# user's own choice still counts. Each entry is a key of the config file, a variable, a default and a conversion.
+_CHECKSUM_DEFAULTS = {
+    name: (name, f"AWS_{name.upper()}", "when_required", None)
+    for name in ("request_checksum_calculation", "response_checksum_validation")
+}
+
+
+def is_url(place: str) -> bool:
+    return place[: len(SCHEME)].lower() == SCHEME
+
+
+def split(url: str) -> tuple[str, str]:
+    """The bucket and the key."""
+    bucket, _, key = url[len(SCHEME) :].partition("/")
+    return bucket, key
+
+
+@cache
+def client(attempts: int, timeout: float) -> S3Client:
+    """A client that threads may share. Raises UserError if none can be made."""
+    try:
+        import boto3
+        import botocore.session
+        from botocore.config import Config
+        from botocore.exceptions import BotoCoreError
+    except ImportError:
+        raise UserError("S3 needs boto3; install it, or segvcatch's `s3` extra") from None
+    config = Config(
+        connect_timeout=timeout,
+        read_timeout=timeout,
+        retries={"total_max_attempts": attempts},
+        max_pool_connections=CONNECTIONS,
+    )
+    try:
+        session = boto3.Session(botocore_session=botocore.session.Session(_CHECKSUM_DEFAULTS))
+        s3 = session.client("s3", config=config)
+        if _is_exempt_from_proxy(s3.meta.endpoint_url):
+            return session.client("s3", config=config.merge(Config(proxies={})))
+        return s3
+    except (BotoCoreError, ValueError) as error:
+        raise UserError(f"S3 is not set up: {error}") from None
+
+
+def _is_exempt_from_proxy(endpoint: str) -> bool:
+    """boto3 does not know no_proxy's ranges, so the HTTP client is asked. It is not loaded where no proxy is set."""
+    from urllib.request import getproxies
+
+    if endpoint.partition(":")[0] not in getproxies():
+        return False
+    from segvcatch.net.client import proxy_for
+
+    return proxy_for(endpoint) is None

@@ -1,0 +1,94 @@
+"""Finds the dumps of a dump folder, for every command."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable
+
+from segvcatch._settings import spare_folders
+from segvcatch.format.errors import UserError
+from segvcatch.format.file_names import READABLE_SUFFIXES, RECORD_SUFFIX, SUFFIX, is_partial_name
+
+_ROOM_FOR_A_DUMP = 1 << 20
+
+
+def find_dumps(folder: str, on_error: Callable[[OSError], object] | None = None) -> list[str]:
+    """The paths of the files at and below `folder` that may be dumps or records, by name. A missing one has none.
+
+    Hidden subfolders and links to folders are not entered. `on_error` hears of each subfolder that cannot be listed.
+    """
+
+    def note(error: OSError) -> None:
+        if isinstance(error, (FileNotFoundError, NotADirectoryError)):
+            return
+        if error.filename == folder:
+            raise UserError(f"{folder}: {error.strerror}")
+        if on_error:
+            on_error(error)
+
+    found: list[str] = []
+    for parent, subfolders, names in os.walk(folder, onerror=note):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        found += (os.path.join(parent, name) for name in sorted(names) if name.endswith(READABLE_SUFFIXES))
+    return found
+
+
+def dumps_in(*folders: str, on_error: Callable[[OSError], object] | None = None) -> list[str]:
+    """The regular files among what `find_dumps` finds in `folders`, oldest first."""
+    times = {}
+    for path in (path for folder in folders for path in find_dumps(folder, on_error)):
+        with contextlib.suppress(OSError):  # pruned meanwhile, or a broken link
+            if stat.S_ISREG((status := os.stat(path)).st_mode):
+                times[path] = status.st_mtime_ns
+    return sorted(times, key=lambda path: (times[path], path))
+
+
+def with_spares(folder: str) -> list[str]:
+    """Where a dump that was meant for `folder` may lie: there, or in a spare folder if it cannot be written."""
+    nearest = os.path.abspath(folder)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK) and not _is_full(nearest):
+        return [folder]
+    return list(dict.fromkeys([folder, *spares_in_use()]))
+
+
+def _is_full(folder: str) -> bool:
+    if not hasattr(os, "statvfs"):
+        return False
+    space = os.statvfs(folder)
+    return space.f_blocks > 0 and space.f_bavail * space.f_frsize < _ROOM_FOR_A_DUMP
+
+
+def own_files(folder: str) -> dict[str, os.stat_result]:
+    """By name, this user's files directly in `folder` that may be dumps or records, whole or partial. No links."""
+    found = {}
+    with contextlib.suppress(FileNotFoundError):
+        for name in sorted(os.listdir(folder)):
+            if name.endswith((SUFFIX, RECORD_SUFFIX)) or is_partial_name(name):
+                with contextlib.suppress(OSError):
+                    status = os.lstat(os.path.join(folder, name))
+                    if stat.S_ISREG(status.st_mode) and (not hasattr(os, "geteuid") or status.st_uid == os.geteuid()):
+                        found[name] = status
+    return found
+
+
+def may_be_over(folder: str, max_dumps: int, max_bytes: int) -> bool:
+    """Whether the folder can be over its limits, judged without opening a file."""
+    files = own_files(folder)
+    return len(files) > max_dumps or sum(status.st_size for status in files.values()) > max_bytes
+
+
+def spares_in_use() -> list[str]:
+    """The spare folders that exist and that are this user's alone, as the capture demands of them."""
+    if not hasattr(os, "geteuid"):
+        return []
+    private = []
+    for folder in spare_folders():
+        with contextlib.suppress(OSError):
+            status = os.lstat(folder)
+            if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077:
+                private.append(folder)
+    return private

@@ -1,0 +1,45 @@
+"""Recognises the files that people mistake for a dump, and says what to do with each."""
+
+from __future__ import annotations
+
+from segvcatch.format.limits import Unreadable
+
+_ET_CORE = 4
+_RUN_AGAIN = "run the job with `import segvcatch` to get a dump"
+_BY_MAGIC = {
+    b"\x7fELF": "an ELF program or library; to take names from it, pass it with --search",
+    b"MDMP": "a binary minidump; open it with lldb or minidump-stackwalk",
+    b"%PDF": "a PDF document; ask for the dump's own file",
+    b"\x89PNG": "a picture; ask for the dump's own file",
+    b"\xff\xd8\xff": "a picture; ask for the dump's own file",
+    b"{\\rtf": "rich text; save it as plain text",
+    b"7z\xbc\xaf": "a 7-Zip archive; unpack it first",
+    b"Rar!": "a RAR archive; unpack it first",
+    b"\x04\x22\x4d\x18": "compressed with LZ4; unpack it first",
+    b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
+}
+_BY_PHRASE = {
+    "segvcatch: SIG": "segvcatch's report of one; the report's last line has the dump's path",
+    "Fatal Python error:": f"a faulthandler log, which has no native frames to name; {_RUN_AGAIN}",
+    "(most recent call first):": f"a faulthandler log, which has no native frames to name; {_RUN_AGAIN}",
+    "Program received signal": f"gdb's output; {_RUN_AGAIN}",
+    "Traceback (most recent call last):": "a Python traceback, which comes from an exception and not from a crash",
+    "<html": "an HTML page, perhaps saved in place of the file that it links to",
+    "<!DOCTYPE html": "an HTML page, perhaps saved in place of the file that it links to",
+}
+
+
+def _is(kind: str) -> Unreadable:
+    return Unreadable(f"not a segvcatch dump: it is {kind}")
+
+
+def binary_kind(head: bytes) -> Unreadable | None:
+    """What a file is, if its first bytes tell."""
+    if head.startswith(b"\x7fELF") and _ET_CORE in head[16:18]:
+        return _is(f"a core file; open it with gdb or pystack, or {_RUN_AGAIN}")
+    return next((_is(kind) for magic, kind in _BY_MAGIC.items() if head.startswith(magic)), None)
+
+
+def text_kind(text: str) -> Unreadable:
+    """What a text is that holds no dump."""
+    return _is(next((kind for phrase, kind in _BY_PHRASE.items() if phrase in text), "not JSON"))

@@ -1,0 +1,161 @@
+"""Reads a dump, in whatever form it has been saved or sent."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from segvcatch.format import limits
+from segvcatch.format.codec import FieldError, decode
+from segvcatch.format.errors import ContentError, DumpError
+from segvcatch.format.limits import Unreadable
+from segvcatch.format.model import FORMAT_VERSION, Dump
+from segvcatch.format.times import normalize_times
+
+Document = dict[str, Any]
+
+
+class _NewerFormat(Unreadable):
+    """Nothing is wrong with the dump, which a later release reads."""
+
+
+def load(path: str | os.PathLike[str]) -> Dump:
+    """Read the dump at `path`, or raise DumpError."""
+    return parse(read_bytes(path), os.fspath(path))
+
+
+def parse(data: bytes, name: str) -> Dump:
+    """Read a dump from the bytes of a file that error messages call `name`, or raise DumpError."""
+    return from_document(read_document(data, name), name)
+
+
+@contextlib.contextmanager
+def _as_dump_errors(name: str) -> Iterator[None]:
+    """Turns what goes wrong in reading the file `name` into a DumpError."""
+    try:
+        yield
+    except _NewerFormat as error:
+        raise DumpError(f"{name}: {error}") from None
+    except (Unreadable, FieldError) as error:
+        raise ContentError(f"{name}: {error}") from None
+    except OSError as error:
+        raise DumpError(f"{name}: {error.strerror or error}") from None
+    except MemoryError:
+        raise DumpError(f"{name}: there is not enough memory to read it") from None
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """The bytes of a file. A pipe is read if someone is writing to it, as with a shell's `<(…)`, and else is empty."""
+    name, nonblocking = os.fspath(path), getattr(os, "O_NONBLOCK", 0)
+    with _as_dump_errors(name):
+        if "\0" in name:
+            raise Unreadable("a path cannot hold a null character")
+        mode = os.stat(name).st_mode
+        if (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and name not in (os.devnull, "/dev/stdin"):
+            raise Unreadable("not a segvcatch dump: it is a device")
+        with open(name, "rb", opener=lambda name, flags: os.open(name, flags | nonblocking)) as file:
+            if nonblocking:
+                os.set_blocking(file.fileno(), True)
+            return read_stream(file, name, os.fstat(file.fileno()).st_size)
+
+
+def read_stream(stream: BinaryIO, name: str, size: int = 0) -> bytes:
+    """All of `stream`, within the limit. `size` is how much it holds, if that is known."""
+    with _as_dump_errors(name):
+        chunks: list[bytes] = []
+        total = 0
+        while chunk := stream.read(1 << 16):
+            chunks.append(chunk)
+            total += len(chunk)
+            if max(size, total) > limits.MAX_BYTES or chunks[0].startswith(b"\x7fELF"):
+                from segvcatch.store.foreign import binary_kind
+
+                raise binary_kind(chunks[0]) or limits.too_large()
+        return b"".join(chunks)
+
+
+def is_plain(data: bytes) -> bool:
+    """Whether `data` is whole JSON with nothing around it, so that rewriting it loses nothing."""
+    return _plain_json(data) is not None
+
+
+def _plain_json(data: bytes) -> Document | None:
+    try:
+        text = data.decode("utf-8-sig")
+        document = parse_json(text) if text.lstrip().startswith("{") else None
+    except ValueError:
+        return None
+    return document if isinstance(document, dict) else None
+
+
+def read_document(data: bytes, name: str) -> Document:
+    """The JSON of a dump, with its version checked and its fields not yet, or raise DumpError."""
+    with _as_dump_errors(name):
+        if len(data) > limits.MAX_BYTES:
+            raise limits.too_large()
+        document = _plain_json(data)
+        if document is None or "format_version" not in document:
+            from segvcatch.store.salvage import salvage
+
+            document = salvage(data, parse_json)
+        _check_kind(document)
+        _check_depth(document)
+        return document
+
+
+def from_document(document: Document, name: str) -> Dump:
+    with _as_dump_errors(name):
+        dump = decode(Dump, document)
+    normalize_times(dump)
+    return dump
+
+
+def parse_json(text: str) -> object:
+    """Like `json.loads`, within the limits."""
+    limits.check_counts(text)
+    try:
+        return json.loads(text, parse_int=_integer, parse_float=_finite, parse_constant=str)
+    except RecursionError:
+        raise limits.too_deep() from None
+
+
+def _integer(digits: str) -> int:
+    if len(digits) > limits.MAX_DIGITS:
+        raise Unreadable(f"it has a number of more than {limits.MAX_DIGITS} digits, the limit for a dump")
+    return int(digits)
+
+
+def _finite(digits: str) -> float | str:
+    """JSON has no infinity, so one that we read could not be written again."""
+    return number if math.isfinite(number := float(digits)) else digits
+
+
+def _check_kind(document: Document) -> None:
+    if "format_version" not in document:
+        raise Unreadable("not a segvcatch dump: it is JSON, but has no format_version")
+    version = document["format_version"]
+    is_newer = type(version) is int and version > FORMAT_VERSION
+    if is_newer and not document.keys().isdisjoint(("crash_info", "threads", "pid", "id")):
+        raise _NewerFormat(
+            f"its format_version is {version}, which is newer than this segvcatch reads ({FORMAT_VERSION}); "
+            "upgrade with `pip install -U segvcatch`"
+        )
+    if "crash_info" not in document:
+        newer = f", or one in a newer format (format_version {version})" if is_newer else ""
+        raise Unreadable(f"not a segvcatch dump{newer}: it has no crash_info")
+    if type(version) is int and version < 1:
+        raise Unreadable(f"format_version must be 1 or more, not {version}")
+
+
+def _check_depth(document: Document) -> None:
+    level: list[Any] = [document]
+    for _ in range(limits.MAX_DEPTH):
+        groups = [each.values() if type(each) is dict else each for each in level]
+        if not (level := [value for values in groups for value in values if type(value) in (dict, list)]):
+            return
+    raise limits.too_deep()

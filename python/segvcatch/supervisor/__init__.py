@@ -1,0 +1,1 @@
+"""Runs a job as a child, for `segvcatch run` and `segvcatch hunt`."""
