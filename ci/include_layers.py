@@ -10,10 +10,13 @@ from pathlib import Path
 # Folders of one row do not include each other. The last row is what the build generates.
 LAYERS = (
     ("",),
-    ("events",),
+    ("arming",),
+    ("crash",),
+    ("watch",),
+    ("snapshot",),
     ("report",),
     ("capture",),
-    ("hooks", "watch", "hunt"),
+    ("hooks", "sampling", "hunt"),
     ("cpython", "unwind", "context", "dump"),
     ("linker",),
     ("safe",),
@@ -22,14 +25,18 @@ LAYERS = (
 DEPTH = {folder: depth for depth, row in enumerate(LAYERS) for folder in row}
 
 
+def top_folder(path: str) -> str:
+    return path.partition("/")[0] if "/" in path else ""
+
+
 def complaints(root: Path) -> Iterator[str]:
     for path in sorted(root.rglob("*.[ch]*")):
-        folder = path.relative_to(root).as_posix().rpartition("/")[0]
+        folder = top_folder(path.relative_to(root).as_posix())
         if folder not in DEPTH:
             yield f"{path}: its folder is not in LAYERS"
             continue
         for header in re.findall(r'^\s*#\s*include "([^"]+)"', path.read_text(), re.MULTILINE):
-            other = header.rpartition("/")[0]
+            other = top_folder(header)
             if other != folder and DEPTH.get(other, -1) <= DEPTH[folder]:
                 yield f"{path}: {folder}/ may not include {header}"
 

@@ -12,18 +12,18 @@
 
 #include <mutex>
 
+#include "arming/arming.h"
+#include "arming/python_fork.h"
+#include "capture/election.h"
 #include "context/python_api.h"
 #include "cpython/interpreter.h"
-#include "events/arming.h"
-#include "events/election.h"
-#include "events/python_fork.h"
-#include "events/python_hooks.h"
-#include "events/snapshot.h"
-#include "events/watcher.h"
 #include "hooks/actions.h"
 #include "safe/facts.h"
 #include "safe/settings.h"
 #include "safe/signals.h"
+#include "snapshot/snapshot.h"
+#include "watch/python_exceptions.h"
+#include "watch/watcher.h"
 
 namespace py = pybind11;
 

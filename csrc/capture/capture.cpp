@@ -1,7 +1,7 @@
 #include "capture/capture.h"
 
 #include "capture/last_output.h"
-#include "capture/sections.h"
+#include "capture/sections/sections.h"
 #include "cpython/interpreter.h"
 #include "safe/files.h"
 #include "safe/guard.h"

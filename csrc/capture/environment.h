@@ -4,8 +4,8 @@
 #include "safe/clock.h"
 #include "safe/facts.h"
 #include "safe/memory.h"
+#include "safe/processes.h"
 #include "safe/settings.h"
-#include "watch/processes.h"
 
 namespace segvcatch {
 

@@ -4,7 +4,7 @@
 
 #include "capture/event.h"
 #include "capture/fault.h"
-#include "capture/stack.h"
+#include "capture/threads/stack.h"
 
 namespace segvcatch::last_output {
 

@@ -5,8 +5,8 @@
 #include "capture/fault.h"
 #include "capture/hunted_block.h"
 #include "capture/names.h"
-#include "capture/stack.h"
-#include "capture/threads.h"
+#include "capture/threads/stack.h"
+#include "capture/threads/stopping.h"
 #include "dump/file.h"
 #include "dump/json.h"
 

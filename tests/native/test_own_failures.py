@@ -34,7 +34,7 @@ SHORT = {"SEGVCATCH_TIMEOUT": 4}
 
 
 def calls_in_the_source():
-    text = "".join(path.read_text() for path in (Path(__file__).parents[2] / "csrc").glob("*/*.[ch]*"))
+    text = "".join(path.read_text() for path in (Path(__file__).parents[2] / "csrc").rglob("*.[ch]*"))
     code = re.sub(r"//.*", "", text)
     # clone and rt_sigaction are not called by name. No filter may refuse a process its own id or its exit.
     return sorted(

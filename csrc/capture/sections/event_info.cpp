@@ -1,0 +1,144 @@
+// Why the dump was taken, with Python's exceptions.
+#include "capture/sections/sections.h"
+#include "capture/sections/stack_frames.h"
+#include "capture/sections/variables.h"
+#include "context/store.h"
+#include "cpython/exceptions.h"
+#include "cpython/interpreter.h"
+#include "dump/secrets.h"
+#include "safe/files.h"
+
+namespace segvcatch::sections {
+namespace {
+
+using cpython::Object;
+
+class ExceptionWriter {
+ public:
+  ExceptionWriter(Json& json, const Capture& capture) : json_(json), capture_(capture) { seen_.clear(); }
+
+  // Writes the exception, and then those that led to it.
+  void write_chain(Object exception, View relation, pid_t thread) {
+    while (add(exception)) {
+      write(exception, relation, thread);
+      const Object members = cpython::members_of(exception);
+      for (int64_t i = 0; i < kMaxMembers; ++i) {
+        if (const Object member = cpython::item_of(members, i); add(member)) write(member, "member", thread);
+      }
+      const cpython::Link link = cpython::earlier_exception(exception);
+      exception = link.exception;
+      relation = link.relation;
+    }
+  }
+
+ private:
+  static constexpr int64_t kMaxMembers = 4;
+
+  bool add(Object exception) {
+    return cpython::is_exception(exception) && std::find(seen_.begin(), seen_.end(), exception) == seen_.end() &&
+           seen_.add(exception) != nullptr;
+  }
+
+  void write(Object exception, View relation, pid_t thread) {
+    TextBuffer<256> type;
+    TextBuffer<kMaxPath> message;
+    cpython::add_type_name(cpython::type_of(exception), type);
+    if (exception == capture_.event.exception) {
+      message.add(capture_.event.exception_message);
+    } else {
+      cpython::add_exception_message(exception, message);
+    }
+    json_.object({}, [&] {
+      json_.string("type", type.view());
+      write_masked(json_, "message", message.view());
+      json_.string("relation", relation);
+      json_.number("thread_id", thread);
+      json_.list("frames", [&] { write_traceback(exception, thread == capture_.event.thread); });
+    });
+  }
+
+  void write_traceback(Object exception, bool is_events) {
+    Kept<cpython::TracebackEntry> entries;
+    entries.clear();
+    cpython::walk_traceback(exception, entries);
+    const LocalsMode locals = capture_.event.kind == EventKind::kKilled ? LocalsMode::kNone : capture_.settings.locals;
+    for (size_t i = entries.size(); i > 0; --i) {
+      const cpython::TracebackEntry& entry = entries[i - 1];
+      if (is_events) context::restore_unwound({entry.address, entry.frame_object, entry.instruction});
+      json_.object({}, [&] {
+        cpython::FrameText text(entry.frame());
+        text.line = entry.line();
+        write_python_frame(json_, capture_, text);
+        if (const size_t omitted = i > 1 ? entries.omitted_after(i - 2) : 0) {
+          json_.number("omitted_after", static_cast<int64_t>(omitted));
+        }
+        if (locals != LocalsMode::kNone && entries.size() - i < kFramesWithLocals) {
+          write_locals(json_, entry.frame(), locals == LocalsMode::kValues);
+        }
+      });
+    }
+  }
+
+  Json& json_;
+  const Capture& capture_;
+  List<Object, 16> seen_;
+};
+
+// A process that has left its script because of an exception can still crash on its way out. pytest and the prompt
+// set the same variable, and go on.
+Object exception_that_ended_the_script(const Event& event) {
+  Kept<cpython::Frame> frames;
+  frames.clear();
+  for (const cpython::ThreadState& state : cpython::states_of(event.pid)) {
+    cpython::walk_frames(state.address, Deadline::after(10 * kMillisecond), frames);
+  }
+  const bool has_ended = frames.size() == 0 || cpython::run_state() != "running" ||
+                         cpython::FrameText(frames[frames.size() - 1]).function.view() == "_shutdown";
+  return has_ended ? cpython::module_global("sys", "last_value") : 0;
+}
+
+void write_exceptions(Json& json, const Capture& capture) {
+  const Event& event = capture.event;
+  ExceptionWriter writer(json, capture);
+  if (event.exception != 0) {
+    writer.write_chain(event.exception, "uncaught", event.thread);
+  } else {
+    writer.write_chain(exception_that_ended_the_script(event), "uncaught", event.pid);
+  }
+  for (const cpython::ThreadStates& states : {cpython::states_of(event.thread), cpython::all_states()}) {
+    for (const cpython::ThreadState& state : states) {
+      writer.write_chain(cpython::handled_exception(state.address), "handled", state.thread);
+    }
+  }
+}
+
+}  // namespace
+
+void write_sender(Json& json, const Event& event, pid_t sender, uid_t uid) {
+  json.object("sender", [&] {
+    json.number("pid", sender);
+    json.number("uid", uid);
+    TextBuffer<64> path("/proc/");
+    TextBuffer<64> name;
+    if (event.has_own_proc()) files::read_start(path.number(sender).add("/comm").c_str(), name);
+    json.string_if_any("name", name.view());
+  });
+}
+
+void write_event(Json& json, const Capture& capture) {
+  const Event& event = capture.event;
+  context::forget_restored();
+  json.object("event", [&] {
+    json.string("kind", event.kind_name());
+    json.number("thread_id", event.thread);
+    if (event.kind == EventKind::kHang) json.boolean("resumed", false);
+    json.string_if_any("request", event.request);
+    if (event.kind == EventKind::kTerminated) {
+      write_sender(json, event, event.termination.sender, event.termination.sender_uid);
+      json.flag("has_handler", event.termination.has_handler);
+    }
+    json.list("exceptions", [&] { write_exceptions(json, capture); });
+  });
+}
+
+}  // namespace segvcatch::sections

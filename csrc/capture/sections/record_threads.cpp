@@ -1,0 +1,58 @@
+// The threads of a record. Nothing is stopped for it, so it has only Python frames.
+#include "capture/sections/sections.h"
+#include "capture/sections/stack_frames.h"
+#include "context/store.h"
+#include "cpython/interpreter.h"
+
+namespace segvcatch::sections {
+namespace {
+
+// A record is written every few seconds, for as long as the job runs.
+constexpr size_t kMaxThreads = 8;
+constexpr size_t kMaxFrames = 48;
+
+void write_thread(Json& json, const Capture& capture, const cpython::ThreadState& state) {
+  Kept<cpython::Frame> frames;
+  frames.clear();
+  cpython::walk_frames(state.address, Deadline::after(20 * kMillisecond), frames);
+  TextBuffer<256> name;
+  if (!cpython::add_str(state.name, name) && state.thread == capture.event.pid) name.add("MainThread");
+  json.object({}, [&] {
+    json.number("thread_id", state.thread);
+    json.string_or_null("thread_name", name.view());
+    json.list("frames", [&] {
+      for (size_t i = 0; i < std::min(frames.size(), kMaxFrames); ++i) {
+        json.object({}, [&] {
+          write_python_place(json, cpython::FrameText(frames[i]));
+          const size_t omitted = i + 1 == kMaxFrames ? frames.size() + frames.omitted() - kMaxFrames : 0;
+          if (omitted != 0) json.number("omitted_after", static_cast<int64_t>(omitted));
+        });
+      }
+    });
+    json.flag("holds_gil", state.holds_gil);
+    json.string("stopped_by", "none");
+    write_thread_context(json, state.pthread);
+  });
+}
+
+}  // namespace
+
+void write_running_threads(Json& json, const Capture& capture) {
+  const pid_t main = capture.event.pid;
+  // A thread that has set a context, or is running Python, is the likeliest to matter.
+  const auto rank_of = [main](const cpython::ThreadState& state) {
+    if (state.thread == main) return 0;
+    if (state.holds_gil || context::has_entries(state.pthread)) return 1;
+    return state.is_daemon ? 3 : 2;
+  };
+  size_t count = 0;
+  json.list("threads", [&] {
+    for (int rank = 0; rank <= 3; ++rank) {
+      for (const cpython::ThreadState& state : cpython::all_states()) {
+        if (state.thread != 0 && rank_of(state) == rank && count++ < kMaxThreads) write_thread(json, capture, state);
+      }
+    }
+  });
+}
+
+}  // namespace segvcatch::sections

@@ -1,0 +1,127 @@
+// The process among others and over time: its ancestors, its rank, its progress and what its watcher has seen.
+#include "capture/sections/sections.h"
+#include "cpython/process_group.h"
+#include "sampling/status.h"
+
+namespace segvcatch::sections {
+namespace {
+
+using watch::status;
+
+void write_milliseconds(Json& json, View key, Microseconds span) {
+  json.number(key, std::max<Microseconds>(span, 0) / kMillisecond);
+}
+
+void write_memory_history(Json& json, const Event& event) {
+  json.list("memory", [&] {
+    for (const watch::MemoryHistory::Sample& sample : status.memory.samples()) {
+      json.object({}, [&] {
+        write_milliseconds(json, "age_ms", event.began - sample.time);
+        json.number("private_bytes", static_cast<int64_t>(sample.private_bytes));
+        json.number("shared_bytes", static_cast<int64_t>(sample.shared_bytes));
+        json.number("shm_bytes", static_cast<int64_t>(sample.shm_bytes));
+        if (sample.available_bytes <= INT64_MAX) {
+          json.number("available_bytes", static_cast<int64_t>(sample.available_bytes));
+        }
+      });
+    }
+  });
+  json.list("growth", [&] {
+    for (const watch::MemoryHistory::Growth& growth : status.memory.growth()) {
+      json.object({}, [&] {
+        json.number("size", static_cast<int64_t>(growth.bytes));
+        json.number("times", growth.times);
+        json.string("function", growth.place.function);
+        json.string("file", growth.place.file);
+        growth.place.line != 0 ? json.number("line", growth.place.line) : json.null("line");
+      });
+    }
+  });
+}
+
+View role_name(watch::Notice::Role role) {
+  if (role == watch::Notice::Role::kRoot) return "root";
+  return role == watch::Notice::Role::kChild ? "child" : "rank";
+}
+
+}  // namespace
+
+void write_lineage(Json& json, const Capture& capture) {
+  const Event& event = capture.event;
+  if (const watch::ProcessStat own = watch::stat_of(event.pid_in_proc); own.pid != 0) {
+    json.number("start_ticks", static_cast<int64_t>(own.start_ticks));
+  }
+  if (!event.has_own_proc()) return;
+  watch::Ancestors found;
+  const bool is_known = status.is_watching(event.pid) && status.has_ancestors;
+  if (!is_known)
+    watch::load_ancestors(event.pid, capture.workspace.environment.rank_variables(), capture.settings.watch, found);
+  json.list("ancestors", [&] {
+    for (const watch::Ancestor& ancestor : is_known ? status.ancestors : found) {
+      json.object({}, [&] {
+        json.number("pid", ancestor.stat.pid);
+        json.number("start_ticks", static_cast<int64_t>(ancestor.stat.start_ticks));
+        json.string_if_any("name", ancestor.stat.name);
+        json.flag("watched", ancestor.watched);
+        json.flag("same_rank", ancestor.same_rank);
+      });
+    }
+  });
+}
+
+// The Python side derives the rest from the environment.
+void write_job(Json& json, const Capture& capture) {
+  const Rank stated = capture.settings.rank;
+  Rank group = stated.is_known() || capture.event.kind == EventKind::kKilled ? Rank() : cpython::torch_rank();
+  if (!group.is_known() && status.is_watching(capture.event.pid)) group = status.group_rank;
+  json.object("job", [&] {
+    capture.settings.job_id.for_each([&](View id) { write_masked(json, "id", id); });
+    const Rank rank = stated.is_known() ? stated : group;
+    if (rank.is_known()) {
+      json.number("rank", rank.number());
+      json.string("rank_source", stated.is_known() ? "set_job" : "torch.distributed");
+    }
+    const int64_t world_size = stated.world_size() != 0 ? stated.world_size() : rank.world_size();
+    if (world_size != 0) json.number("world_size", world_size);
+  });
+}
+
+void write_progress(Json& json, const Capture& capture) {
+  const Event& event = capture.event;
+  const bool is_watched = status.is_watching(event.pid);
+  if (!is_watched && !watch::has_calls()) return;
+  const Pace pace = watch::progress();
+  json.object("progress", [&] {
+    json.string("by", watch::has_calls() ? "calls" : "frames");
+    write_milliseconds(json, "stalled_ms", event.began - pace.last());
+    json.number("steps", static_cast<int64_t>(pace.steps()));
+    if (pace.steps() > 1) {
+      write_milliseconds(json, "step_ms", pace.usual_gap());
+      write_milliseconds(json, "longest_step_ms", pace.longest_gap());
+    }
+    if (is_watched) {
+      const Microseconds used =
+          pace.last() > status.progress_seen ? 0 : clock::cpu_time_of_process(event.pid) - status.cpu_time_at_progress;
+      write_milliseconds(json, "stalled_cpu_ms", used);
+      if (watch::has_calls() && status.frames_seen > pace.last()) {
+        write_milliseconds(json, "frames_stalled_ms", event.began - std::max(status.frames.last(), pace.last()));
+      }
+    }
+  });
+}
+
+void write_watch(Json& json, const Capture& capture) {
+  if (!status.is_watching(capture.event.pid)) return;
+  json.object("watch", [&] {
+    // Until the first round, only a forked child knows its role.
+    if (status.has_ancestors || status.role == watch::Notice::Role::kChild) json.string("role", role_name(status.role));
+    if (const Microseconds limit = capture.settings.hang_time)
+      json.number("hang_seconds", (limit + kSecond - 1) / kSecond);
+    write_milliseconds(json, "record_ms", watch::kRecordPeriod);
+    json.flag("idle", status.is_idle);
+    if (status.earlier_oom_kills >= 0) json.number("earlier_oom_kills", status.earlier_oom_kills);
+    write_memory_history(json, capture.event);
+  });
+}
+
+}  // namespace segvcatch::sections

@@ -1,0 +1,47 @@
+#include "sampling/proxy.h"
+
+#include "safe/sys.h"
+#include "sampling/status.h"
+
+namespace segvcatch::watch::proxy {
+namespace {
+
+constexpr Microseconds kLongSleep = 3600 * kSecond;
+
+enum : uint8_t { kIdle, kWorking, kDismissed };
+
+std::atomic<uint32_t> state;
+void (*next_job)(void*);
+void* next_argument;
+
+void change_to(uint32_t next) {
+  state = next;
+  clock::wake_sleepers(state);
+}
+
+void wait_while(uint32_t current) {
+  while (state == current) clock::sleep_while(state, current, kLongSleep);
+}
+
+}  // namespace
+
+void reset() { state = kIdle; }
+
+void serve() {
+  for (wait_while(kIdle); state == kWorking; wait_while(kIdle)) {
+    next_job(next_argument);
+    change_to(kIdle);
+  }
+}
+
+void dismiss() { change_to(kDismissed); }
+
+void run(void (*job)(void*), void* argument) {
+  if (!status.is_watching(sys::pid()) || sys::tid() != status.thread) return job(argument);
+  next_job = job;
+  next_argument = argument;
+  change_to(kWorking);
+  wait_while(kWorking);  // as for a call: the job's own bounds hold
+}
+
+}  // namespace segvcatch::watch::proxy
