@@ -32,7 +32,7 @@ class Memory(Record):
 
 @record
 class Buffer(Record):
-    """Where an array's elements lie, by the array's own account. The capture never reads them."""
+    """Where an array's elements lie, by the array's own account."""
 
     ALWAYS = ("address", "start", "end")
     address: Address = sent(NULL)  # of the first element
@@ -40,6 +40,18 @@ class Buffer(Record):
     end: Address = sent(NULL)
     item_size: Optional[int] = sent(None)
     storage_bytes: Optional[int] = sent(None)  # what a tensor's storage holds, which is 0 once that is released
+
+
+@record
+class Elements(Record):
+    """A summary of an array's numbers. The numbers themselves are never kept."""
+
+    ALWAYS = ("read",)
+    read: int = sent(0)  # how many the summary covers, which for a large array is not all
+    nan: int = sent(0)
+    infinite: int = sent(0)
+    minimum: Optional[int] = sent(None)  # only of integers
+    maximum: Optional[int] = sent(None)
 
 
 @record
@@ -58,6 +70,9 @@ class Local(Record):
     dtype: Optional[str] = sent(None)
     device: Optional[str] = sent(None)  # "cpu", "cuda:0"
     buffer: Optional[Buffer] = sent(None)
+    elements: Optional[Elements] = sent(None)  # only in a crash, on the threads that may have caused it
+    # Of an int or a float that is "nan", "infinite", "negative", "zero" or "huge" (2**31 or more).
+    number: Optional[str] = sent(None)
     address: Optional[Address] = sent(None)  # of a Python object, which tells whether two threads hold the same one
 
 
@@ -276,7 +291,8 @@ class PythonException(Record):
     ALWAYS = ("type", "message", "frames")
     type: str = sent("")  # "ValueError", "torch.distributed.DistBackendError"
     message: str = sent("", Send.TEXT)
-    # "uncaught" or "handled"; or how it is linked to the one before it in the list: "cause", "context" or "member"
+    # "uncaught", "handled", "raised" (native code had set it, and not yet returned) or "caught" (its handler is over);
+    # or how it is linked to the one before it in the list: "cause", "context" or "member"
     relation: str = sent("")
     thread_id: Optional[int] = sent(None)
     frames: list[Frame] = sent(list)  # its traceback, innermost first
@@ -509,6 +525,15 @@ class Ancestor(Record):
 
 
 @record
+class FullFile(Record):
+    """A file that is open for writing and cannot grow."""
+
+    ALWAYS = ("path", "reason")
+    path: str = sent("", Send.TEXT)
+    reason: str = sent("")  # "filesystem", which has no room, or "fsize", the limit on a file's size
+
+
+@record
 class Process(Record):
     """How the process was started."""
 
@@ -525,6 +550,8 @@ class Process(Record):
     pid_namespace: Optional[int] = sent(None)  # the inode of /proc/PID/ns/pid
     ancestors: list[Ancestor] = sent(list)  # the parent first. For a watched process, as they were at its start
     memory: Optional[Footprint] = sent(None)
+    open_files: Optional[int] = sent(None)  # how many descriptors it had
+    full_files: list[FullFile] = sent(list)
     in_pid_namespace: bool = sent(False)  # the kernel's log may know it by another pid
 
 
@@ -580,7 +607,7 @@ class SymbolCollision(Record):
 
 @record
 class Finding(Record):
-    """A probable cause."""
+    """A cause or a symptom."""
 
     ALWAYS = ("id", "confidence", "summary", "evidence", "advice")
     id: str = sent("")
@@ -588,6 +615,8 @@ class Finding(Record):
     summary: str = sent("", Send.TEXT)
     evidence: list[str] = sent(list, Send.TEXT)
     advice: str = sent("", Send.TEXT)
+    # Set where this is the best finding and no cause: the sentence that says so, and names the command to run next.
+    unexplained: Optional[str] = sent(None, Send.TEXT)
 
 
 @record

@@ -140,9 +140,11 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
 
 
 def _answer(dump: Dump) -> list[Line]:
-    """The last sentence is the best finding's. A mere hint comes after a sentence that says where the crash was."""
+    """The last line is the best finding's. A mere hint comes after a sentence that says where the event was."""
     hints = [] if facts.stated_findings(dump) or dump.event.resumed else dump.findings[:1]
     sentences = [*facts.verdict_lines(dump), *map(facts.claim, hints)]
+    for best in facts.stated_findings(dump)[:1]:
+        sentences[-1] += f" {best.unexplained}" if best.unexplained else ""
     return [[(sentence, _emphasis(dump))] for sentence in sentences]
 
 
