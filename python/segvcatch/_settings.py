@@ -7,8 +7,7 @@ import os
 
 PREFIX = "SEGVCATCH_"
 MAX_STACK_BYTES = 64 << 20
-MAX_TIMEOUT_SECONDS = 86400
-MAX_HANG_SECONDS = 30 * 86400
+_SECONDS_IN = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 LOCALS_MODES = ("none", "types", "values")  # in the order of the extension's enum
 
 
@@ -29,23 +28,28 @@ def _folder(value: object) -> str:
         raise ValueError("it is relative, and the working directory is gone") from None
 
 
-def _seconds(value: object) -> float:
+def parse_duration(value: object) -> float:
+    """Read a duration such as 90, "30s", "5m", "2h" or a timedelta, as seconds."""
+    text = str(getattr(value, "total_seconds", lambda: value)()).strip()
+    number = text.rstrip("smhdw")
     try:
-        seconds = float(str(value))
-    except ValueError:
-        seconds = 0
-    if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
-        raise ValueError(f"it must be a number of seconds, above 0 and at most {MAX_TIMEOUT_SECONDS}")
+        seconds = float(number) * _SECONDS_IN[text[len(number) :]]
+    except (ValueError, KeyError):
+        seconds = -1
+    if not 0 <= seconds < float("inf"):
+        raise ValueError("it must be a duration, such as 90, 30s, 5m or 2h")
+    return seconds
+
+
+def parse_timeout(value: object) -> float:
+    if not 0 < (seconds := parse_duration(value)) <= _SECONDS_IN["d"]:
+        raise ValueError("it must be above 0 and at most 24h")
     return seconds
 
 
 def _hang_seconds(value: object) -> float:
-    try:
-        seconds = float(str(value))
-    except ValueError:
-        seconds = -1
-    if not 0 <= seconds <= MAX_HANG_SECONDS:
-        raise ValueError(f"it must be a number of seconds up to {MAX_HANG_SECONDS}, or 0 for never")
+    if (seconds := parse_duration(value)) > 30 * _SECONDS_IN["d"]:
+        raise ValueError("it must be at most 30d, or 0 for never")
     return seconds
 
 
@@ -121,7 +125,7 @@ _PARSERS = {
     "hooks": _flag,
     "watch": _flag,
     "hang_seconds": _hang_seconds,
-    "timeout": _seconds,
+    "timeout": parse_timeout,
     "stack_bytes": _stack_size,
     "locals": _locals_mode,
     "upload_url": _upload_url,

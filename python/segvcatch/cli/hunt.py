@@ -21,6 +21,7 @@ import tempfile
 from segvcatch import _hunting
 from segvcatch._settings import parse_size
 from segvcatch.cli import run as run_command
+from segvcatch.cli.environment import option
 from segvcatch.doctor.child import require_extension
 from segvcatch.format.errors import UserError
 from segvcatch.report.terminal import warn
@@ -85,10 +86,7 @@ def _make_plan(options: argparse.Namespace) -> _hunting.Plan:
 
 
 def _size(flag: str, text: str | None, default: int, least: int, most: int) -> int:
-    try:
-        size = default if text is None else parse_size(text)
-    except ValueError as error:
-        raise UserError(f"{flag} {text!r} is not valid: {error}") from None
+    size = default if text is None else option(flag, text, parse_size)
     if not least <= size <= most:
         bound = f"at least {least}" if size < least else f"at most {most}"
         raise UserError(f"{flag} {text!r} is not valid: it must be {bound} bytes")
