@@ -39,7 +39,7 @@ from segvcatch.report.progress import ProgressBar
 from segvcatch.report.terminal import wants_color, warn
 from segvcatch.stack.program import program
 from segvcatch.stack.stalls import duration
-from segvcatch.store import records
+from segvcatch.store import processes, records
 from segvcatch.store.folder import find_dumps, may_be_over, with_spares
 from segvcatch.store.request import Request
 from segvcatch.store.skimming import skim_file
@@ -86,7 +86,7 @@ def run(options: argparse.Namespace) -> int:
     not_watched = sorted(set(pids) - {one.record.pid for one in asked})
     hint = "start the job with `segvcatch run --watch` or SEGVCATCH_WATCH=1, and name its dump folder with --dir"
     for pid in not_watched:
-        state = "is not watched" if records.exists(pid) else "does not run on this host, and is not watched on another"
+        state = "is not watched" if processes.exists(pid) else "does not run on this host, and is not watched on another"
         warn(f"pid {pid} {state}: it has no record in {folder}, so nothing was sent to it; {hint}")
     if not (asked or pids):
         warn(f"no watched process is running in {folder}; {hint}")

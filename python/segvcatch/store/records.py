@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import time
-from functools import cache
 
 from segvcatch.format.file_names import RECORD_SUFFIX, is_dump_name
 from segvcatch.format.model import Ancestor, Dump, SoftError
 from segvcatch.format.times import seconds
+from segvcatch.store.processes import exists, own_pid_space, process_status
 
 _DEFAULT_RECORD_MS = 5000
 _MAX_RECORD_MS = 60_000
@@ -16,7 +16,6 @@ _MAX_COMMAND_BYTES = 16 << 10
 _MISSED_RENEWALS = 6  # before a process counts as gone; a busy file server may delay a few
 _MAX_CLOCK_ERROR_SECONDS = 86400
 _POLL_SECONDS = 0.1
-_STATE, _THREADS, _START_TICKS = 0, 17, 19  # among the fields of /proc/PID/stat that follow the name
 
 _hosts_with_wrong_clocks: set[str] = set()  # by boot id
 
@@ -91,39 +90,13 @@ def running_command(dump: Dump, ancestor: Ancestor) -> list[str]:
 
 
 def _is_running(dump: Dump, pid: int, start_ticks: int | None) -> bool | None:
-    if start_ticks is None or (dump.system_info.boot_id, dump.process.pid_namespace) != _own_pid_space():
+    if start_ticks is None or (dump.system_info.boot_id, dump.process.pid_namespace) != own_pid_space():
         return None
     try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
+        status = process_status(pid)
     except OSError:
         return None if exists(pid) else False
-    # A process whose main thread has ended shows as a zombie while its other threads run.
-    has_ended = fields[_STATE] in (b"Z", b"X") and int(fields[_THREADS]) <= 1
-    return int(fields[_START_TICKS]) == start_ticks and not has_ended
-
-
-def exists(pid: int) -> bool:
-    """Whether a process here has this pid, even if /proc hides it."""
-    try:
-        os.getsid(pid)
-    except PermissionError:
-        return True
-    except (OSError, OverflowError, AttributeError):  # Windows has no getsid
-        return False
-    return pid > 0
-
-
-@cache
-def _own_pid_space() -> tuple[str, int] | None:
-    """The boot and the pid namespace that /proc shows, if they are this process's own."""
-    try:
-        if os.readlink("/proc/self") != str(os.getpid()):
-            return None
-        with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
-            return file.read().strip(), os.stat("/proc/self/ns/pid").st_ino
-    except OSError:
-        return None
+    return status.start_ticks == start_ticks and not status.has_ended
 
 
 def _is_no_longer_renewed(dump: Dump, path: str, modified: float, wait: bool) -> bool:
