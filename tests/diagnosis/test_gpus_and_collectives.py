@@ -3,8 +3,9 @@
 import pytest
 
 from segvcatch.format import model
-from segvcatch.jobs.failures import failure_of, first_failures
+from segvcatch.jobs.failures import failure_of
 from segvcatch.jobs.fingerprint import fingerprint, trace
+from segvcatch.jobs.runs import first_failures
 from support import made_up
 from support.diagnosing import diagnosed, said, stated
 

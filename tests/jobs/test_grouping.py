@@ -4,7 +4,8 @@ import time
 import pytest
 
 from segvcatch.format import model
-from segvcatch.jobs import grouping, scanning
+from segvcatch.jobs import scanning
+from segvcatch.report.triage import assembly as grouping
 from support import made_up
 from support.delivering import bug, victim
 from support.jobs import ALL_REDUCE, BAD_LABEL, READ_SHARD, Process

@@ -8,7 +8,8 @@ from dataclasses import asdict
 import pytest
 
 from segvcatch.format.job import identify
-from segvcatch.jobs.failures import Failure, failure_of, first_failures
+from segvcatch.jobs.failures import Failure, failure_of
+from segvcatch.jobs.runs import first_failures
 from support.jobs import (
     ALL_REDUCE,
     BAD_LABEL,

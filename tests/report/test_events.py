@@ -3,7 +3,7 @@
 import pytest
 
 from segvcatch.format.model import Footprint, Growth, MemorySample, Progress, PythonException, Sender, Wait
-from segvcatch.report.html.dump import dump_page
+from segvcatch.report.html.one_dump import dump_page
 from segvcatch.report.markdown import bug_report
 from segvcatch.report.text import LOG_LINES, full_report, log_report, stack_text, summary, verdict
 from support import made_up, records

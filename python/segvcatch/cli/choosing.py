@@ -79,8 +79,8 @@ def newest(folder: str) -> str:
 
 
 def _first_failure_beside(path: str) -> str:
-    from segvcatch.jobs.failures import failure_of, first_failures
-    from segvcatch.jobs.runs import sort_into_jobs
+    from segvcatch.jobs.failures import failure_of
+    from segvcatch.jobs.runs import first_failures, sort_into_jobs
 
     failures, paths = [], dumps_in(os.path.dirname(path))
     with ProgressBar("Reading dumps", len(paths)) as bar:

@@ -24,9 +24,9 @@ from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.model import Dump
 from segvcatch.format.printable import printable
 from segvcatch.phrases import clock
-from segvcatch.report import facts
-from segvcatch.report.lines import Line, join
+from segvcatch.report import headline as facts
 from segvcatch.report.progress import ProgressBar
+from segvcatch.report.stack_lines import Line, join
 from segvcatch.report.terminal import wants_color, warn
 from segvcatch.report.text import summary
 from segvcatch.store.folder import dumps_in, with_spares

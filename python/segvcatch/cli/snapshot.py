@@ -34,8 +34,8 @@ from segvcatch.jobs.results import StackGroup
 from segvcatch.jobs.runs import sort_into_jobs
 from segvcatch.jobs.stack_groups import group_lines, groups_of, position_of
 from segvcatch.phrases import count, listing
-from segvcatch.report.lines import Line, join
 from segvcatch.report.progress import ProgressBar
+from segvcatch.report.stack_lines import Line, join
 from segvcatch.report.terminal import wants_color, warn
 from segvcatch.stack.program import program
 from segvcatch.stack.stalls import duration

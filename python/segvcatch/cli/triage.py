@@ -28,12 +28,12 @@ from segvcatch.cli.environment import settings
 from segvcatch.format.errors import UserError
 from segvcatch.format.printable import printable
 from segvcatch.format.times import seconds
-from segvcatch.jobs.grouping import triage
-from segvcatch.jobs.output import as_json, as_text
 from segvcatch.jobs.results import Triage
 from segvcatch.phrases import count
 from segvcatch.pipeline import complete
 from segvcatch.report.terminal import wants_color, warn
+from segvcatch.report.triage.assembly import triage
+from segvcatch.report.triage.printing import as_json, as_text
 from segvcatch.store.folder import with_spares
 from segvcatch.symbols import Options
 

@@ -117,7 +117,7 @@ def _select(trackers: Sequence[Uploader], paths: list[str], dry_run: bool) -> No
     if not trackers or all(_outcomes_without_sending(trackers, path) for path in paths):
         return
     from segvcatch.delivery.selection import Candidate, by_verdict
-    from segvcatch.jobs.failures import first_failures
+    from segvcatch.jobs.runs import first_failures
 
     candidates = []
     with ProgressBar("Reading dumps", len(paths)) as bar:

@@ -19,9 +19,9 @@ from segvcatch.delivery.sending import Sender
 from segvcatch.delivery.state import first_locked, state_folder
 from segvcatch.delivery.webhook import Webhook
 from segvcatch.format.errors import DumpError
-from segvcatch.jobs.output import job_title
 from segvcatch.jobs.results import Crash, Group, JobRun, Triage
 from segvcatch.phrases import count, listing
+from segvcatch.report.triage.printing import job_title
 from segvcatch.store.bucket import is_url
 from segvcatch.store.reading import read_bytes
 

@@ -14,7 +14,8 @@ from segvcatch.delivery import destinations
 from segvcatch.delivery.state import Ledger, locked, state_folder
 from segvcatch.delivery.survey import Stored, survey
 from segvcatch.format.file_names import PARTIAL_SUFFIX, RECORD_SUFFIX, REQUEST
-from segvcatch.jobs.failures import Failure, first_failures
+from segvcatch.jobs.failures import Failure
+from segvcatch.jobs.runs import first_failures
 from segvcatch.phrases import count
 
 OVER_LIMITS = (

@@ -20,7 +20,7 @@ from segvcatch.format.printable import printable
 from segvcatch.format.times import seconds
 from segvcatch.jobs.fingerprint import fingerprint
 from segvcatch.report.blocks import block_traces
-from segvcatch.report.facts import program, verdict
+from segvcatch.report.headline import program, verdict
 from segvcatch.stack.context import context_notes
 from segvcatch.stack.owners import installed_name
 from segvcatch.stack.signals import signal_code

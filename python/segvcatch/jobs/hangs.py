@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from segvcatch.jobs.families import Family
+from segvcatch.jobs.process_trees import Family
 from segvcatch.jobs.stack_groups import Position, group_by_stack, position_of
 from segvcatch.stack.stalls import shortest_stall
 

@@ -8,7 +8,7 @@ from segvcatch.diagnosis.distributed import collective_mismatch
 from segvcatch.diagnosis.stall import deadlock
 from segvcatch.format.errors import DumpError
 from segvcatch.format.model import Dump, Finding
-from segvcatch.jobs.evidence import Failure
+from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.hangs import Hang
 from segvcatch.jobs.sources import fetch
 from segvcatch.jobs.stack_groups import group_by_stack

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from segvcatch.jobs.evidence import Failure
-from segvcatch.jobs.families import LINK_SECONDS, Family
-from segvcatch.jobs.memory import MemoryUse
+from segvcatch.jobs.failures import Failure
+from segvcatch.jobs.memory_use import MemoryUse
+from segvcatch.jobs.process_trees import LINK_SECONDS, Family
 
 
 @dataclass

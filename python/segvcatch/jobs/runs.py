@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from segvcatch.jobs.evidence import Failure
-from segvcatch.jobs.families import Family, families_of
+from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.lineage import key_of_local_process
 from segvcatch.jobs.placement import Placement
-from segvcatch.jobs.verdict import Run
+from segvcatch.jobs.process_trees import Family, families_of
+from segvcatch.jobs.verdict import Run, judge
 
 # A rank may start after a peer has crashed in an import, or seem to, by its clock. It then fails within this time.
 LATE_RANK_SECONDS = 60
@@ -150,3 +150,16 @@ def _join(parts: Iterable[_PartialRun], allowance: float) -> list[_PartialRun]:
             runs.append(part)
             active.append(part)
     return runs
+
+
+
+
+def first_failures(failures: Iterable[Failure]) -> set[str]:
+    """The path of each job's first failure. A job that restarts counts once, or a crash loop would keep every dump.
+
+    Give it dumps of every kind, and set `is_alive` on the records of processes that still run.
+    """
+    verdicts = (next(filter(None, map(judge, attempts)), None) for attempts in sort_into_jobs(failures))
+    return {verdict.first.path for verdict in verdicts if verdict}
+
+

@@ -14,13 +14,13 @@ from typing import TypeVar
 
 from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.model import Dump, Finding, Job, Thread
-from segvcatch.jobs.evidence import Failure, failure_of
+from segvcatch.jobs.failures import Failure, failure_of
 from segvcatch.jobs.fingerprint import fingerprint, is_symbolized
 from segvcatch.jobs.raised import Reaction
 from segvcatch.jobs.results import Crash, Unreadable
 from segvcatch.jobs.sources import fetch
-from segvcatch.report.lines import brief_stack_lines, join
 from segvcatch.report.progress import ProgressBar
+from segvcatch.report.stack_lines import brief_stack_lines, join
 from segvcatch.report.text import verdict
 from segvcatch.stack.context import context_notes, shown_context
 from segvcatch.stack.program import Program, users_program

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from segvcatch.jobs.evidence import Failure
-from segvcatch.jobs.families import Family, ProcessHistory
+from segvcatch.jobs.failures import Failure
+from segvcatch.jobs.process_trees import Family, ProcessHistory
 from segvcatch.jobs.results import StackGroup
 from segvcatch.phrases import count, rank_list
-from segvcatch.report.lines import Line
+from segvcatch.report.stack_lines import Line
 from segvcatch.stack.stalls import duration
 
 SHOWN_FRAMES, SHOWN_GROUPS = 8, 10

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from segvcatch.jobs.evidence import Failure
-from segvcatch.jobs.families import LINK_SECONDS, Family
+from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.hangs import Hang, find_hang
 from segvcatch.jobs.kills import MemoryEvidence, memory_evidence
+from segvcatch.jobs.process_trees import LINK_SECONDS, Family
 from segvcatch.jobs.results import Cause
 
 # How far apart the clocks of one job's hosts may be, and how long a rank may take to dump after its peers give up.

@@ -12,10 +12,11 @@ from segvcatch.format.model import Dump, Finding, Frame, Inline, Thread
 from segvcatch.format.printable import printable
 from segvcatch.phrases import base_name, clip
 from segvcatch.privacy.sending import for_sending
-from segvcatch.report import events, facts, memory_history, messages, threads
+from segvcatch.report import events, memory_table, messages, threads
+from segvcatch.report import headline as facts
 from segvcatch.report.blocks import block_lines
-from segvcatch.report.exceptions import exception_lines
-from segvcatch.report.lines import join, stack_lines, stack_title
+from segvcatch.report.stack_lines import join, stack_lines, stack_title
+from segvcatch.report.tracebacks import exception_lines
 from segvcatch.stack.owners import installed_name, package_label
 
 # GitHub refuses an issue of more than 65,536 characters, most of which go to the stacks.
@@ -60,7 +61,7 @@ def bug_report(dump: Dump) -> str:
         _table(("Fact", "Value"), events.details(dump), scrub),
         "### Exception" if raised else "",
         _fenced(_tail(scrub(raised), SMALL_SHARE)),
-        *(_memory(dump, scrub) if memory_history.is_telling(dump) else ()),
+        *(_memory(dump, scrub) if memory_table.is_telling(dump) else ()),
         "### Stack",
         _fenced(_tail(scrub(_own_stacks(dump, thread)), room)) if thread else "",
         "### The block" if block else "",
@@ -119,8 +120,8 @@ def _finding(dump: Dump, finding: Finding, scrub: Scrub) -> str:
 
 
 def _memory(dump: Dump, scrub: Scrub) -> list[str]:
-    history = _table(memory_history.HEAD, memory_history.history_rows(dump, MAX_SAMPLES), scrub)
-    return ["### Memory", history, _table(("Fact", "Value"), memory_history.memory_facts(dump), scrub)] * bool(history)
+    history = _table(memory_table.HEAD, memory_table.history_rows(dump, MAX_SAMPLES), scrub)
+    return ["### Memory", history, _table(("Fact", "Value"), memory_table.memory_facts(dump), scrub)] * bool(history)
 
 
 def _stack(dump: Dump, group: list[Thread], role: str | None = None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from segvcatch.format.model import Dump, Finding
 from segvcatch.phrases import short_message
-from segvcatch.report.facts import verdict
+from segvcatch.report.headline import verdict
 
 MESSAGE, OUTPUT = "Message", "Last output"
 # Output that is this much older than the crash may be about something else.

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from segvcatch.phrases import base_name, listing
 from segvcatch.report.rows import Note, Row
-from segvcatch.report.variables import has_data
+from segvcatch.report.variable_lists import has_data
 from segvcatch.stack.calls import Call
 
 # Native calls between two Python frames that are worth a line, and those after the last Python frame.

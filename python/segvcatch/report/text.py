@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from segvcatch.format.model import Dump, Finding, Thread
 from segvcatch.format.printable import printable
 from segvcatch.phrases import clip, count
-from segvcatch.report import events, facts, memory_history, messages, threads
+from segvcatch.report import events, memory_table, messages, threads
+from segvcatch.report import headline as facts
 from segvcatch.report.blocks import block_lines, brief_block_lines
-from segvcatch.report.exceptions import brief_exception_lines, exception_lines
-from segvcatch.report.facts import verdict
-from segvcatch.report.lines import Line, brief_stack_lines, join, stack_lines, stack_title
+from segvcatch.report.headline import verdict
+from segvcatch.report.stack_lines import Line, brief_stack_lines, join, stack_lines, stack_title
 from segvcatch.report.terminal import Style
+from segvcatch.report.tracebacks import brief_exception_lines, exception_lines
 from segvcatch.stack.callers import calling_thread
 from segvcatch.stack.exceptions import uncaught_chain
 from segvcatch.stack.owners import package_label
@@ -125,7 +126,7 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
     else:
         lines += _missing_thread(dump)
     lines += exception_lines(dump, unfold)
-    if (unfold or memory_history.is_telling(dump)) and (memory := _memory(dump, SAMPLES)):
+    if (unfold or memory_table.is_telling(dump)) and (memory := _memory(dump, SAMPLES)):
         lines += [BLANK, *memory]
 
     # These stand near the end, where the reader of a long report starts.
@@ -158,8 +159,8 @@ def _missing_thread(dump: Dump) -> list[Line]:
 
 
 def _memory(dump: Dump, samples: int) -> list[Line]:
-    lines = _labelled("Memory", memory_history.history_lines(dump, samples))
-    return lines + [line for label, text in memory_history.memory_facts(dump) for line in _labelled(label, [text])]
+    lines = _labelled("Memory", memory_table.history_lines(dump, samples))
+    return lines + [line for label, text in memory_table.memory_facts(dump) for line in _labelled(label, [text])]
 
 
 def _context(dump: Dump, thread: Thread) -> list[Line]:

@@ -7,7 +7,7 @@ from collections import Counter
 from segvcatch.diagnosis.stall.stall_wording import stuck_thread
 from segvcatch.format.model import Dump, Thread
 from segvcatch.phrases import base_name, clip, count, listing
-from segvcatch.report.variables import variable_lists
+from segvcatch.report.variable_lists import variable_lists
 from segvcatch.stack.callers import possible_callers
 from segvcatch.stack.calls import Call, without_plumbing
 from segvcatch.stack.deadlocks import find_cycle, wait_chain

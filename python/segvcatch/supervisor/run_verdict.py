@@ -96,13 +96,13 @@ class RunVerdict:
 
     def _print_failure(self, folders: list[str], has_ended: bool) -> bool:
         """Returns whether there was anything to say."""
-        from segvcatch.jobs.grouping import scan_all, triage_scanned
         from segvcatch.jobs.lineage import key_of_local_process
-        from segvcatch.jobs.output import verdict_lines
         from segvcatch.jobs.runs import dumps_of_command
         from segvcatch.jobs.sources import find
         from segvcatch.pipeline import complete
-        from segvcatch.report.lines import join
+        from segvcatch.report.stack_lines import join
+        from segvcatch.report.triage.assembly import scan_all, triage_scanned
+        from segvcatch.report.triage.printing import verdict_lines
 
         paths = list(filter(self._is_new, find(folders)[0]))
         if len(paths) > MAX_FILES:

@@ -7,10 +7,11 @@ from itertools import groupby
 
 from segvcatch.format.model import Dump, Finding, Thread
 from segvcatch.phrases import clip, count
-from segvcatch.report import facts, memory_history, messages, threads
+from segvcatch.report import headline as facts
+from segvcatch.report import memory_table, messages, threads
 from segvcatch.report.blocks import BlockTrace, block_traces
-from segvcatch.report.exceptions import Traceback, tracebacks
-from segvcatch.report.html.block import block_picture
+from segvcatch.report.html.address_map import memory_picture
+from segvcatch.report.html.block_picture import block_picture
 from segvcatch.report.html.markup import (
     Content,
     Markup,
@@ -23,9 +24,9 @@ from segvcatch.report.html.markup import (
     tag,
     with_code,
 )
-from segvcatch.report.html.memory import memory_picture
 from segvcatch.report.rows import Note, Row, native_place, origin_label, remarks, stack_rows
-from segvcatch.report.variables import variable_lists
+from segvcatch.report.tracebacks import Traceback, tracebacks
+from segvcatch.report.variable_lists import variable_lists
 from segvcatch.stack.block_sites import hunted_block
 from segvcatch.stack.calls import Call
 from segvcatch.stack.helpers import failing_calls
@@ -55,7 +56,7 @@ def dump_page(dump: Dump) -> str:
         ),
         section("The block", block_picture(dump, block) if block else None),
         section("Exceptions", (_traceback(dump, one) for one in tracebacks(dump))),
-        section("Memory", _memory(dump) if memory_history.is_telling(dump) else None),
+        section("Memory", _memory(dump) if memory_table.is_telling(dump) else None),
         section(
             "Threads",
             filter_box("Filter by function, file, library or thread"),
@@ -99,8 +100,8 @@ def _block_trace(dump: Dump, trace: BlockTrace) -> Markup:
 
 
 def _memory(dump: Dump) -> Content:
-    history = table(memory_history.HEAD, memory_history.history_rows(dump, MAX_SAMPLES))
-    return history and [fact_list(memory_history.memory_facts(dump)), history]
+    history = table(memory_table.HEAD, memory_table.history_rows(dump, MAX_SAMPLES))
+    return history and [fact_list(memory_table.memory_facts(dump)), history]
 
 
 def _thread(dump: Dump, group: list[Thread], role: str | None = None) -> Markup:

@@ -11,7 +11,7 @@ from segvcatch.report.rows import Note, Row, native_place, origin_label, remarks
 from segvcatch.report.shorten import shorten
 from segvcatch.report.terminal import Style, paint
 from segvcatch.report.threads import title
-from segvcatch.report.variables import has_data, variable_lists
+from segvcatch.report.variable_lists import has_data, variable_lists
 from segvcatch.stack.calls import Call
 from segvcatch.stack.helpers import failing_calls
 from segvcatch.stack.names import full_name

@@ -9,11 +9,11 @@ from functools import cache
 from typing import Any
 
 from segvcatch.jobs.results import Crash, Group, JobRun, Triage
-from segvcatch.jobs.sentences import who
 from segvcatch.jobs.stack_groups import group_lines
 from segvcatch.phrases import clock, count, listing, ranges, rank_list
-from segvcatch.report.facts import claim
-from segvcatch.report.lines import Line, join
+from segvcatch.report.headline import claim
+from segvcatch.report.stack_lines import Line, join
+from segvcatch.report.triage.verdict_sentences import who
 
 _ROLES = {"same_bug": "Same bug", "followed": "Followed", "later": "Later", "survived": "Survived"}
 _KINDS_PER_JOB = 6

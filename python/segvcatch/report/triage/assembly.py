@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 
 from segvcatch.format.model import Dump
-from segvcatch.jobs.describing import job_run
-from segvcatch.jobs.evidence import Failure
+from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.hosts import suspect_hosts
 from segvcatch.jobs.results import Group, JobRun, Triage, Unreadable
 from segvcatch.jobs.runs import sort_into_jobs
 from segvcatch.jobs.scanning import Analysis, Scanned, analyze, read_all, scan
 from segvcatch.jobs.sources import find, has_vanished
 from segvcatch.jobs.verdict import Run, Verdict, judge
+from segvcatch.report.triage.job_runs import job_run
 
 # Symbolizing takes a hundred times as long as skimming, so only this many jobs get it for their first failure.
 _JOBS_TO_SYMBOLIZE = 100

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from segvcatch.format.times import seconds
 from segvcatch.phrases import clip, clock, count, listing, ranges
-from segvcatch.report import facts
-from segvcatch.report.html.job import memory_plot, stack_tree
+from segvcatch.report import headline as facts
 from segvcatch.report.html.markup import Markup, fact_list, filter_box, finding_card, page, section, table, tag
+from segvcatch.report.html.run_figures import memory_plot, stack_tree
 
 if TYPE_CHECKING:
     from segvcatch.jobs.results import Crash, Group, JobRun, Triage

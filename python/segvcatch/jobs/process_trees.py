@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from segvcatch.jobs.evidence import Failure
+from segvcatch.jobs.failures import Failure
 
 # A process that makes progress for longer than this after SIGTERM is not saving a checkpoint, but has gone on.
 GRACE_SECONDS = 300

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from segvcatch.jobs.evidence import Failure
+from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.joint_findings import joint_findings
 from segvcatch.jobs.results import JobRun, MemoryHistory, Role
 from segvcatch.jobs.scanning import Analysis, Scanned
-from segvcatch.jobs.sentences import Narrator, silent_spans, spans_text
 from segvcatch.jobs.stack_groups import groups_of, position_of
 from segvcatch.jobs.verdict import Run, Verdict
-from segvcatch.report.facts import claim
+from segvcatch.report.headline import claim
+from segvcatch.report.triage.verdict_sentences import Narrator, silent_spans, spans_text
 
 # A damaged dump may give any world size.
 _MAX_SILENT_RANKS = 1_000_000

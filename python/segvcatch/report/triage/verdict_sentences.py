@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from segvcatch.jobs.evidence import Failure, Timing
-from segvcatch.jobs.families import Family
+from segvcatch.jobs.failures import Failure, Timing
 from segvcatch.jobs.hangs import Hang, stall_of
 from segvcatch.jobs.kills import MemoryEvidence
-from segvcatch.jobs.memory import MemoryUse
+from segvcatch.jobs.memory_use import MemoryUse
+from segvcatch.jobs.process_trees import Family
 from segvcatch.jobs.results import Crash
 from segvcatch.jobs.stack_groups import Position, child_name, group_by_stack, where
 from segvcatch.jobs.verdict import Run, Verdict
 from segvcatch.phrases import capital, clock, count, listing, rank_list, size, span
-from segvcatch.report.facts import pairs
+from segvcatch.report.headline import pairs
 from segvcatch.stack.stalls import duration
 
 _NAMED_GROUPS = 3

@@ -1,0 +1,1 @@
+"""The result of a triage, put together and put into words."""
