@@ -5,7 +5,7 @@ import pytest
 
 from segvcatch.format import model
 from segvcatch.jobs import scanning
-from segvcatch.report.triage import assembly as grouping
+from segvcatch.report.triage import assembly
 from support import made_up
 from support.delivering import bug, victim
 from support.jobs import ALL_REDUCE, BAD_LABEL, READ_SHARD, Process
@@ -189,5 +189,5 @@ def test_exceptions_group_by_type_and_place_and_hangs_by_where_they_stand(cli):
 def test_a_record_that_is_removed_during_the_scan_is_not_unreadable(tmp_path):
     (tmp_path / "link.record").symlink_to("nowhere")
     unreadable = []
-    assert grouping.scan_all([str(tmp_path / name) for name in ("gone.record", "link.record")], unreadable) == []
+    assert assembly.scan_all([str(tmp_path / name) for name in ("gone.record", "link.record")], unreadable) == []
     assert [file.path for file in unreadable] == [str(tmp_path / "link.record")]

@@ -24,11 +24,11 @@ from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.model import Dump
 from segvcatch.format.printable import printable
 from segvcatch.phrases import clock
-from segvcatch.report import headline as facts
+from segvcatch.report.headline import process
 from segvcatch.report.progress import ProgressBar
-from segvcatch.report.stack_lines import Line, join
-from segvcatch.report.terminal import wants_color, warn
+from segvcatch.report.terminal import Line, join, wants_color, warn
 from segvcatch.report.text import summary
+from segvcatch.stack.program import program
 from segvcatch.store.folder import dumps_in, with_spares
 from segvcatch.store.records import is_living, process_key
 from segvcatch.store.skimming import skim_file
@@ -90,9 +90,7 @@ def _row(dump: Dump, path: str, ledgers: list[Ledger], keys: list[str]) -> dict[
         "job": asdict(dump.job),
         "kind": "running" if is_running else dump.event.kind,
         "signal": dump.crash_info.signal,
-        "summary": printable(f"Running: {facts.program(dump)} ({facts.process(dump)})")
-        if is_running
-        else summary(dump),
+        "summary": printable(f"Running: {program(dump)} ({process(dump)})") if is_running else summary(dump),
         "delivered": any(ledger.is_delivered(identity(dump), keys) for ledger in ledgers),
         "held_back": any(ledger.is_held_back(identity(dump), keys) for ledger in ledgers),
     }

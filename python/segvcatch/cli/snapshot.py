@@ -32,11 +32,11 @@ from segvcatch.format.times import seconds
 from segvcatch.jobs.failures import failure_of
 from segvcatch.jobs.results import StackGroup
 from segvcatch.jobs.runs import sort_into_jobs
-from segvcatch.jobs.stack_groups import group_lines, groups_of, position_of
+from segvcatch.jobs.stack_groups import position_of
 from segvcatch.phrases import count, listing
 from segvcatch.report.progress import ProgressBar
-from segvcatch.report.stack_lines import Line, join
-from segvcatch.report.terminal import wants_color, warn
+from segvcatch.report.terminal import Line, join, wants_color, warn
+from segvcatch.report.triage.rank_stacks import group_lines, groups_of
 from segvcatch.stack.program import program
 from segvcatch.stack.stalls import duration
 from segvcatch.store import processes, records

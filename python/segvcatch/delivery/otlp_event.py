@@ -14,10 +14,11 @@ from segvcatch.format.times import seconds
 from segvcatch.jobs.failures import failure_of
 from segvcatch.jobs.fingerprint import fingerprint
 from segvcatch.phrases import clip
-from segvcatch.report.headline import program, stated_findings, verdict
+from segvcatch.report.conclusion import stated_findings, verdict
 from segvcatch.report.text import stack_text, summary
 from segvcatch.stack.context import shown_context
 from segvcatch.stack.exceptions import uncaught_chain
+from segvcatch.stack.program import program
 
 Json = dict[str, Any]
 

@@ -20,9 +20,10 @@ from segvcatch.format.printable import printable
 from segvcatch.format.times import seconds
 from segvcatch.jobs.fingerprint import fingerprint
 from segvcatch.report.blocks import block_traces
-from segvcatch.report.headline import program, verdict
+from segvcatch.report.conclusion import verdict
 from segvcatch.stack.context import context_notes
 from segvcatch.stack.owners import installed_name
+from segvcatch.stack.program import program
 from segvcatch.stack.signals import signal_code
 from segvcatch.stack.stalls import duration
 from segvcatch.symbols.debug_id import debug_id

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from segvcatch.jobs.process_trees import Family
+from segvcatch.jobs.process_trees import ProcessTree
 from segvcatch.jobs.stack_groups import Position, group_by_stack, position_of
 from segvcatch.stack.stalls import shortest_stall
 
@@ -18,11 +18,11 @@ class Hang:
     is_cleaning_up: bool = False  # the culprits hang while they handle an exception
 
 
-def find_hang(ranks: Sequence[Family], world_size: int) -> Hang | None:
-    ranks = [family for family in ranks if family.leader and not family.leader.ended_well]
-    timeouts = [family.end for family in ranks if family.end and family.end.reaction == "timeout"]
+def find_hang(ranks: Sequence[ProcessTree], world_size: int) -> Hang | None:
+    ranks = [tree for tree in ranks if tree.leader and not tree.leader.ended_well]
+    timeouts = [tree.end for tree in ranks if tree.end and tree.end.reaction == "timeout"]
     since = min((one.time - one.raised.waited for one in timeouts if one.raised), default=None)
-    positions = [position_of(family, since) for family in ranks]
+    positions = [position_of(tree, since) for tree in ranks]
     positions = [one for one in positions if not (timeouts and _failed_on_its_own(one, timeouts[0].time))]
     # The ranks whose own watcher or collective ran out of time.
     past_limit = [one for one in positions if one.dumps[0].kind == "hang" or one.dumps[0].reaction == "timeout"]
@@ -49,14 +49,14 @@ def _failed_on_its_own(position: Position, time: float) -> bool:
 
 
 def stall_of(position: Position) -> float | None:
-    """How long no process of the family had moved when it was last seen."""
+    """How long no process of the tree had moved when it was last seen."""
     leader, dump = position.chain[0], position.dumps[0]
     final = dump if dump.resumed and leader.final.last_progress > dump.time else leader.final
     if not final.timing:
         return None
-    working = [child.final for child in position.family.living_children(leader) if not child.stall_dump().stack.is_idle]
+    working = [child.final for child in position.tree.living_children(leader) if not child.stall_dump().stack.is_idle]
     last_progress = max([final.last_progress, *(child.last_progress for child in working)])
-    if dump.kind == "hang":  # the watcher has seen the whole family stand still
+    if dump.kind == "hang":  # the watcher has seen the whole tree stand still
         last_progress = min(last_progress, max(dump.last_progress, *(one.last_progress for one in position.dumps)))
     return max(final.time - last_progress, 0)
 

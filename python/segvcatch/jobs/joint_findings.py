@@ -34,13 +34,13 @@ def _mismatch(hang: Hang) -> Finding | None:
     if not (1 < len(groups) <= MAX_DUMPS and all(group[0].innermost.stack.collective for group in groups)):
         return None
     dumps = _read(group[0].innermost for group in groups)
-    ranks = [[one.family.rank for one in group if one.family.rank is not None] for group in groups]
+    ranks = [[one.tree.rank for one in group if one.tree.rank is not None] for group in groups]
     return collective_mismatch.across_ranks(dumps, {dump.id: numbers for dump, numbers in zip(dumps, ranks)})
 
 
 def _cycle(hang: Hang) -> Finding | None:
     """Among the culprit's processes, or among all if there is no culprit."""
-    dumps = [member.stall_dump() for one in hang.culprits[:1] or hang.positions for member in one.family.members]
+    dumps = [member.stall_dump() for one in hang.culprits[:1] or hang.positions for member in one.tree.members]
     dumps = [dump for dump in dumps if dump.kind == "hang"]
     is_readable = 1 < len(dumps) <= MAX_DUMPS and len({dump.host for dump in dumps}) == 1
     return deadlock.across_processes(_read(dumps)) if is_readable else None

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.memory_use import MemoryUse
-from segvcatch.jobs.process_trees import LINK_SECONDS, Family
+from segvcatch.jobs.process_trees import LINK_SECONDS, ProcessTree
 
 
 @dataclass
 class MemoryEvidence:
     ran_out: bool
-    grower: Failure | None = None  # the process on a killed one's host that grew far more than any other
-    grew_in_stall: bool = False  # it did, or any process if there is no grower
+    largest_growth: Failure | None = None  # the process on a killed one's host that grew far more than any other
+    grew_in_stall: bool = False  # it did, or any process if none grew most
 
 
-def memory_evidence(families: Sequence[Family], killed: Sequence[Family]) -> MemoryEvidence:
-    kills = {family.end.host: family.end for family in killed if family.end}
-    neighbours = [member for family in families for member in family.members if member.last.host in kills]
+def memory_evidence(trees: Sequence[ProcessTree], killed: Sequence[ProcessTree]) -> MemoryEvidence:
+    kills = {tree.end.host: tree.end for tree in killed if tree.end}
+    neighbours = [member for tree in trees for member in tree.members if member.last.host in kills]
     ran_out = False
     latest: list[tuple[MemoryUse, Failure]] = []
     for member in neighbours:
@@ -31,8 +31,8 @@ def memory_evidence(families: Sequence[Family], killed: Sequence[Family]) -> Mem
     # Ranks that load the same model grow alike, and none of them is to blame for that.
     if not latest or (len(latest) > 1 and latest[0][0].grown_bytes < 2 * latest[1][0].grown_bytes):
         return MemoryEvidence(ran_out, grew_in_stall=any(memory.grew_in_stall for memory, _ in latest))
-    memory, grower = latest[0]
-    return MemoryEvidence(ran_out, grower, memory.grew_in_stall)
+    memory, largest_growth = latest[0]
+    return MemoryEvidence(ran_out, largest_growth, memory.grew_in_stall)
 
 
 def _shows_shortage(dump: Failure, kill: Failure) -> bool:

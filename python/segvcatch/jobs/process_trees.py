@@ -1,4 +1,4 @@
-"""Sorts dumps by process, and processes into families: a rank or a root, with the children that work for it."""
+"""Sorts dumps by process, and processes into trees."""
 
 from __future__ import annotations
 
@@ -77,7 +77,9 @@ def _detail_order(kind: str) -> int:
     return _KINDS_BY_DETAIL.index(kind) if kind in _KINDS_BY_DETAIL else len(_KINDS_BY_DETAIL)
 
 
-class Family:
+class ProcessTree:
+    """A rank or a root, which is the leader, with the children that work for it."""
+
     def __init__(self, key: str, members: list[ProcessHistory]) -> None:
         self.key = key
         self.leader = next((one for one in members if one.last.lineage.process == key), None)
@@ -99,7 +101,7 @@ class Family:
     def dumps(self) -> list[Failure]:
         return [dump for member in self.members for dump in member.dumps]
 
-    def note_rank_below(self, other: Family) -> None:
+    def note_rank_below(self, other: ProcessTree) -> None:
         """Under Lightning, rank 0 starts the other ranks. Whatever else starts a rank is a launcher."""
         own, below = self.rank_dump, other.rank_dump
         is_peer = own.world_size == below.world_size and own.rank not in (None, below.rank)
@@ -113,7 +115,7 @@ class Family:
 
     @cached_property
     def end(self) -> Failure | None:
-        """What ended the family, or stopped it for good: the leader's failure, or that of a child it needed."""
+        """What ended the tree, or stopped it for good: the leader's failure, or that of a child it needed."""
         if self.leader is None:
             # A DataLoader raises when its worker dies, and without a watcher that leaves no dump.
             workers = [one for one in self.dead_children if one.is_loader_worker and not one.lineage.is_watched]
@@ -169,7 +171,7 @@ class Family:
         return working or (living if stack.joins_child else [])
 
 
-def families_of(failures: Iterable[Failure]) -> list[Family]:
+def process_trees(failures: Iterable[Failure]) -> list[ProcessTree]:
     by_process: dict[str, list[Failure]] = {}
     for failure in sorted(failures, key=Failure.order):
         by_process.setdefault(failure.lineage.process, []).append(failure)
@@ -182,12 +184,12 @@ def families_of(failures: Iterable[Failure]) -> list[Family]:
         ancestor = _ancestor_it_works_for(dump, rank_dumps)
         leaders[key] = leaders.get(ancestor, ancestor) if ancestor else dump.lineage.leader
         members.setdefault(leaders[key], []).append(histories[key])
-    families = {key: Family(key, found) for key, found in members.items()}
-    for family in families.values():
-        for key in family.rank_dump.lineage.ancestors if family.rank_dump.rank is not None else ():
-            if (above := families.get(key)) and above is not family:
-                above.note_rank_below(family)
-    return list(families.values())
+    trees = {key: ProcessTree(key, found) for key, found in members.items()}
+    for tree in trees.values():
+        for key in tree.rank_dump.lineage.ancestors if tree.rank_dump.rank is not None else ():
+            if (above := trees.get(key)) and above is not tree:
+                above.note_rank_below(tree)
+    return list(trees.values())
 
 
 def _ancestor_it_works_for(dump: Failure, rank_dumps: Mapping[str, Failure]) -> str | None:

@@ -1,7 +1,7 @@
-"""Sorts families of processes into runs. A run is one attempt of a job, from the start of its ranks to their end.
+"""Sorts process trees into runs. A run is one attempt of a job, from the start of its ranks to their end.
 
 A job's name is not enough: users fix `--rdzv_id`, ports are used again, and torchrun restarts its workers. So within a
-name, families are put together unless their facts or their times rule that out. docs/grouping.md gives the rules.
+name, trees are put together unless their facts or their times rule that out. docs/grouping.md gives the rules.
 """
 
 from __future__ import annotations
@@ -12,37 +12,37 @@ from collections.abc import Iterable
 from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.lineage import key_of_local_process
 from segvcatch.jobs.placement import Placement
-from segvcatch.jobs.process_trees import Family, families_of
+from segvcatch.jobs.process_trees import ProcessTree, process_trees
 from segvcatch.jobs.verdict import Run, judge
 
 # A rank may start after a peer has crashed in an import, or seem to, by its clock. It then fails within this time.
 LATE_RANK_SECONDS = 60
 # Under a name that is used again, a process that started this long after the last failure is of another run.
 QUIET_SECONDS = 3600
-# A family is compared with only this many runs, those that started last before it, so that the time stays linear.
+# A tree is compared with only this many runs, those that started last before it, so that the time stays linear.
 CONCURRENT_RUNS = 100
 
 
 class _PartialRun:
-    """Families that are known to belong together."""
+    """Trees that are known to belong together."""
 
-    def __init__(self, family: Family, place: Placement) -> None:
-        self.families = [family]
-        history = family.leader or family.members[0]
+    def __init__(self, tree: ProcessTree, place: Placement) -> None:
+        self.trees = [tree]
+        history = tree.leader or tree.members[0]
         end = (history.end or history.last).ended_by
         self.job_is_unique = place.job_is_unique
         self.started = place.started
         self.first_failure = self.last_failure = end
-        is_rank = place.has_peers and family.leader is not None
+        is_rank = place.has_peers and tree.leader is not None
         self.ended = end if is_rank else math.inf  # when it lost its first rank
         self.ranks = {place.rank} if is_rank and place.rank is not None else set()
         self.processes = {place.process} if place.has_peers else set()
         self.facts = dict(place.facts)
-        if self.ranks and family.rank_dump.lineage.is_watched:
-            self.facts[f"process of rank {place.rank}"] = family.key
+        if self.ranks and tree.rank_dump.lineage.is_watched:
+            self.facts[f"process of rank {place.rank}"] = tree.key
 
     def add(self, other: _PartialRun) -> None:
-        self.families += other.families
+        self.trees += other.trees
         self.started = min(self.started, other.started)
         self.first_failure = min(self.first_failure, other.first_failure)
         self.last_failure = max(self.last_failure, other.last_failure)
@@ -66,18 +66,18 @@ class _PartialRun:
 
 def sort_into_jobs(failures: Iterable[Failure]) -> list[list[Run]]:
     """The runs of each job, oldest first. Processes that are of no job and are not watched are left out."""
-    families = [one for one in families_of(failures) if not all(member.ended_well for member in one.members)]
-    ancestors = {key for family in families for key in _ancestors_of_rank(family)}
-    starters = [family for family in families if family.key in ancestors or family.is_launcher]
-    keys = {family.key for family in starters}
-    runs = _group_into_runs(family for family in families if family.key not in keys)
+    trees = [one for one in process_trees(failures) if not all(member.ended_well for member in one.members)]
+    ancestors = {key for tree in trees for key in _ancestors_of_rank(tree)}
+    starters = [tree for tree in trees if tree.key in ancestors or tree.is_launcher]
+    keys = {tree.key for tree in starters}
+    runs = _group_into_runs(tree for tree in trees if tree.key not in keys)
     # Whatever started ranks goes with the last run that it started.
-    last_started = {key: run for run in runs for family in run for key in _ancestors_of_rank(family)}
-    by_scheduler = {name: run for run in runs for family in run for name in _scheduler_names(family)}
-    alone: list[Family] = []
-    for family in starters:
-        others = (by_scheduler[name] for name in _scheduler_names(family) if name in by_scheduler)
-        (last_started.get(family.key) or next(others, alone)).append(family)
+    last_started = {key: run for run in runs for tree in run for key in _ancestors_of_rank(tree)}
+    by_scheduler = {name: run for run in runs for tree in run for name in _scheduler_names(tree)}
+    alone: list[ProcessTree] = []
+    for tree in starters:
+        others = (by_scheduler[name] for name in _scheduler_names(tree) if name in by_scheduler)
+        (last_started.get(tree.key) or next(others, alone)).append(tree)
     jobs: list[list[Run]] = []
     latest: dict[str, list[Run]] = {}
     for run in sorted(map(Run, [*runs, *_group_into_runs(alone)]), key=lambda run: run.dumps[0].order()):
@@ -98,44 +98,44 @@ def dumps_of_command(failures: Iterable[Failure], supervisor: int, started: floa
     key = key_of_local_process(supervisor)
     runs = [run for job in sort_into_jobs(failures) for run in job]
 
-    def is_of_slurm_job(family: Family) -> bool:
-        place = family.rank_dump.placement
+    def is_of_slurm_job(tree: ProcessTree) -> bool:
+        place = tree.rank_dump.placement
         return bool(place and slurm_job in place.aliases and place.started >= started)
 
     ours = [run for run in runs if any(key in dump.lineage.ancestors for dump in run.dumps)]
-    ours = ours or [run for run in runs if all(map(is_of_slurm_job, run.families)) and _is_a_step(run)]
+    ours = ours or [run for run in runs if all(map(is_of_slurm_job, run.trees)) and _is_a_step(run)]
     return {dump.path for run in ours for dump in run.dumps}
 
 
 def _is_a_step(run: Run) -> bool:
-    return any(map(_scheduler_names, run.families))
+    return any(map(_scheduler_names, run.trees))
 
 
-def _ancestors_of_rank(family: Family) -> list[str]:
+def _ancestors_of_rank(tree: ProcessTree) -> list[str]:
     """The processes above a rank."""
-    ancestors = family.rank_dump.lineage.ancestors if family.rank_dump.rank is not None else []
-    return ancestors[ancestors.index(family.key) + 1 :] if family.key in ancestors else ancestors
+    ancestors = tree.rank_dump.lineage.ancestors if tree.rank_dump.rank is not None else []
+    return ancestors[ancestors.index(tree.key) + 1 :] if tree.key in ancestors else ancestors
 
 
-def _scheduler_names(family: Family) -> list[tuple[str, int]]:
-    place = family.rank_dump.placement
+def _scheduler_names(tree: ProcessTree) -> list[tuple[str, int]]:
+    place = tree.rank_dump.placement
     return [(place.step, place.requeue or 0)] if place and place.step else []
 
 
-def _group_into_runs(families: Iterable[Family]) -> list[list[Family]]:
-    """The families of each run, by the start of the run."""
+def _group_into_runs(trees: Iterable[ProcessTree]) -> list[list[ProcessTree]]:
+    """The trees of each run, by the start of the run."""
     jobs: dict[tuple[str, int], dict[str, _PartialRun]] = {}
     roots = []
-    for family in families:
-        if place := family.rank_dump.placement:
-            parts, part = jobs.setdefault((place.job, place.requeue or 0), {}), _PartialRun(family, place)
-            if (known := parts.setdefault(place.family or family.key, part)) is not part:
+    for tree in trees:
+        if place := tree.rank_dump.placement:
+            parts, part = jobs.setdefault((place.job, place.requeue or 0), {}), _PartialRun(tree, place)
+            if (known := parts.setdefault(place.family or tree.key, part)) is not part:
                 known.add(part)
-        elif family.rank_dump.lineage.is_watched:
-            roots.append([family])
+        elif tree.rank_dump.lineage.is_watched:
+            roots.append([tree])
     # Processes that ran at the same time join first, so that none of a quick restart passes for a late rank.
     runs = [run for parts in jobs.values() for run in _join(_join(parts.values(), 0), LATE_RANK_SECONDS)]
-    return [*(run.families for run in sorted(runs, key=lambda run: run.started)), *roots]
+    return [*(run.trees for run in sorted(runs, key=lambda run: run.started)), *roots]
 
 
 def _join(parts: Iterable[_PartialRun], allowance: float) -> list[_PartialRun]:
@@ -152,8 +152,6 @@ def _join(parts: Iterable[_PartialRun], allowance: float) -> list[_PartialRun]:
     return runs
 
 
-
-
 def first_failures(failures: Iterable[Failure]) -> set[str]:
     """The path of each job's first failure. A job that restarts counts once, or a crash loop would keep every dump.
 
@@ -161,5 +159,3 @@ def first_failures(failures: Iterable[Failure]) -> set[str]:
     """
     verdicts = (next(filter(None, map(judge, attempts)), None) for attempts in sort_into_jobs(failures))
     return {verdict.first.path for verdict in verdicts if verdict}
-
-

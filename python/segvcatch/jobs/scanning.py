@@ -1,4 +1,4 @@
-"""Reads dumps for a triage, on every core: each one quickly, and a few of them in full."""
+"""Reads dumps for a triage, on every core."""
 
 from __future__ import annotations
 
@@ -15,24 +15,19 @@ from typing import TypeVar
 from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.model import Dump, Finding, Job, Thread
 from segvcatch.jobs.failures import Failure, failure_of
-from segvcatch.jobs.fingerprint import fingerprint, is_symbolized
+from segvcatch.jobs.fingerprint import is_symbolized
 from segvcatch.jobs.raised import Reaction
 from segvcatch.jobs.results import Crash, Unreadable
 from segvcatch.jobs.sources import fetch
-from segvcatch.report.progress import ProgressBar
-from segvcatch.report.stack_lines import brief_stack_lines, join
-from segvcatch.report.text import verdict
 from segvcatch.stack.context import context_notes, shown_context
 from segvcatch.stack.program import Program, users_program
 from segvcatch.store import bucket
-from segvcatch.store.reading import parse
 from segvcatch.store.records import is_living
 from segvcatch.store.skimming import skim
 
 T = TypeVar("T")
 Versions = frozenset[tuple[str, str]]
 
-STACK_LINES = 10
 _FAILURES = ("crash", "exception", "hang", "terminated", "killed")
 _SIGNALS = {"terminated": "SIGTERM", "killed": "SIGKILL"}
 _MIN_BATCHES, _MAX_BATCH = 32, 100  # enough to keep every process busy, and the progress bar moving
@@ -78,23 +73,10 @@ def scan(path: str) -> Scanned:
     crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", signal_name, dump.pid, job.host, kind=kind)
     crash.rank, crash.task, crash.worker_of = job.rank, job.task, job.worker_of
     crash.context, crash.context_notes = shown_context(dump), context_notes(dump)
-    return Scanned(crash, failure, job, _versions(dump), is_symbolized(dump), users_program(dump))
+    return Scanned(crash, failure, job, versions_of(dump), is_symbolized(dump), users_program(dump))
 
 
-def analyze(path: str, complete: Callable[[Dump], object]) -> Analysis:
-    data = fetch(path)
-    dump = skim(data, path)
-    if not is_symbolized(dump):
-        dump = parse(data, path)
-        complete(dump)
-    failure, thread = failure_of(dump, path), dump.event_thread or Thread()
-    if dump.event.kind == "exception" and dump.event.exceptions:
-        thread = Thread(frames=dump.event.exceptions[0].frames)
-    stack = join(brief_stack_lines(dump, thread, STACK_LINES, values=False)).splitlines()
-    return Analysis(fingerprint(dump), failure.reaction, verdict(dump), stack, dump.findings, _versions(dump))
-
-
-def _versions(dump: Dump) -> Versions:
+def versions_of(dump: Dump) -> Versions:
     modules = (dump.module_at(frame.instruction) for frame in (dump.crashed or Thread()).frames)
     packages = (module.package for module in modules if module and module.package)
     versions = {(package.name, package.version) for package in packages if package.kind != "python"}
@@ -104,15 +86,17 @@ def _versions(dump: Dump) -> Versions:
     )
 
 
-def read_all(label: str, read: Callable[[str], T], paths: Sequence[str]) -> dict[str, T | Unreadable]:
-    """`read` of each path, in their order. It may run in another process."""
+def read_all(
+    read: Callable[[str], T], paths: Sequence[str], advance: Callable[[int], None]
+) -> dict[str, T | Unreadable]:
+    """`read` of each path, in their order. It may run in another process. `advance` is told how many more are done."""
     results: list[T | Unreadable] = []
     size = min(len(paths) // _MIN_BATCHES + 1, _MAX_BATCH)
     batches = [paths[start : start + size] for start in range(0, len(paths), size)]
-    with ProgressBar(label, len(paths)) as bar, _process_pool(len(paths)) as pool:
+    with _process_pool(len(paths)) as pool:
         for batch in (pool.map if pool else map)(partial(_read_batch, read), batches):
             results += batch
-            bar.advance(len(batch))
+            advance(len(batch))
     return dict(zip(paths, results))
 
 

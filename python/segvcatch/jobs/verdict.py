@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.hangs import Hang, find_hang
 from segvcatch.jobs.kills import MemoryEvidence, memory_evidence
-from segvcatch.jobs.process_trees import LINK_SECONDS, Family
+from segvcatch.jobs.process_trees import LINK_SECONDS, ProcessTree
 from segvcatch.jobs.results import Cause
 
 # How far apart the clocks of one job's hosts may be, and how long a rank may take to dump after its peers give up.
@@ -23,33 +23,33 @@ _CAUSES: dict[str, Cause] = {"crash": "crash", "exception": "exception", "killed
 class Verdict:
     cause: Cause
     first: Failure
-    culprits: list[Family] = field(default_factory=list)
+    culprits: list[ProcessTree] = field(default_factory=list)
     hang: Hang | None = None
     memory: MemoryEvidence | None = None
-    grower_was_spared: bool = False  # `first` used up the memory, and other ranks were killed for that
+    culprit_survived: bool = False  # `first` used up the memory, and other ranks were killed for that
     doubt: str = ""  # why `first` may not be the cause
 
 
 class Run:
-    """The families of one attempt of a job."""
+    """The trees of one attempt of a job."""
 
-    def __init__(self, families: Sequence[Family]) -> None:
-        self.families = families
-        self.ranks = [family for family in families if not family.is_launcher] or list(families)
-        self.dumps = sorted((dump for family in families for dump in family.dumps), key=Failure.order)
-        self.family_of = {dump.path: family for family in families for dump in family.dumps}
-        sizes = [family.rank_dump.world_size for family in self.ranks if family.rank is not None]
+    def __init__(self, trees: Sequence[ProcessTree]) -> None:
+        self.trees = trees
+        self.ranks = [tree for tree in trees if not tree.is_launcher] or list(trees)
+        self.dumps = sorted((dump for tree in trees for dump in tree.dumps), key=Failure.order)
+        self.tree_of = {dump.path: tree for tree in trees for dump in tree.dumps}
+        sizes = [tree.rank_dump.world_size for tree in self.ranks if tree.rank is not None]
         self.world_size = next(filter(None, sizes), None)
-        places = [family.rank_dump.placement for family in self.ranks]
+        places = [tree.rank_dump.placement for tree in self.ranks]
         self.has_peers = (self.world_size or 0) > 1 and any(place and place.has_peers for place in places)
-        self.ends = sorted((family.end for family in families if family.end), key=Failure.order)
+        self.ends = sorted((tree.end for tree in trees if tree.end), key=Failure.order)
 
     @property
     def has_silent_ranks(self) -> bool:
-        return len({family.rank for family in self.ranks if family.end}) < (self.world_size or 0)
+        return len({tree.rank for tree in self.ranks if tree.end}) < (self.world_size or 0)
 
-    def blame(self, failures: Sequence[Failure]) -> list[Family]:
-        return [self.family_of[failure.path] for failure in failures]
+    def blame(self, failures: Sequence[Failure]) -> list[ProcessTree]:
+        return [self.tree_of[failure.path] for failure in failures]
 
 
 def judge(run: Run, has_failed: bool = False) -> Verdict | None:
@@ -73,7 +73,7 @@ def _is_doubtful_exit(run: Run, failure: Failure) -> bool:
 
 def _is_own(run: Run, failure: Failure) -> bool:
     if failure.reaction == "child_died":  # and left nothing, or its dump would stand here in its parent's place
-        return _is_leader(run, failure) and not run.family_of[failure.path].is_launcher
+        return _is_leader(run, failure) and not run.tree_of[failure.path].is_launcher
     return not (failure.is_victim or _is_doubtful_exit(run, failure))
 
 
@@ -102,32 +102,34 @@ def _kill(run: Run, hang: Hang | None) -> Verdict | None:
     if not (kills := _first_kills(run)):
         return None
     killed = run.blame(kills)
-    keys = {family.key for family in killed}
-    some_were_spared = any(family.key not in keys for family in run.ranks)
-    memory = memory_evidence(run.families, killed)
-    if hang and not memory.ran_out and _hung_first(hang, kills, keys, some_were_spared, memory):
+    keys = {tree.key for tree in killed}
+    has_survivors = any(tree.key not in keys for tree in run.ranks)
+    memory = memory_evidence(run.trees, killed)
+    if hang and not memory.ran_out and _hung_first(hang, kills, keys, has_survivors, memory):
         return None
-    first, grower = kills[0], memory.grower
+    first, largest_growth = kills[0], memory.largest_growth
     # The kernel kills the largest process, which need not be the one that grew.
-    if grower and memory.ran_out and _is_another_rank(run.family_of[grower.path], killed):
-        return Verdict("killed", grower, run.blame([grower]), memory=memory, grower_was_spared=True)
+    if largest_growth and memory.ran_out and _is_another_rank(run.tree_of[largest_growth.path], killed):
+        return Verdict("killed", largest_growth, run.blame([largest_growth]), memory=memory, culprit_survived=True)
     if not _is_leader(run, first):
         return Verdict("killed", first, killed, memory=memory)
-    if grower and grower.kind == "killed" and run.family_of[grower.path].key in keys:
-        first = grower
-    if some_were_spared or (len(run.ranks) == 1 and not run.has_peers):
+    if largest_growth and largest_growth.kind == "killed" and run.tree_of[largest_growth.path].key in keys:
+        first = largest_growth
+    if has_survivors or (len(run.ranks) == 1 and not run.has_peers):
         return Verdict("killed", first, killed, memory=memory)
-    return Verdict("killed", first, run.blame([first]) if first is grower and memory.ran_out else [], None, memory)
+    return Verdict(
+        "killed", first, run.blame([first]) if first is largest_growth and memory.ran_out else [], None, memory
+    )
 
 
-def _is_another_rank(family: Family, others: Sequence[Family]) -> bool:
-    return family.rank is not None and all(other.rank not in (None, family.rank) for other in others)
+def _is_another_rank(tree: ProcessTree, others: Sequence[ProcessTree]) -> bool:
+    return tree.rank is not None and all(other.rank not in (None, tree.rank) for other in others)
 
 
 def _first_kills(run: Run) -> list[Failure]:
     """The kills that may have begun the trouble. A launcher or a scheduler kills what is left of a failed job."""
     kills = [one for one in run.ends if one.kind == "killed" and not one.is_victim]
-    kills = [one for one in kills if not (run.family_of[one.path].is_launcher and _is_leader(run, one))] or kills
+    kills = [one for one in kills if not (run.tree_of[one.path].is_launcher and _is_leader(run, one))] or kills
     other = next((one for one in run.ends if one.kind != "killed"), None)
 
     def outlived(kill: Failure, end: Failure) -> bool:
@@ -137,34 +139,34 @@ def _first_kills(run: Run) -> list[Failure]:
 
 
 def _is_leader(run: Run, failure: Failure) -> bool:
-    return run.family_of[failure.path].key == failure.lineage.process
+    return run.tree_of[failure.path].key == failure.lineage.process
 
 
 def _hung_first(
-    hang: Hang, kills: list[Failure], killed: set[str], some_were_spared: bool, memory: MemoryEvidence
+    hang: Hang, kills: list[Failure], killed: set[str], has_survivors: bool, memory: MemoryEvidence
 ) -> bool:
     """Whether the kill only ended a hang. Otherwise the others hung because they waited for the dead."""
-    dead = [one for one in hang.positions if one.family.key in killed]
+    dead = [one for one in hang.positions if one.tree.key in killed]
     if any(kill.lineage.process not in killed for kill in kills):
         return False  # a child, which its rank waits for
     if any(one.dumps[0].kind in ("hang", "snapshot") for one in dead):
         return True
     deadline = min(kill.ended_by for kill in kills)
-    ends = [one.family.end for one in hang.positions]
+    ends = [one.tree.end for one in hang.positions]
     if any(end and end.reaction == "timeout" and end.time <= deadline for end in ends):
         return True
-    return not some_were_spared and not memory.grew_in_stall
+    return not has_survivors and not memory.grew_in_stall
 
 
 def _hang(hang: Hang) -> Verdict:
     suspects = hang.culprits or sorted(hang.positions, key=lambda one: one.innermost.order())
     cause: Cause = "exception" if hang.is_cleaning_up else "hang"
-    return Verdict(cause, suspects[0].innermost, [one.family for one in hang.culprits], hang)
+    return Verdict(cause, suspects[0].innermost, [one.tree for one in hang.culprits], hang)
 
 
 def _unnoticed_child(run: Run, has_failed: bool) -> Verdict | None:
     """A child failed, and its leader left nothing. If that is watched, it ended in an orderly way, perhaps with 0."""
-    deaths = [one for family in run.families if not family.leader for one in family.dead_children if not one.is_victim]
+    deaths = [one for tree in run.trees if not tree.leader for one in tree.dead_children if not one.is_victim]
     for child in sorted(deaths, key=Failure.order, reverse=bool(run.ends or has_failed)):
         if run.ends:
             is_needed = run.ends[0].reaction in ("lost_peer", "child_died") or run.ends[0].at_exit
@@ -185,13 +187,13 @@ def _termination(run: Run) -> Verdict | None:
         return None
     # A scheduler ends every rank. If it reached only a few, the others went down because of those.
     reached = {
-        run.family_of[one.path].key
+        run.tree_of[one.path].key
         for one in run.dumps
         if one.reaction == "signalled" and not one.sent_by_launcher and (_is_leader(run, one) or one is first)
     }
-    few = [family for family in run.ranks if family.key in reached]
+    few = [tree for tree in run.ranks if tree.key in reached]
     is_few = len(few) == len(reached) and 2 * len(few) <= len(run.ranks) and not run.has_silent_ranks
-    ranks_first = (one for one in signalled if not run.family_of[one.path].is_launcher)
+    ranks_first = (one for one in signalled if not run.tree_of[one.path].is_launcher)
     if is_few and few:
         return Verdict("terminated", first, few)
     return Verdict("terminated", first if first.kind == "crash" else next(ranks_first, first))
@@ -200,7 +202,7 @@ def _termination(run: Run) -> Verdict | None:
 def _unknown(run: Run) -> Verdict | None:
     if not run.ends:
         return None
-    first = next((one for one in run.ends if not run.family_of[one.path].is_launcher), run.ends[0])
+    first = next((one for one in run.ends if not run.tree_of[one.path].is_launcher), run.ends[0])
     if _is_doubtful_exit(run, first):
         doubt = "Python was exiting, so this may only follow from an exception, which leaves no dump without --watch."
         return Verdict("unknown" if run.has_silent_ranks else "crash", first, doubt=doubt)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from segvcatch.diagnosis.wording import thread_label
 from segvcatch.format.model import Dump, Thread
-from segvcatch.report.stack_lines import Line, brief_stack_lines, stack_lines
+from segvcatch.report.stack_lines import brief_stack_lines, stack_lines
+from segvcatch.report.terminal import Line
 from segvcatch.stack.block_sites import allocation_site, as_thread, is_from_parent, release_site, without_allocator
 
 

@@ -13,9 +13,12 @@ from segvcatch.format.printable import printable
 from segvcatch.phrases import base_name, clip
 from segvcatch.privacy.sending import for_sending
 from segvcatch.report import events, memory_table, messages, threads
-from segvcatch.report import headline as facts
 from segvcatch.report.blocks import block_lines
-from segvcatch.report.stack_lines import join, stack_lines, stack_title
+from segvcatch.report.conclusion import is_verdict, verdict_lines
+from segvcatch.report.details import gaps, stack_modules, versions
+from segvcatch.report.headline import event
+from segvcatch.report.stack_lines import stack_lines, stack_title
+from segvcatch.report.terminal import join
 from segvcatch.report.tracebacks import exception_lines
 from segvcatch.stack.owners import installed_name, package_label
 
@@ -42,33 +45,33 @@ def bug_report(dump: Dump) -> str:
     dump.withheld = []
     scrub = _scrubber(dump)
     _shorten_paths(dump)
-    thread, quoted = dump.event_thread, messages.unsaid(dump)
+    thread, quoted = dump.event_thread, messages.unquoted(dump)
     # In a crash, one thread matters most. Otherwise the others get the larger share.
     room, others_room = (LARGE_SHARE, SMALL_SHARE) if dump.is_crash else (SMALL_SHARE, LARGE_SHARE)
     raised, block = join(exception_lines(dump)[1:]), join(block_lines(dump)[1:])
     if raised or block:
         room, others_room = SMALL_SHARE, SMALL_SHARE
-    title, *rest = facts.verdict_lines(dump)
+    title, *rest = verdict_lines(dump)
     project = scene.words.report_to if scene.facts.is_self_inflicted else ""
     parts = [
-        f"## {_inline(scrub(f'{facts.event(dump)}: {title}'))}",
+        f"## {_inline(scrub(f'{event(dump)}: {title}'))}",
         _inline(scrub(" ".join(rest))),
         f"**Send to:** {_inline(scrub(project))}" if project else "",
-        *(f"> Incomplete: {_inline(scrub(gap))}" for gap in facts.gaps(dump)[:10]),
+        *(f"> Incomplete: {_inline(scrub(gap))}" for gap in gaps(dump)[:10]),
         "### What happened" if dump.findings or quoted else "",
         *(_finding(dump, finding, scrub) for finding in dump.findings),
         *(f"{label}:\n\n{_fenced(scrub(_quote(lines)))}" for label, lines in quoted),
         _table(("Fact", "Value"), events.details(dump), scrub),
         "### Exception" if raised else "",
         _fenced(_tail(scrub(raised), SMALL_SHARE)),
-        *(_memory(dump, scrub) if memory_table.is_telling(dump) else ()),
+        *(_memory(dump, scrub) if memory_table.is_relevant(dump) else ()),
         "### Stack",
         _fenced(_tail(scrub(_own_stacks(dump, thread)), room)) if thread else "",
         "### The block" if block else "",
         _fenced(_tail(scrub(block), SMALL_SHARE // 2 if raised else SMALL_SHARE)),
         _other_threads(dump, scrub, others_room),
         "### Versions",
-        _table(("Part", "Version"), facts.versions(dump), scrub),
+        _table(("Part", "Version"), versions(dump), scrub),
         _table(("Library", "Package", "Build id"), _libraries(dump), scrub),
         "### To reproduce",
         "<!-- Add the smallest script that shows this, and say how often it does. -->",
@@ -115,7 +118,7 @@ def _finding(dump: Dump, finding: Finding, scrub: Scrub) -> str:
     advice = without_command(finding.advice)
     points = [*messages.evidence(dump, finding), *([f"Next step: {advice}"] if advice else [])]
     lines = [f"- {_inline(scrub(clip(point, MAX_MESSAGE)))}" for point in points]
-    summary = "" if facts.is_verdict(dump, finding) else f": {_inline(scrub(finding.summary))}"
+    summary = "" if is_verdict(dump, finding) else f": {_inline(scrub(finding.summary))}"
     return "\n".join([f"**{_inline(finding.id)}** ({finding.confidence}){summary}", "", *lines])
 
 
@@ -132,7 +135,7 @@ def _own_stacks(dump: Dump, thread: Thread) -> str:
     """The stack of the event's thread, after those that may have called in."""
     callers = [_stack(dump, [caller], role) for caller, role in threads.callers(dump)]
     has_role = callers or thread.wait or dump.crash_info.block
-    return "\n\n".join([*callers, _stack(dump, [thread], facts.thread_role(dump) if has_role else None)])
+    return "\n\n".join([*callers, _stack(dump, [thread], threads.thread_role(dump) if has_role else None)])
 
 
 def _other_threads(dump: Dump, scrub: Scrub, room: int) -> str:
@@ -147,7 +150,7 @@ def _other_threads(dump: Dump, scrub: Scrub, room: int) -> str:
 
 
 def _libraries(dump: Dump) -> list[tuple[str, ...]]:
-    return [(m.filename, package_label(m) or "", m.code_id or "") for m in facts.stack_modules(dump)[:40]]
+    return [(m.filename, package_label(m) or "", m.code_id or "") for m in stack_modules(dump)[:40]]
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]], scrub: Scrub) -> str:

@@ -13,7 +13,7 @@ HEAD = ("Age", "Private", "Shared", "/dev/shm", "Available")
 MAX_GROWTHS = 3
 
 
-def is_telling(dump: Dump) -> bool:
+def is_relevant(dump: Dump) -> bool:
     """Whether memory may bear on the event. Other reports show it only when asked for everything."""
     return dump.event.kind == "killed" or any(one.id in ("out-of-memory", "allocation-failed") for one in dump.findings)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from segvcatch.format.model import Dump, Finding
 from segvcatch.phrases import short_message
-from segvcatch.report.headline import verdict
+from segvcatch.report.conclusion import verdict
 
 MESSAGE, OUTPUT = "Message", "Last output"
 # Output that is this much older than the crash may be about something else.
@@ -33,7 +33,7 @@ def everything(dump: Dump) -> list[tuple[str, list[str]]]:
     return _labelled(_lines(dump.crash_info.assertion or ""), _lines(dump.crash_info.last_output or ""))
 
 
-def unsaid(dump: Dump, shown: Sequence[str] | None = None) -> list[tuple[str, list[str]]]:
+def unquoted(dump: Dump, shown: Sequence[str] | None = None) -> list[tuple[str, list[str]]]:
     """`everything` that neither the last sentence nor `shown` holds. By default, all the findings are shown."""
     crash = dump.crash_info
     if crash.block:

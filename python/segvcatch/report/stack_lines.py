@@ -9,26 +9,17 @@ from segvcatch.format.printable import printable
 from segvcatch.phrases import base_name, clip, short_hashes
 from segvcatch.report.rows import Note, Row, native_place, origin_label, remarks, stack_rows
 from segvcatch.report.shorten import shorten
-from segvcatch.report.terminal import Style, paint
+from segvcatch.report.terminal import Line, Style
 from segvcatch.report.threads import title
 from segvcatch.report.variable_lists import has_data, variable_lists
 from segvcatch.stack.calls import Call
 from segvcatch.stack.helpers import failing_calls
 from segvcatch.stack.names import full_name
 
-Line = list[tuple[str, Style]]
-
 NAME_COLUMN = 56  # a longer name pushes only its own line's place to the right
 BRIEF_NAME, BRIEF_SOURCE = 100, 160
 BRIEF_ARGUMENT_LISTS = 3
 MAX_SOURCE = 400  # generated code can be one enormous line
-
-
-def join(lines: Sequence[Line], color: bool = False) -> str:
-    """The one way from lines to a report, so that no text of a dump reaches a terminal as it is."""
-    return "\n".join(
-        "".join(paint(printable(text), style) if color else printable(text) for text, style in line) for line in lines
-    )
 
 
 def stack_title(group: list[Thread], role: str | None = None) -> Line:

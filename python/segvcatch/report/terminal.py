@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections.abc import Sequence
 from typing import IO, Any, Literal
 
 from segvcatch.format.printable import printable
 
 Style = Literal["plain", "strong", "faint", "alarm", "warning", "place", "native"]
+Line = list[tuple[str, Style]]
 _SGR: dict[Style, str] = {
     "strong": "1",
     "faint": "2",
@@ -37,5 +39,12 @@ def wants_color(stream: IO[Any] | None) -> bool:
     return is_terminal(stream) and not os.environ.get("NO_COLOR")
 
 
-def paint(text: str, style: Style) -> str:
+def _paint(text: str, style: Style) -> str:
     return f"\x1b[{_SGR[style]}m{text}\x1b[0m" if text and style in _SGR else text
+
+
+def join(lines: Sequence[Line], color: bool = False) -> str:
+    """The one way from lines to a report, so that no text of a dump reaches a terminal as it is."""
+    return "\n".join(
+        "".join(_paint(printable(text), style) if color else printable(text) for text, style in line) for line in lines
+    )

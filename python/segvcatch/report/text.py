@@ -10,11 +10,20 @@ from segvcatch.format.model import Dump, Finding, Thread
 from segvcatch.format.printable import printable
 from segvcatch.phrases import clip, count
 from segvcatch.report import events, memory_table, messages, threads
-from segvcatch.report import headline as facts
 from segvcatch.report.blocks import block_lines, brief_block_lines
-from segvcatch.report.headline import verdict
-from segvcatch.report.stack_lines import Line, brief_stack_lines, join, stack_lines, stack_title
-from segvcatch.report.terminal import Style
+from segvcatch.report.conclusion import (
+    claim,
+    explain_command,
+    is_verdict,
+    sentences,
+    stated_findings,
+    verdict,
+    verdict_lines,
+)
+from segvcatch.report.details import breadcrumb_text, gaps, run_details, stack_modules, versions
+from segvcatch.report.headline import context_text, headline, headline_with_context
+from segvcatch.report.stack_lines import brief_stack_lines, stack_lines, stack_title
+from segvcatch.report.terminal import Line, Style, join
 from segvcatch.report.tracebacks import brief_exception_lines, exception_lines
 from segvcatch.stack.callers import calling_thread
 from segvcatch.stack.exceptions import uncaught_chain
@@ -36,7 +45,7 @@ BLANK: Line = []
 
 def summary(dump: Dump) -> str:
     """One line: what happened, to whom, and why."""
-    return printable(f"{facts.headline_with_context(dump)}: {verdict(dump)}")
+    return printable(f"{headline_with_context(dump)}: {verdict(dump)}")
 
 
 def stack_text(dump: Dump) -> str:
@@ -52,20 +61,20 @@ def stack_text(dump: Dump) -> str:
 
 def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) -> str:
     """The short report for the log of the dying job. The last one ends with `path`."""
-    head: list[Line] = [[("segvcatch: ", "strong"), (facts.headline_with_context(dump), _emphasis(dump))]]
+    head: list[Line] = [[("segvcatch: ", "strong"), (headline_with_context(dump), _emphasis(dump))]]
     if overview := threads.overview(dump):
         head.append([(overview, "plain")])
-    crumbs = [clip(facts.breadcrumb_text(crumb), LOG_WIDTH) for crumb in dump.breadcrumbs[-LOG_BREADCRUMBS:]]
+    crumbs = [clip(breadcrumb_text(crumb), LOG_WIDTH) for crumb in dump.breadcrumbs[-LOG_BREADCRUMBS:]]
     head += _labelled("Last events", crumbs)
     head += [line for label, text in events.details(dump) for line in _labelled(label, [text])]
     head += _memory(dump, LOG_SAMPLES) if dump.event.kind == "killed" else []
-    head += _labelled("Incomplete", _at_most(facts.gaps(dump), LOG_GAPS), "warning")
+    head += _labelled("Incomplete", _at_most(gaps(dump), LOG_GAPS), "warning")
 
     best = dump.findings[:1]
     evidence = [line for finding in best for line in _at_most(messages.evidence(dump, finding), LOG_EVIDENCE)]
-    others = _at_most([facts.claim(finding) for finding in dump.findings[1:]], LOG_OTHER_FINDINGS)
+    others = _at_most([claim(finding) for finding in dump.findings[1:]], LOG_OTHER_FINDINGS)
     tail: list[Line] = []
-    for label, texts in messages.unsaid(dump, [*evidence, *others]):
+    for label, texts in messages.unquoted(dump, [*evidence, *others]):
         # A message starts with its point, and output ends with it.
         is_message = label == messages.MESSAGE
         tail += _labelled(
@@ -92,7 +101,7 @@ def _log_stacks(dump: Dump, budget: int) -> list[Line]:
     callers = threads.callers(dump)
     room = max(budget // 2 - 2, 1) if callers else budget - 2
     has_role = callers or thread.wait or dump.crash_info.block
-    own = [BLANK, stack_title([thread], facts.thread_role(dump) if has_role else None)]
+    own = [BLANK, stack_title([thread], threads.thread_role(dump) if has_role else None)]
     own += brief_stack_lines(dump, thread, room)
     callers = callers[: min(max((budget - len(own)) // LOG_CALLER_LINES, 1), LOG_CALLERS)]
     lines: list[Line] = []
@@ -105,10 +114,10 @@ def _log_stacks(dump: Dump, budget: int) -> list[Line]:
 
 def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, color: bool = False) -> str:
     """Every thread and every finding. With `unfold`, every frame, library and register as well."""
-    lines: list[Line] = [[("segvcatch: ", "strong"), (facts.headline(dump), _emphasis(dump))], BLANK]
-    for label, value in [("Dump", os.fspath(path)), *facts.run_details(dump), *facts.versions(dump)]:
+    lines: list[Line] = [[("segvcatch: ", "strong"), (headline(dump), _emphasis(dump))], BLANK]
+    for label, value in [("Dump", os.fspath(path)), *run_details(dump), *versions(dump)]:
         lines += _labelled(label, [value])
-    lines += _labelled("Last events", [facts.breadcrumb_text(crumb) for crumb in dump.breadcrumbs])
+    lines += _labelled("Last events", [breadcrumb_text(crumb) for crumb in dump.breadcrumbs])
     lines += _libraries(dump, unfold)
 
     others = threads.bystanders(dump)
@@ -120,33 +129,33 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
         lines += [BLANK, stack_title([caller], role), *stack_lines(dump, caller, unfold=unfold)]
         lines += _context(dump, caller)
     if (thread := dump.event_thread) and (unfold or not uncaught_chain(dump)):  # else it only runs the hook
-        lines += [BLANK, stack_title([thread], facts.thread_role(dump))]
+        lines += [BLANK, stack_title([thread], threads.thread_role(dump))]
         lines += stack_lines(dump, thread, unfold=unfold)
         lines += _registers(thread) if unfold else [[("  (--all shows the frames that are folded)", "faint")]]
     else:
         lines += _missing_thread(dump)
     lines += exception_lines(dump, unfold)
-    if (unfold or memory_table.is_telling(dump)) and (memory := _memory(dump, SAMPLES)):
+    if (unfold or memory_table.is_relevant(dump)) and (memory := _memory(dump, SAMPLES)):
         lines += [BLANK, *memory]
 
     # These stand near the end, where the reader of a long report starts.
-    quoted = messages.everything(dump) if unfold else messages.unsaid(dump)
-    for label, texts in [("Incomplete", facts.gaps(dump)), *quoted]:
+    quoted = messages.everything(dump) if unfold else messages.unquoted(dump)
+    for label, texts in [("Incomplete", gaps(dump)), *quoted]:
         lines += [BLANK, *_labelled(label, texts, "warning")] if texts else []
     for finding in reversed(dump.findings):
         title, *reasons = _reasons(finding, messages.evidence(dump, finding), _steps(finding))
-        meaning = [] if facts.is_verdict(dump, finding) else [finding.summary]
+        meaning = [] if is_verdict(dump, finding) else [finding.summary]
         lines += [BLANK, title, *_labelled("Meaning", meaning), *reasons]
     return join([*lines, BLANK, *_answer(dump)], color)
 
 
 def _answer(dump: Dump) -> list[Line]:
     """The last line is the best finding's. A mere hint comes after a sentence that says where the event was."""
-    hints = [] if facts.stated_findings(dump) or dump.event.resumed else dump.findings[:1]
-    sentences = [*facts.verdict_lines(dump), *map(facts.claim, hints)]
-    for best in facts.stated_findings(dump)[:1]:
-        sentences[-1] += f" {best.unexplained}" if best.unexplained else ""
-    return [[(sentence, _emphasis(dump))] for sentence in sentences]
+    hints = [] if stated_findings(dump) or dump.event.resumed else dump.findings[:1]
+    texts = [*verdict_lines(dump), *map(claim, hints)]
+    for best in stated_findings(dump)[:1]:
+        texts[-1] += f" {best.unexplained}" if best.unexplained else ""
+    return [[(sentence, _emphasis(dump))] for sentence in texts]
 
 
 def _emphasis(dump: Dump) -> Style:
@@ -164,7 +173,7 @@ def _memory(dump: Dump, samples: int) -> list[Line]:
 
 
 def _context(dump: Dump, thread: Thread) -> list[Line]:
-    context = facts.context_text(dump, thread)
+    context = context_text(dump, thread)
     return [[(f"  Context: {context}", "plain")]] if context else []
 
 
@@ -180,12 +189,12 @@ def _at_most(texts: Sequence[str], most: int) -> list[str]:
 
 def _steps(finding: Finding) -> list[str]:
     """A sentence a line. Lines are not wrapped, so that a command can be copied and a phrase searched for."""
-    return facts.sentences(finding.advice)
+    return sentences(finding.advice)
 
 
 def _reasons(finding: Finding, evidence: Sequence[str], steps: Sequence[str]) -> list[Line]:
     title = _labelled("Finding", [f"{finding.id} ({finding.confidence})"], "strong")
-    title[0].append((f"  more: {facts.explain_command(finding)}", "faint"))
+    title[0].append((f"  more: {explain_command(finding)}", "faint"))
     return [*title, *_labelled("Evidence", evidence), *_labelled("Next step", steps)]
 
 
@@ -197,7 +206,7 @@ def _symbols_advice_at_fault(dump: Dump) -> list[str]:
 
 
 def _libraries(dump: Dump, unfold: bool) -> list[Line]:
-    on_stacks = facts.stack_modules(dump)
+    on_stacks = stack_modules(dump)
     modules = dump.modules if unfold else on_stacks
     if not modules:
         return []

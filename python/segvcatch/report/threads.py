@@ -7,7 +7,9 @@ from collections import Counter
 from segvcatch.diagnosis.stall.stall_wording import stuck_thread
 from segvcatch.format.model import Dump, Thread
 from segvcatch.phrases import base_name, clip, count, listing
+from segvcatch.report import events
 from segvcatch.report.variable_lists import variable_lists
+from segvcatch.stack.block_sites import hunted_block
 from segvcatch.stack.callers import possible_callers
 from segvcatch.stack.calls import Call, without_plumbing
 from segvcatch.stack.deadlocks import find_cycle, wait_chain
@@ -16,6 +18,12 @@ from segvcatch.stack.owners import library_stem, module_name
 from segvcatch.stack.stalls import stall_seconds
 from segvcatch.stack.waits import doing, futex_kind, owner_of
 
+_BLOCK_ROLES = {
+    "overflow": "made the bad access",
+    "damage": "only found the damage",
+    "use-after-free": "made the bad access",
+    "double-free": "freed it again",
+}
 # A system call's wrapper lies at most this many frames below the function that the program called.
 WAIT_DEPTH = 5
 MAX_ACTIVITIES = 4
@@ -126,3 +134,15 @@ def _python_activity(dump: Dump, python: list[Call]) -> str:
         name = f"{module_name(dump, called.frame.file or '')}.{name}"
     place = "" if index is None else f" ({base_name(python[index].frame.file)}:{python[index].frame.line})"
     return f"in {clip(name, 60)}{place}"
+
+
+def thread_role(dump: Dump) -> str:
+    """What the event's thread did, as the end of "Thread 7, which …"."""
+    if block := hunted_block(dump):
+        return _BLOCK_ROLES[block.error]
+    if events.is_own_snapshot(dump):
+        return "took the snapshot"
+    if role := {"crash": "crashed", "exception": "raised the exception"}.get(dump.event.kind):
+        return role
+    activity = dump.event_thread and doing(dump, dump.event_thread)
+    return f"is {activity}" if activity else "had the event"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from segvcatch.diagnosis.wording import thread_label
 from segvcatch.format.model import Dump, PythonException, Thread
 from segvcatch.phrases import clip, count
-from segvcatch.report.stack_lines import Line, brief_stack_lines, stack_lines
+from segvcatch.report.stack_lines import brief_stack_lines, stack_lines
+from segvcatch.report.terminal import Line
 from segvcatch.stack.exceptions import Chain, chains, exception_line, failing_chain
 from segvcatch.stack.places import place
 

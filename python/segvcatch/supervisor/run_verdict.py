@@ -100,7 +100,7 @@ class RunVerdict:
         from segvcatch.jobs.runs import dumps_of_command
         from segvcatch.jobs.sources import find
         from segvcatch.pipeline import complete
-        from segvcatch.report.stack_lines import join
+        from segvcatch.report.terminal import join
         from segvcatch.report.triage.assembly import scan_all, triage_scanned
         from segvcatch.report.triage.printing import verdict_lines
 

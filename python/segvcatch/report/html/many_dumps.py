@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from segvcatch.format.times import seconds
+from segvcatch.jobs.results import Crash, Group, JobRun, Triage
 from segvcatch.phrases import clip, clock, count, listing, ranges
-from segvcatch.report import headline as facts
+from segvcatch.report.headline import pairs
 from segvcatch.report.html.markup import Markup, fact_list, filter_box, finding_card, page, section, table, tag
 from segvcatch.report.html.run_figures import memory_plot, stack_tree
-
-if TYPE_CHECKING:
-    from segvcatch.jobs.results import Crash, Group, JobRun, Triage
 
 COLORS = 8  # page.css has this many; further bugs are grey, and told apart by their numbers
 OPEN_GROUPS, OPEN_JOBS, LISTED_CRASHES, LISTED_NAMES = 3, 3, 20, 40
@@ -245,4 +243,4 @@ def _group(group: Group, label: Label) -> Markup:
 
 
 def _context(crash: Crash) -> str:
-    return facts.pairs(crash.context, notes=crash.context_notes)
+    return pairs(crash.context, notes=crash.context_notes)

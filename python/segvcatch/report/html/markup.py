@@ -13,7 +13,7 @@ from markupsafe import escape
 
 from segvcatch.format.model import Finding
 from segvcatch.format.printable import printable
-from segvcatch.report.headline import explain_command
+from segvcatch.report.conclusion import explain_command
 
 Content = Union[str, None, Iterable["Content"]]
 

@@ -7,9 +7,11 @@ from itertools import groupby
 
 from segvcatch.format.model import Dump, Finding, Thread
 from segvcatch.phrases import clip, count
-from segvcatch.report import headline as facts
 from segvcatch.report import memory_table, messages, threads
 from segvcatch.report.blocks import BlockTrace, block_traces
+from segvcatch.report.conclusion import is_verdict, verdict_lines
+from segvcatch.report.details import gaps, run_details, stack_modules, versions
+from segvcatch.report.headline import context_text, headline, headline_with_context
 from segvcatch.report.html.address_map import memory_picture
 from segvcatch.report.html.block_picture import block_picture
 from segvcatch.report.html.markup import (
@@ -41,39 +43,40 @@ RUN_START, RUN_END = 2, 6
 
 def dump_page(dump: Dump) -> str:
     thread = dump.event_thread
-    headline = facts.headline_with_context(dump)
     crumbs = [(crumb.time, crumb.message) for crumb in dump.breadcrumbs]
-    block, (title, *rest) = dump.crash_info.block, facts.verdict_lines(dump)
+    block, (title, *rest) = dump.crash_info.block, verdict_lines(dump)
     return page(
-        facts.headline(dump),
-        tag("header", tag("p", f"segvcatch: {headline}", class_="faint"), tag("h1", with_code(title))),
+        headline(dump),
+        tag(
+            "header", tag("p", f"segvcatch: {headline_with_context(dump)}", class_="faint"), tag("h1", with_code(title))
+        ),
         (tag("p", with_code(sentence), class_="lead") for sentence in rest),
-        (tag("p", f"Incomplete: {gap}", class_="warning") for gap in facts.gaps(dump)),
+        (tag("p", f"Incomplete: {gap}", class_="warning") for gap in gaps(dump)),
         section("Findings", (_finding(dump, finding) for finding in dump.findings)),
         (
             section(label, tag("div", (tag("div", line) for line in lines), class_="code"))
-            for label, lines in messages.unsaid(dump)
+            for label, lines in messages.unquoted(dump)
         ),
         section("The block", block_picture(dump, block) if block else None),
         section("Exceptions", (_traceback(dump, one) for one in tracebacks(dump))),
-        section("Memory", _memory(dump) if memory_table.is_telling(dump) else None),
+        section("Memory", _memory(dump) if memory_table.is_relevant(dump) else None),
         section(
             "Threads",
             filter_box("Filter by function, file, library or thread"),
-            _thread(dump, [thread], facts.thread_role(dump)) if thread else None,
+            _thread(dump, [thread], threads.thread_role(dump)) if thread else None,
             (_block_trace(dump, one) for one in reversed(block_traces(dump))),
             (_thread(dump, [caller], role) for caller, role in threads.callers(dump)),
             (_thread(dump, group) for group in threads.same_stacks(dump, threads.bystanders(dump))),
         ),
         section("The faulting address", None if hunted_block(dump) else memory_picture(dump)),
-        section("Process", fact_list([*facts.run_details(dump), *facts.versions(dump), ("Dump id", dump.id)])),
+        section("Process", fact_list([*run_details(dump), *versions(dump), ("Dump id", dump.id)])),
         section("Last events", table(("Time", "Event"), crumbs)),
         section("Libraries on the stacks", _libraries(dump)),
     )
 
 
 def _finding(dump: Dump, finding: Finding) -> Markup:
-    title = finding.id if facts.is_verdict(dump, finding) else finding.summary
+    title = finding.id if is_verdict(dump, finding) else finding.summary
     return finding_card(replace(finding, summary=title, evidence=messages.evidence(dump, finding)))
 
 
@@ -111,7 +114,7 @@ def _thread(dump: Dump, group: list[Thread], role: str | None = None) -> Markup:
     doing = "most recent call last" if role else threads.activity(dump, thread)
     if not role and (waiting := threads.state(dump, thread)):
         doing += f", {waiting.removeprefix('is ')}"
-    context = facts.context_text(dump, thread)
+    context = context_text(dump, thread)
     members = [f"{member.thread_id} {member.thread_name or ''}" for member in group] if len(group) > 1 else []
     return tag(
         "details",
@@ -176,6 +179,6 @@ def _libraries(dump: Dump) -> Markup | None:
             tag("span", module.code_id, class_="faint"),
             [f"{module.file_change} on disk. " if module.file_change else None, module.symbols_advice],
         ]
-        for module in facts.stack_modules(dump)
+        for module in stack_modules(dump)
     ]
     return table(("Library", "Package", "Build id", "Notes"), rows)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
+from segvcatch.jobs.results import JobRun, MemoryHistory, StackGroup
 from segvcatch.phrases import count, rank_list, size
 from segvcatch.report.html.markup import Markup, tag
 from segvcatch.stack.stalls import duration
-
-if TYPE_CHECKING:
-    from segvcatch.jobs.results import JobRun, MemoryHistory, StackGroup
 
 MAX_BRANCHES = 40  # a healthy job that is ended has its ranks all over the place
 SHOWN_FRAMES = 6  # of a stretch that does not branch

@@ -1,22 +1,31 @@
-"""Puts a triage together: reads the dumps, groups them by bug, and sorts them into jobs."""
+"""Puts a triage together: reads the dumps, and describes each bug and each failed run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 
-from segvcatch.format.model import Dump
-from segvcatch.jobs.failures import Failure
+from segvcatch.format.model import Dump, Thread
+from segvcatch.jobs.failures import Failure, failure_of
+from segvcatch.jobs.fingerprint import fingerprint, is_symbolized
+from segvcatch.jobs.grouping import fill_in_fingerprints, without_copies
 from segvcatch.jobs.hosts import suspect_hosts
 from segvcatch.jobs.results import Group, JobRun, Triage, Unreadable
 from segvcatch.jobs.runs import sort_into_jobs
-from segvcatch.jobs.scanning import Analysis, Scanned, analyze, read_all, scan
-from segvcatch.jobs.sources import find, has_vanished
+from segvcatch.jobs.scanning import Analysis, Scanned, read_all, scan, versions_of
+from segvcatch.jobs.sources import fetch, find, has_vanished
 from segvcatch.jobs.verdict import Run, Verdict, judge
+from segvcatch.report.conclusion import verdict
+from segvcatch.report.progress import ProgressBar
+from segvcatch.report.stack_lines import brief_stack_lines
+from segvcatch.report.terminal import join
 from segvcatch.report.triage.job_runs import job_run
+from segvcatch.store.reading import parse
+from segvcatch.store.skimming import skim
 
 # Symbolizing takes a hundred times as long as skimming, so only this many jobs get it for their first failure.
 _JOBS_TO_SYMBOLIZE = 100
+_STACK_LINES = 10
 
 
 def triage(
@@ -28,10 +37,11 @@ def triage(
 
 
 def scan_all(paths: Sequence[str], unreadable: list[Unreadable]) -> list[Scanned]:
-    results = read_all("Reading dumps", scan, paths).values()
+    with ProgressBar("Reading dumps", len(paths)) as bar:
+        results = read_all(scan, paths, bar.advance).values()
     # A process that ends in an orderly way removes its record, and pruning removes dumps.
     present = (one for one in results if not (isinstance(one, Unreadable) and has_vanished(one.path)))
-    return _without_copies(present, unreadable)
+    return without_copies(present, unreadable)
 
 
 def triage_scanned(
@@ -47,7 +57,8 @@ def triage_scanned(
 
     def analyze_all(wanted: Iterable[Scanned]) -> None:
         new = list(dict.fromkeys(one.crash.path for one in wanted if one.crash.path not in analyses))
-        analyses.update(read_all("Analyzing bugs", partial(analyze, complete=complete), new))
+        with ProgressBar("Analyzing bugs", len(new)) as bar:
+            analyses.update(read_all(partial(_analyze, complete=complete), new, bar.advance))
 
     def analysis_of(one: Scanned) -> Analysis | None:
         return analysis if isinstance(analysis := analyses.get(one.crash.path), Analysis) else None
@@ -64,7 +75,7 @@ def triage_scanned(
         runs = [run.dumps for job in sort_into_jobs(one.failure for one in scanned) for run in job]
         kept = {one.path for run in runs if is_recent(run[-1]) and any(map(is_of_wanted_job, run)) for one in run}
         scanned = [one for one in scanned if one.crash.path in kept or (is_recent(one.failure) and not job_ids)]
-    by_path = {one.crash.path: one for one in _fill_in_fingerprints(scanned, analyses, analyze_all, unreadable)}
+    by_path = {one.crash.path: one for one in fill_in_fingerprints(scanned, analyses, analyze_all, unreadable)}
     jobs = [
         [(run, verdict) for run in attempts if (verdict := judge(run, has_failed))]
         for attempts in sort_into_jobs(one.failure for one in by_path.values())
@@ -106,57 +117,6 @@ def _example_order(dump: Scanned, first_failures: set[str]) -> tuple[bool, bool,
     return not dump.is_symbolized, dump.crash.path not in first_failures, dump.failure.stack.is_launcher
 
 
-def _without_copies(results: Iterable[Scanned | Unreadable], unreadable: list[Unreadable]) -> list[Scanned]:
-    """Oldest first. A dump that lies both in its folder and at a destination counts once, as the symbolized copy."""
-    distinct: dict[object, Scanned] = {}
-    for one in results:
-        if isinstance(one, Unreadable):
-            unreadable.append(one)
-            continue
-        key = (one.crash.id or one.crash.path, one.crash.time, one.crash.pid)
-        if key not in distinct or (one.crash.fingerprint and not distinct[key].crash.fingerprint):
-            distinct[key] = one
-    # A process that crashes may not get to remove its record.
-    crashed = {one.failure.lineage.process for one in distinct.values() if one.crash.kind == "crash"}
-    kept = (
-        one for one in distinct.values() if one.crash.kind != "killed" or one.failure.lineage.process not in crashed
-    )
-    return sorted(kept, key=lambda one: one.failure.order())
-
-
-def _fill_in_fingerprints(
-    dumps: list[Scanned],
-    analyses: dict[str, Analysis | Unreadable],
-    analyze_all: Callable[[Iterable[Scanned]], None],
-    unreadable: list[Unreadable],
-) -> list[Scanned]:
-    """Give each unsymbolized dump the fingerprint of one with the same stack, which is symbolized now if none is."""
-    symbolized = {one.failure.trace: one for one in dumps if one.crash.fingerprint}
-    waiting: dict[str, list[Scanned]] = {}
-    for one in reversed(dumps):
-        if not one.crash.fingerprint:
-            waiting.setdefault(one.failure.trace, []).append(one)
-    while waiting:
-        analyze_all(alike[-1] for trace, alike in waiting.items() if trace not in symbolized)
-        for trace, alike in list(waiting.items()):
-            if match := symbolized.get(trace):
-                facts = match.crash.fingerprint, match.failure.reaction, match.versions
-            elif isinstance(analysis := analyses[alike[-1].crash.path], Analysis):
-                facts = analysis.fingerprint, analysis.reaction, analysis.versions
-            else:
-                unreadable.append(analysis)
-                alike.pop()
-                if not alike:
-                    del waiting[trace]
-                continue
-            for one in waiting.pop(trace):
-                one.crash.fingerprint, reaction, versions = facts
-                one.failure.fingerprint, one.failure.reaction = one.crash.fingerprint, one.failure.reaction or reaction
-                own = {name for name, _ in one.versions}
-                one.versions |= {(name, version) for name, version in versions if name not in own}
-    return [one for one in dumps if one.crash.fingerprint]
-
-
 def _group(members: Sequence[Scanned], example: Scanned, analysis: Analysis | None) -> Group:
     """`analysis` is None if the example has gone since it was scanned."""
     crashes = [one.crash for one in members]
@@ -179,3 +139,16 @@ def _group(members: Sequence[Scanned], example: Scanned, analysis: Analysis | No
         crashes=crashes,
         kind=example.crash.kind,
     )
+
+
+def _analyze(path: str, complete: Callable[[Dump], object]) -> Analysis:
+    data = fetch(path)
+    dump = skim(data, path)
+    if not is_symbolized(dump):
+        dump = parse(data, path)
+        complete(dump)
+    failure, thread = failure_of(dump, path), dump.event_thread or Thread()
+    if dump.event.kind == "exception" and dump.event.exceptions:
+        thread = Thread(frames=dump.event.exceptions[0].frames)
+    stack = join(brief_stack_lines(dump, thread, _STACK_LINES, values=False)).splitlines()
+    return Analysis(fingerprint(dump), failure.reaction, verdict(dump), stack, dump.findings, versions_of(dump))

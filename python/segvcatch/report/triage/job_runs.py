@@ -8,9 +8,10 @@ from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.joint_findings import joint_findings
 from segvcatch.jobs.results import JobRun, MemoryHistory, Role
 from segvcatch.jobs.scanning import Analysis, Scanned
-from segvcatch.jobs.stack_groups import groups_of, position_of
+from segvcatch.jobs.stack_groups import position_of
 from segvcatch.jobs.verdict import Run, Verdict
-from segvcatch.report.headline import claim
+from segvcatch.report.conclusion import claim
+from segvcatch.report.triage.rank_stacks import groups_of
 from segvcatch.report.triage.verdict_sentences import Narrator, silent_spans, spans_text
 
 # A damaged dump may give any world size.
@@ -22,12 +23,12 @@ def job_run(run: Run, verdict: Verdict, scanned: Mapping[str, Scanned], analysis
     first = scanned[verdict.first.path]
     members = [scanned[dump.path] for dump in run.dumps if dump is verdict.first or scanned[dump.path].is_failure]
     for dump in run.dumps:
-        scanned[dump.path].crash.rank = run.family_of[dump.path].rank
+        scanned[dump.path].crash.rank = run.tree_of[dump.path].rank
     for one in members:
         one.crash.role = _role(run, one.failure, verdict.first)
     # A launcher or a spawned worker knows less of the job than a rank does.
-    family = min([run.family_of[verdict.first.path], *run.ranks], key=lambda one: one.is_launcher)
-    example = scanned[family.rank_dump.path]
+    tree = min([run.tree_of[verdict.first.path], *run.ranks], key=lambda one: one.is_launcher)
+    example = scanned[tree.rank_dump.path]
     finding = analysis.summary if analysis else f"{first.crash.signal}."
     narrator = Narrator(run, verdict, {dump.path: scanned[dump.path].crash for dump in run.dumps}, finding)
     positions = verdict.hang.positions if verdict.hang else [position_of(one) for one in run.ranks if one.leader]
@@ -62,16 +63,16 @@ def _lacks_cause(verdict: Verdict) -> bool:
 def _role(run: Run, one: Failure, first: Failure) -> Role:
     if one is first:
         return "first"
-    family = run.family_of[one.path]
-    is_child = one.lineage.process != family.key
-    if is_child and one is not family.end and one.ended_by < first.time and not one.is_victim and one.kind != "hang":
+    tree = run.tree_of[one.path]
+    is_child = one.lineage.process != tree.key
+    if is_child and one is not tree.end and one.ended_by < first.time and not one.is_victim and one.kind != "hang":
         return "survived"
     is_waiting = one.kind == "hang" and one.stack.collective
     if one.fingerprint == first.fingerprint and not (one.is_victim or is_waiting):
         return "same_bug"
     # Ranks wait for each other. Other processes of a job, such as Ray's tasks, need not.
-    has_peers = family.rank is not None and run.world_size != 1
-    is_related = family is run.family_of[first.path] or family.is_launcher
+    has_peers = tree.rank is not None and run.world_size != 1
+    is_related = tree is run.tree_of[first.path] or tree.is_launcher
     return "followed" if one.is_victim or has_peers or is_related else "later"
 
 
@@ -82,17 +83,17 @@ def _no_culprit_note(silent: list[tuple[int, int]]) -> str:
 
 def _rank_hosts(run: Run) -> dict[str, list[int]]:
     hosts: dict[str, set[int]] = {}
-    for family in run.ranks:
-        if family.rank is not None:
-            hosts.setdefault(family.rank_dump.host or "", set()).add(family.rank)
+    for tree in run.ranks:
+        if tree.rank is not None:
+            hosts.setdefault(tree.rank_dump.host or "", set()).add(tree.rank)
     return {host: sorted(ranks) for host, ranks in sorted(hosts.items(), key=lambda item: min(item[1]))}
 
 
 def _memory(run: Run, verdict: Verdict) -> list[MemoryHistory]:
     """Of the first failure's process, and of those that grew most. A launcher's says nothing of the job."""
-    own = run.family_of[verdict.first.path]
-    families = [family for family in run.families if family is own or not family.is_launcher]
-    lasts = [member.last for family in families for member in family.members]
+    own = run.tree_of[verdict.first.path]
+    trees = [tree for tree in run.trees if tree is own or not tree.is_launcher]
+    lasts = [member.last for tree in trees for member in tree.members]
 
     def interest(dump: Failure) -> tuple[bool, int]:
         sizes: Sequence[int] = dump.memory.sizes if dump.memory else ()
@@ -101,8 +102,8 @@ def _memory(run: Run, verdict: Verdict) -> list[MemoryHistory]:
     histories = []
     for dump in sorted(lasts, key=interest, reverse=True)[:_PLOTTED_PROCESSES]:
         if (memory := dump.memory) and memory.sizes:
-            family = run.family_of[dump.path]
+            tree = run.tree_of[dump.path]
             times = [round(dump.time - age - verdict.first.time, 1) for age in memory.ages]
-            is_child = dump.lineage.process != family.key
-            histories.append(MemoryHistory(dump.pid, family.rank, is_child, times, memory.sizes, memory.limit))
+            is_child = dump.lineage.process != tree.key
+            histories.append(MemoryHistory(dump.pid, tree.rank, is_child, times, memory.sizes, memory.limit))
     return histories

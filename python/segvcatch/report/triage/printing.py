@@ -9,10 +9,10 @@ from functools import cache
 from typing import Any
 
 from segvcatch.jobs.results import Crash, Group, JobRun, Triage
-from segvcatch.jobs.stack_groups import group_lines
 from segvcatch.phrases import clock, count, listing, ranges, rank_list
-from segvcatch.report.headline import claim
-from segvcatch.report.stack_lines import Line, join
+from segvcatch.report.conclusion import claim
+from segvcatch.report.terminal import Line, join
+from segvcatch.report.triage.rank_stacks import group_lines
 from segvcatch.report.triage.verdict_sentences import who
 
 _ROLES = {"same_bug": "Same bug", "followed": "Followed", "later": "Later", "survived": "Survived"}

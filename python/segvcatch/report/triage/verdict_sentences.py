@@ -9,12 +9,13 @@ from segvcatch.jobs.failures import Failure, Timing
 from segvcatch.jobs.hangs import Hang, stall_of
 from segvcatch.jobs.kills import MemoryEvidence
 from segvcatch.jobs.memory_use import MemoryUse
-from segvcatch.jobs.process_trees import Family
+from segvcatch.jobs.process_trees import ProcessTree
 from segvcatch.jobs.results import Crash
-from segvcatch.jobs.stack_groups import Position, child_name, group_by_stack, where
+from segvcatch.jobs.stack_groups import Position, group_by_stack
 from segvcatch.jobs.verdict import Run, Verdict
 from segvcatch.phrases import capital, clock, count, listing, rank_list, size, span
 from segvcatch.report.headline import pairs
+from segvcatch.report.triage.rank_stacks import child_name, where
 from segvcatch.stack.stalls import duration
 
 _NAMED_GROUPS = 3
@@ -38,7 +39,7 @@ class Narrator:
     def __init__(self, run: Run, verdict: Verdict, crashes: Mapping[str, Crash], finding: str) -> None:
         self.run, self.verdict, self.crashes, self.finding = run, verdict, crashes, finding
         self.first = verdict.first
-        self.family = run.family_of[self.first.path]
+        self.tree = run.tree_of[self.first.path]
 
     def summary(self) -> str:
         verdict = self.verdict
@@ -60,10 +61,10 @@ class Narrator:
         return " ".join(filter(None, [lead, verdict.doubt, others, silent]))
 
     def _who(self, failure: Failure) -> str:
-        family, crash = self.run.family_of[failure.path], self.crashes[failure.path]
-        if family.key == failure.lineage.process:
-            return f"the launcher, {who(crash)}," if family.is_launcher else who(crash)
-        owner = f"(pid {failure.pid})" if family.rank is None else f"of rank {family.rank}"
+        tree, crash = self.run.tree_of[failure.path], self.crashes[failure.path]
+        if tree.key == failure.lineage.process:
+            return f"the launcher, {who(crash)}," if tree.is_launcher else who(crash)
+        owner = f"(pid {failure.pid})" if tree.rank is None else f"of rank {tree.rank}"
         return f"a {child_name(failure)} {owner}" + (f" on {failure.host}" if failure.host else "")
 
     def _context(self, *dumps: Failure, word: str = "at") -> str:
@@ -77,7 +78,7 @@ class Narrator:
         return f" {word} {text}" if text else ""
 
     def _context_of_first(self, word: str = "at") -> str:
-        leader = self.family.leader
+        leader = self.tree.leader
         return self._context(*([leader.final] if leader else []), self.first, word=word)
 
     def _failure(self) -> str:
@@ -118,12 +119,12 @@ class Narrator:
 
     def _kill(self) -> str:
         first, memory = self.first, self.verdict.memory or MemoryEvidence(ran_out=False)
-        if self.verdict.grower_was_spared:
+        if self.verdict.culprit_survived:
             cause = "most likely used up the memory of its host or container"
             return f"{self._who(first)} {cause}{self._context_of_first()}: it {_growth(first)}."
         how = "was killed (SIGKILL, or its host was lost)"
         if memory.ran_out:
-            whose = "it" if memory.grower in (None, first) else "its host or container"
+            whose = "it" if memory.largest_growth in (None, first) else "its host or container"
             how = f"was killed, most likely because {whose} ran out of memory"
         age = f"at most {duration(first.record_seconds)}" if first.record_seconds else "shortly"
         when = f"{clock(self.crashes[first.path].time)} UTC, {age} before the kill"
@@ -134,8 +135,10 @@ class Narrator:
             text = (
                 f"The whole job {how}. No rank stands out. At its last record ({when}) {self._who(first)} was {place}."
             )
-        if grower := memory.grower:
-            text += f" {'It' if grower is first else capital(self._who(grower))} {_growth(grower)}."
+        if largest_growth := memory.largest_growth:
+            text += (
+                f" {'It' if largest_growth is first else capital(self._who(largest_growth))} {_growth(largest_growth)}."
+            )
         return text
 
     def _termination(self) -> str:
@@ -153,22 +156,22 @@ class Narrator:
         first = self.first
         if first.kind == "crash" and not first.is_victim:
             return f"The cause is unknown. {capital(self._who(first))} crashed: {self.finding}"
-        what = _ending(self.family, first).singular
+        what = _ending(self.tree, first).singular
         return f"The cause is unknown, and no rank is blamed: {self._who(first)} {what}{self._context_of_first()}."
 
     def _others(self) -> str:
-        positions = {one.family.key: one for one in self.verdict.hang.positions} if self.verdict.hang else {}
-        blamed = {family.key for family in self.verdict.culprits}
+        positions = {one.tree.key: one for one in self.verdict.hang.positions} if self.verdict.hang else {}
+        blamed = {tree.key for tree in self.verdict.culprits}
         by_state: dict[Phrase, list[int]] = {}
-        for family in self.run.ranks:
-            if family is self.family or family.rank is None or family.rank == self.family.rank:
+        for tree in self.run.ranks:
+            if tree is self.tree or tree.rank is None or tree.rank == self.tree.rank:
                 continue
-            position = positions.get(family.key)
-            state = _state_in_hang(position, family.key in blamed) if position else None
-            if not state and (family.end or (family.leader and family.leader.is_alive)):
-                state = _ending(family, self.first)
+            position = positions.get(tree.key)
+            state = _state_in_hang(position, tree.key in blamed) if position else None
+            if not state and (tree.end or (tree.leader and tree.leader.is_alive)):
+                state = _ending(tree, self.first)
             if state:
-                by_state.setdefault(state, []).append(family.rank)
+                by_state.setdefault(state, []).append(tree.rank)
         largest = sorted(by_state.items(), key=lambda item: -len(item[1]))
         if len(largest) == 1 and (number := len(set(largest[0][1]))) > 1 and number + 1 == self.run.world_size:
             return f"The other {number:,} ranks {largest[0][0].plural}."
@@ -226,9 +229,9 @@ def _raised(failure: Failure, context: str) -> str:
     return f"{text}: {raised.message.rstrip('.')}." if raised.message else f"{text}."
 
 
-def _ending(family: Family, first: Failure) -> Phrase:
+def _ending(tree: ProcessTree, first: Failure) -> Phrase:
     """What became of a rank."""
-    if (end := family.end) is None:
+    if (end := tree.end) is None:
         return Phrase("is still running", "are still running")
     if end.reaction == "signalled":
         sender = "the launcher" if end.sent_by_launcher else "a signal"
@@ -250,7 +253,7 @@ def _ending(family: Family, first: Failure) -> Phrase:
 def silent_spans(run: Run) -> list[tuple[int, int]]:
     """The first and last of each stretch of ranks that left nothing."""
     spans, expected, world_size = [], 0, run.world_size or 0
-    for rank in [*sorted({family.rank for family in run.ranks if family.rank is not None}), world_size]:
+    for rank in [*sorted({tree.rank for tree in run.ranks if tree.rank is not None}), world_size]:
         if expected < rank <= world_size:
             spans.append((expected, rank - 1))
         expected = max(expected, rank + 1)
@@ -262,7 +265,7 @@ def spans_text(spans: list[tuple[int, int]]) -> str:
 
 
 def _name(group: list[Position]) -> str:
-    ranks = [one.family.rank for one in group if one.family.rank is not None]
+    ranks = [one.tree.rank for one in group if one.tree.rank is not None]
     return rank_list(ranks) if ranks else listing([f"pid {one.dumps[0].pid}" for one in group])
 
 
