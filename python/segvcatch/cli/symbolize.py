@@ -20,6 +20,7 @@ import sys
 
 from segvcatch import _settings
 from segvcatch.cli.choosing import add_dump_argument, read_chosen_dump
+from segvcatch.cli.environment import option
 from segvcatch.format.errors import UserError
 from segvcatch.format.model import Dump
 from segvcatch.pipeline import complete
@@ -105,10 +106,7 @@ def _symbol_options(options: argparse.Namespace) -> Options:
     urls = " ".join(options.debuginfod or [os.environ.get("DEBUGINFOD_URLS", "")]).split()
     if options.debuginfod and not all(url.startswith(_SCHEMES) for url in urls):
         raise UserError("--debuginfod needs a URL that starts with https://, http:// or file://")
-    try:
-        cache_bytes = _settings.parse_size(options.cache_size or DEFAULT_CACHE_BYTES)
-    except ValueError as error:
-        raise UserError(f"--cache-size {options.cache_size} is not valid: {error}") from None
+    cache_bytes = option("--cache-size", options.cache_size or str(DEFAULT_CACHE_BYTES), _settings.parse_size)
     # DEBUGINFOD_URLS may also hold words that elfutils alone understands, such as ima:enforcing.
     servers = [url for url in urls if url.startswith(_SCHEMES)]
     return Options(options.search, options.source, servers, options.unwind, cache_bytes=cache_bytes)

@@ -19,11 +19,11 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import sys
 import time
 from functools import partial
 
+from segvcatch._settings import parse_duration
 from segvcatch.cli.environment import settings
 from segvcatch.format.errors import UserError
 from segvcatch.format.printable import printable
@@ -38,7 +38,6 @@ from segvcatch.store.folder import with_spares
 from segvcatch.symbols import Options
 
 _NOTIFY_SECONDS = 45  # for one message, with its retries
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -100,8 +99,10 @@ def _advice(places: list[str], since: str | None, has_snapshots: bool) -> str:
 
 
 def _parse_since(text: str) -> float:
-    if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip()):
-        return time.time() - float(age[1]) * _UNITS[age[2]]
-    if (moment := seconds(text.strip())) is None:
-        raise UserError(f"--since {text}: it must be an age such as 90m, 12h or 7d, or a time such as 2026-03-01T06:00")
-    return moment
+    if (moment := seconds(text.strip())) is not None:  # first, since 20260301 is a date
+        return moment
+    try:
+        return time.time() - parse_duration(text)
+    except ValueError:
+        advice = "it must be an age such as 90m, 12h or 7d, or a time such as 2026-03-01T06:00"
+        raise UserError(f"--since {text}: {advice}") from None

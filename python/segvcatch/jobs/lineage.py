@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from segvcatch.format import variables as names
 from segvcatch.format.model import Ancestor, Dump
+from segvcatch.store.processes import own_pid_space, process_status
 
 # The kernel's names for a Python process. torch renames its main thread.
 _PYTHON = re.compile(r"python|pt_(main|data)")
-_START_TICKS = 19  # among the fields of /proc/PID/stat that follow the name
 
 
 @dataclass
@@ -41,9 +40,8 @@ def lineage_of(dump: Dump) -> Lineage:
 
 
 def key_of_local_process(pid: int) -> str:
-    with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as boot, open(f"/proc/{pid}/stat", "rb") as stat:
-        start_ticks = int(stat.read().rpartition(b")")[2].split()[_START_TICKS])
-        return _key(boot.read().strip(), os.stat("/proc/self/ns/pid").st_ino, pid, start_ticks)
+    boot, pid_namespace = own_pid_space() or (None, None)
+    return _key(boot, pid_namespace, pid, process_status(pid).start_ticks)
 
 
 def _key(boot: str | None, pid_namespace: int | None, pid: int, start_ticks: int | None) -> str:
