@@ -77,36 +77,41 @@ def test_a_snapshot_is_counted_and_set_aside(cli):
     assert cli.json("triage", "--since", "2026-03-01T00:00:02")["snapshots"] == 2
 
 
-def test_a_host_with_crashes_of_many_kinds_is_suspect(cli):
-    for index in range(4):
+def test_varied_crashes_alone_make_no_host_suspect(cli):
+    for index in range(8):
         cli.add(bug("everywhere", host=f"node-{index}"))
         cli.add(bug(f"random_{index}", host="node-2"))
-    assert [host["host"] for host in cli.json("triage")["suspect_hosts"]] == ["node-2"]
-    assert "node-2 has crashes of 5 kinds" in cli("triage").out
-
-
-@pytest.mark.parametrize("name", ["bug_{kind}", "bug_{kind}_{host}"])
-def test_hosts_that_crash_alike_are_not_suspect(cli, name):
-    for host in range(3):
-        for kind in range(5):
-            cli.add(bug(name.format(kind=kind, host=host), host=f"node-{host}"))
     assert cli.json("triage")["suspect_hosts"] == []
 
 
-@pytest.mark.parametrize("other_hosts", [0, 3])
-@pytest.mark.parametrize(
-    ("command", "is_suspect"),
-    [("train.py --seed {}", True), ("job{}.py", False), ("-m pytest", False), ("-c launch({})", False)],
-)
-def test_crashes_of_different_programs_do_not_make_a_host_suspect(cli, other_hosts, command, is_suspect):
-    for index in range(other_hosts):
-        cli.add(bug("everywhere", host=f"other-{index}"))
-    for index in range(6):
-        dump = bug(f"bug_{index}")
-        dump.process.command_line = ["python", *command.format(index).split()]
-        dump.crashed.frames[-1].file = "<string>" if "-c" in command else f"/srv/job/file{index}.py"
+def test_a_recorded_hardware_error_makes_its_host_suspect(cli):
+    cli.add(bug("sum", host="node-1", type="SIGBUS / BUS_MCEERR_AR"))
+    for host, xid in (("node-2", 79), ("node-3", 31)):  # 31 is a program's bad access
+        dump = bug("add", host=host)
+        dump.system_info.gpu_log = [model.KernelMessage(f"NVRM: Xid (PCI:0000:3b:00): {xid}, pid=4121, error", 2)]
         cli.add(dump)
-    assert [host["host"] for host in cli.json("triage")["suspect_hosts"]] == ["node-0"] * is_suspect
+    assert [host["host"] for host in cli.json("triage")["suspect_hosts"]] == ["node-1", "node-2"]
+    text = cli("triage").out
+    assert "node-1 reported a machine check" in text
+    assert "node-2 reported a GPU's hardware error" in text
+
+
+@pytest.mark.parametrize(
+    ("culprits", "name", "suspects"),
+    [
+        ([2] * 7, "bug_{}", ["node-2"]),
+        ([2] * 3, "bug_{}", []),  # too few to rule out chance
+        ([2] * 7, "one_bug", []),
+        ([0] * 7, "bug_{}", []),  # rank 0 has work of its own
+        ([1, 2, 3] * 6, "bug_{}", []),
+    ],
+)
+def test_a_host_is_suspect_if_it_keeps_crashing_in_new_ways_while_its_peers_do_not(cli, culprits, name, suspects):
+    for run, culprit in enumerate(culprits):
+        for rank in range(4):
+            place = f"node-{rank}", f"run-{run}", rank, 0, 4
+            cli.add(bug(name.format(run), 100 * run, *place) if rank == culprit else victim(100 * run + 9, *place))
+    assert [host["host"] for host in cli.json("triage")["suspect_hosts"]] == suspects
 
 
 def test_a_crash_in_a_fetch_has_the_index_of_its_sample(cli):

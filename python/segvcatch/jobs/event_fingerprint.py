@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from segvcatch.format.model import Dump, Frame, Thread
-from segvcatch.jobs.main_stack import wait_entry
 from segvcatch.jobs.raised import raised_in
+from segvcatch.known.launchers import SCRIPT_IN_BIN
 from segvcatch.stack.exceptions import relayed_frames
 from segvcatch.stack.memory_history import growing_line
 from segvcatch.stack.places import main_thread, own_frames, users_frame
+from segvcatch.stack.waits import wait_entry
 
 
 def event_parts(dump: Dump) -> list[str]:
@@ -30,5 +32,6 @@ def event_parts(dump: Dump) -> list[str]:
 
 
 def _functions(frames: Sequence[Frame]) -> list[str]:
-    """The innermost function, and the innermost of the user's."""
-    return [frame.function or "" for frame in [*frames[:1], users_frame(frames)] if frame]
+    """The innermost function, and the innermost of the user's. The recipe counts no script in a bin folder as that."""
+    user = users_frame([frame for frame in frames if not re.search(SCRIPT_IN_BIN, frame.file or "")])
+    return [frame.function or "" for frame in [*frames[:1], user] if frame]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from segvcatch.format.job import SUPERVISOR_NAME
 from segvcatch.format.model import Dump, Sender
@@ -15,9 +15,10 @@ from segvcatch.jobs.main_stack import MainStack, main_stack_of
 from segvcatch.jobs.memory_use import MemoryUse, memory_of
 from segvcatch.jobs.placement import Placement, placement_of
 from segvcatch.jobs.raised import Raised, Reaction, raised_in
+from segvcatch.known.xids import HARDWARE, xids
 from segvcatch.stack.collectives import unnamed_collective
 from segvcatch.stack.job_errors import JobError, Kind, job_error
-from segvcatch.stack.signals import signal_origin
+from segvcatch.stack.signals import signal_code, signal_origin
 from segvcatch.stack.stalls import cpu_share
 
 _FRAMES_STILL_MS = 4000  # twice the longest time between the watcher's samples of the frames
@@ -54,6 +55,7 @@ class Failure:
     placement: Placement | None = None
     reaction: Reaction | None = None
     error_kind: Kind | None = None
+    hardware_error: Literal["memory", "gpu"] | None = None  # of its host, whether or not that ended the process
     raised: Raised | None = None  # uncaught, or being handled by the main thread
     timing: Timing | None = None
     memory: MemoryUse | None = None
@@ -128,6 +130,7 @@ def failure_of(dump: Dump, path: str) -> Failure:
         has_handler=event.has_handler,
         record_seconds=dump.watch.record_ms / 1000 if dump.watch else 0,
     )
+    failure.hardware_error = _hardware_error(dump, failure.error_kind)
     if gave_up and exception and not failure.stack.collective:
         failure.stack.collective = unnamed_collective(exception.frames)  # a traceback has no native frames to show it
     if (sender := event.sender or dump.crash_info.sender) and sender.pid:
@@ -176,3 +179,12 @@ def _error_kind(error: JobError | None) -> Kind | None:
     if error is None:
         return None
     return "gpu" if error.kind == "gpu_hardware" and not error.is_certain else error.kind
+
+
+def _hardware_error(dump: Dump, error_kind: Kind | None) -> Literal["memory", "gpu"] | None:
+    if signal_code(dump).startswith("BUS_MCEERR"):
+        return "memory"
+    is_found = any(one.id == "gpu-hardware-error" and one.confidence == "certain" for one in dump.findings)
+    return (
+        "gpu" if is_found or error_kind == "gpu_hardware" or any(xid.number in HARDWARE for xid in xids(dump)) else None
+    )

@@ -26,9 +26,8 @@ from segvcatch.stack.block_sites import (
     release_site,
 )
 from segvcatch.stack.callers import caller_by_frames, pool_of, pool_span, pool_users
-from segvcatch.stack.calls import Call
+from segvcatch.stack.calls import Call, is_language_helper
 from segvcatch.stack.glibc_messages import failed_condition
-from segvcatch.stack.helpers import is_language_helper
 from segvcatch.stack.job_errors import job_error, reason
 from segvcatch.stack.overflow import find_overflow
 from segvcatch.stack.owners import library_stem, role

@@ -1,48 +1,57 @@
-"""Finds hosts with many kinds of crash. A bug looks the same on every host, while bad memory causes varied crashes."""
+"""Finds the hosts that are at fault themselves. Varied crashes alone are no ground: programs have varied bugs."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterable
-from statistics import median_low
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from segvcatch.jobs.results import SuspectHost
-from segvcatch.jobs.scanning import Scanned
-from segvcatch.stack.program import Program
+from segvcatch.jobs.failures import Failure
+from segvcatch.jobs.verdict import Run, Verdict
 
-MIN_UNIQUE_KINDS = 3
-MIN_KINDS_ON_ONLY_HOST = 5  # higher, since a developer's machine collects a few
-
-
-def suspect_hosts(dumps: Iterable[Scanned]) -> list[SuspectHost]:
-    """Different programs have different bugs, so each is judged alone. A host is named once, for its worst."""
-    by_program: dict[Program, list[Scanned]] = {}
-    for one in dumps:
-        by_program.setdefault(one.program, []).append(one)
-    suspects = [suspect for program, own in by_program.items() for suspect in _suspects(program.name, own)]
-    worst = {suspect.host: suspect for suspect in sorted(suspects, key=lambda suspect: len(suspect.fingerprints))}
-    return [worst[host] for host in sorted(worst)]
+# A comparison counts if bugs that strike any rank would single out some host less often than this.
+MAX_CHANCE = 0.001
 
 
-def _suspects(program: str, dumps: list[Scanned]) -> list[SuspectHost]:
-    crashes: dict[str, Counter[str]] = {}
-    for one in dumps:
-        if one.crash.host:
-            kinds = crashes.setdefault(one.crash.host, Counter())
-            if not one.failure.is_victim:
-                kinds[one.crash.fingerprint] += 1
-    hosts_with = Counter(key for kinds in crashes.values() for key in kinds)
-    unique = {host: sum(hosts_with[key] == 1 for key in kinds) for host, kinds in crashes.items()}
-    median = median_low(unique.values()) if unique else 0
-    suspects = []
-    for host, kinds in sorted(crashes.items()):
-        if len(crashes) > 1 and unique[host] >= max(MIN_UNIQUE_KINDS, 2 * median + 1):
-            remark = f", {unique[host]} of them on no other host. That points to its hardware"
-        elif len(crashes) == 1 and len(kinds) >= MIN_KINDS_ON_ONLY_HOST:
-            remark = ". There is no other host to compare; if the code was the same in each run, suspect its hardware"
-        else:
-            continue
-        summary = f"{host} has crashes of {len(kinds)} kinds in {program}{remark}: "
-        summary += "test its memory, and run the job without it."
-        suspects.append(SuspectHost(host, sum(kinds.values()), sorted(kinds), summary))
-    return suspects
+class Suspect(NamedTuple):
+    host: str
+    failures: list[Failure]
+    compared_runs: int = 0  # 0 if the ground is the hardware errors that `failures` record
+
+
+def suspect_hosts(failures: Iterable[Failure], runs: Iterable[tuple[Run, Verdict]]) -> list[Suspect]:
+    by_host: dict[str, list[Failure]] = {}
+    hosts_of_bug: dict[str | None, set[str]] = {}
+    for one in failures:
+        if one.host and one.hardware_error:
+            by_host.setdefault(one.host, []).append(one)
+        if one.host:
+            hosts_of_bug.setdefault(one.fingerprint, set()).add(one.host)
+    # A crash that another host has had too is the program's.
+    lone = [(run, verdict) for run, verdict in runs if len(hosts_of_bug.get(verdict.first.fingerprint, ())) == 1]
+    compared = [suspect for suspect in _by_comparison(lone) if suspect.host not in by_host]
+    return sorted([*(Suspect(*pair) for pair in by_host.items()), *compared], key=lambda suspect: suspect.host)
+
+
+def _by_comparison(runs: Iterable[tuple[Run, Verdict]]) -> Iterator[Suspect]:
+    """The hosts that crashed too often, each time in a new way, while their peers did the same work and did not."""
+    shares: dict[str, list[float]] = {}
+    crashes: dict[str, list[Failure]] = {}
+    # A bug that comes back counts once, since one shard of the data may cause it.
+    for run, verdict in {verdict.first.fingerprint: (run, verdict) for run, verdict in runs}.values():
+        hosts = Counter(tree.rank_dump.host or "" for tree in run.ranks)
+        # Rank 0 has work of its own, such as logs and checkpoints.
+        is_like_its_peers = run.has_peers and verdict.culprits and all(tree.rank for tree in verdict.culprits)
+        if verdict.cause == "crash" and is_like_its_peers and len(hosts) > 1:
+            crashes.setdefault(verdict.first.host or "", []).append(verdict.first)
+            for host, ranks in hosts.items():
+                shares.setdefault(host, []).append(max(ranks / len(run.ranks), 1 / len(hosts)))  # some leave no dump
+    for host, own in crashes.items():
+        trials, hits = len(shares.get(host, ())), len(own)
+        # An upper bound on the chance of so many hits, on any of the hosts.
+        if trials >= hits and (
+            math.log(len(shares) * math.comb(trials, hits)) + hits * math.log(sum(shares[host]) / trials)
+            < math.log(MAX_CHANCE)
+        ):
+            yield Suspect(host, own, trials)

@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import takewhile
+from dataclasses import dataclass, field, replace
 
 from segvcatch.format.model import Dump, Frame, Thread
-from segvcatch.stack.collectives import collective_frame, collective_of, may_be_in_collective
+from segvcatch.known.launchers import RANK_LAUNCHER_FILES
+from segvcatch.known.waits import BLOCKING_FILES, CHILD_WAIT_FILES, SERVICE_FILES
+from segvcatch.stack.collectives import collective_of, may_be_in_collective
 from segvcatch.stack.places import frame_label, library_frames, main_thread, native_frames, own_frames, users_frame
-from segvcatch.stack.waits import doing, waits_for_process
+from segvcatch.stack.waits import doing, joins_child, wait_entry, waiting_frames
 
-# These go by the start of a Python file's installed path.
-_CHILD_WAIT_FILES = (
-    *("multiprocessing/", "multiprocess/", "subprocess.py", "concurrent/futures/", "joblib/"),
-    *("torch/utils/data/dataloader.py", "torch/multiprocessing/"),
-)
-_BLOCKING_FILES = ("threading.py", "queue.py", "selectors.py", "socket.py")
-_LAUNCHER_FILES = (
-    *("torch/distributed/run.py", "torch/distributed/launcher/", "accelerate/commands/launch.py"),
-    "deepspeed/launcher/",
-)
-_SERVICE_FILES = ("multiprocessing/resource_tracker.py", "multiprocessing/forkserver.py", "torch/_inductor/compile_wor")
 MAX_FRAMES = 100
 _NEAR_FRAMES = 4  # if the user's line is among this many innermost frames, it says enough by itself
 
@@ -55,8 +45,8 @@ def main_stack_of(dump: Dump, traceback: Sequence[Frame] = ()) -> MainStack:
     frames = own_frames(thread.frames)
     library, user = library_frames(frames), users_frame(frames)
     collective = collective_of(dump, thread)
-    waiting = _waiting_frames(library)
-    joins = waits_for_process(thread) or any(_is_join(*pair) for pair in waiting)
+    waiting = waiting_frames(frames)
+    joins = joins_child(replace(thread, frames=frames))
     has_users_code = len(library) < len(frames)
 
     entry = wait_entry(frames)
@@ -67,7 +57,7 @@ def main_stack_of(dump: Dump, traceback: Sequence[Frame] = ()) -> MainStack:
     if has_users_code or not waiting:
         place = place_of(shown)
     else:
-        place = frame_label(next((frame for path, frame in library if path not in _BLOCKING_FILES), frames[0]))
+        place = frame_label(next((frame for path, frame in library if path not in BLOCKING_FILES), frames[0]))
     return MainStack(
         frames=labels[::-1],
         place=place or next((frame.function for frame in natives if frame.function), ""),
@@ -76,30 +66,17 @@ def main_stack_of(dump: Dump, traceback: Sequence[Frame] = ()) -> MainStack:
         collective=collective,
         may_be_in_collective=bool(collective) or may_be_in_collective(dump, thread),
         has_native_frames=bool(natives),
-        waits_for_child=not collective and (joins or any(path.startswith(_CHILD_WAIT_FILES) for path, _ in waiting)),
+        waits_for_child=not collective and (joins or any(path.startswith(CHILD_WAIT_FILES) for path, _ in waiting)),
         joins_child=joins,
         awaited_pid=thread.wait.owner_process if thread.wait else None,
         is_idle=bool(dump.watch and dump.watch.idle) or (bool(waiting) and not has_users_code and not joins),
-        is_service=any(path.startswith(_SERVICE_FILES) for path, _ in library),
+        is_service=any(path.startswith(SERVICE_FILES) for path, _ in library),
         is_launcher=any(_is_launcher(*pair) for pair in library),
     )
 
 
-def wait_entry(frames: Sequence[Frame]) -> Frame | None:
-    """The function by which the program entered a collective or another wait. Frames inside it say nothing more."""
-    return collective_frame(frames) or next((frame for _, frame in _waiting_frames(library_frames(frames))[-1:]), None)
-
-
-def _waiting_frames(library: list[tuple[str, Frame]]) -> list[tuple[str, Frame]]:
-    return list(takewhile(lambda pair: pair[0].startswith(_CHILD_WAIT_FILES + _BLOCKING_FILES), library))
-
-
-def _is_join(path: str, frame: Frame) -> bool:
-    return frame.function in ("join", "wait", "communicate") and path.endswith(("process.py", "pool.py", "spawn.py"))
-
-
 def _is_launcher(path: str, frame: Frame) -> bool:
-    return path.startswith(_LAUNCHER_FILES) or (frame.function == "start_processes" and path.startswith("torch/"))
+    return path.startswith(RANK_LAUNCHER_FILES) or (frame.function == "start_processes" and path.startswith("torch/"))
 
 
 def place_of(frames: Sequence[Frame]) -> str:

@@ -144,7 +144,7 @@ class JobRun:
 
 @dataclass
 class SuspectHost:
-    """A host with crashes of many kinds that the other hosts do not have, which points to its hardware."""
+    """A host with a hardware error, or with far more crashes than its peers in the same runs."""
 
     host: str
     count: int

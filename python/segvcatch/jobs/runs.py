@@ -129,7 +129,7 @@ def _group_into_runs(trees: Iterable[ProcessTree]) -> list[list[ProcessTree]]:
     for tree in trees:
         if place := tree.rank_dump.placement:
             parts, part = jobs.setdefault((place.job, place.requeue or 0), {}), _PartialRun(tree, place)
-            if (known := parts.setdefault(place.family or tree.key, part)) is not part:
+            if (known := parts.setdefault(place.launch or tree.key, part)) is not part:
                 known.add(part)
         elif tree.rank_dump.lineage.is_watched:
             roots.append([tree])

@@ -20,7 +20,6 @@ from segvcatch.jobs.raised import Reaction
 from segvcatch.jobs.results import Crash, Unreadable
 from segvcatch.jobs.sources import fetch
 from segvcatch.stack.context import context_notes, shown_context
-from segvcatch.stack.program import Program, users_program
 from segvcatch.store import bucket
 from segvcatch.store.records import is_living
 from segvcatch.store.skimming import skim
@@ -45,7 +44,6 @@ class Scanned:
     job: Job
     versions: Versions
     is_symbolized: bool
-    program: Program
 
     @property
     def is_failure(self) -> bool:
@@ -73,7 +71,7 @@ def scan(path: str) -> Scanned:
     crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", signal_name, dump.pid, job.host, kind=kind)
     crash.rank, crash.task, crash.worker_of = job.rank, job.task, job.worker_of
     crash.context, crash.context_notes = shown_context(dump), context_notes(dump)
-    return Scanned(crash, failure, job, versions_of(dump), is_symbolized(dump), users_program(dump))
+    return Scanned(crash, failure, job, versions_of(dump), is_symbolized(dump))
 
 
 def versions_of(dump: Dump) -> Versions:

@@ -12,8 +12,8 @@ from segvcatch.report.shorten import shorten
 from segvcatch.report.terminal import Line, Style
 from segvcatch.report.threads import title
 from segvcatch.report.variable_lists import has_data, variable_lists
+from segvcatch.stack.aborts import failing_calls
 from segvcatch.stack.calls import Call
-from segvcatch.stack.helpers import failing_calls
 from segvcatch.stack.names import full_name
 
 NAME_COLUMN = 56  # a longer name pushes only its own line's place to the right

@@ -13,10 +13,9 @@ from segvcatch.stack.block_sites import hunted_block
 from segvcatch.stack.callers import possible_callers
 from segvcatch.stack.calls import Call, without_plumbing
 from segvcatch.stack.deadlocks import find_cycle, wait_chain
-from segvcatch.stack.helpers import is_waiting
 from segvcatch.stack.owners import library_stem, module_name
 from segvcatch.stack.stalls import stall_seconds
-from segvcatch.stack.waits import doing, futex_kind, owner_of
+from segvcatch.stack.waits import doing, futex_kind, is_blocked, owner_of
 
 _BLOCK_ROLES = {
     "overflow": "made the bad access",
@@ -24,8 +23,6 @@ _BLOCK_ROLES = {
     "use-after-free": "made the bad access",
     "double-free": "freed it again",
 }
-# A system call's wrapper lies at most this many frames below the function that the program called.
-WAIT_DEPTH = 5
 MAX_ACTIVITIES = 4
 MAX_BLOCKED = 3
 
@@ -117,10 +114,9 @@ def activity(dump: Dump, thread: Thread) -> str:
     if python := [call for call in calls if not call.frame.is_native]:
         return _python_activity(dump, python)
     library = next((call for call in calls if call.role not in ("runtime", "ours")), calls[0])
-    top = [call for call in calls[:WAIT_DEPTH] if call.role == "runtime" or call.frame is calls[0].frame]
-    idle = any(map(is_waiting, top))
     place = library_stem(library.module) if library.module and not library.generator else "generated code"
-    return f"{'idle ' if idle else ''}in {'the interpreter' if library.role == 'interpreter' else place}"
+    state = "idle in" if is_blocked(dump, thread) else "in"
+    return f"{state} {'the interpreter' if library.role == 'interpreter' else place}"
 
 
 def _python_activity(dump: Dump, python: list[Call]) -> str:

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from segvcatch.format.model import Block, BlockStack, Dump, Thread
 from segvcatch.known.libraries import Trait, has_trait
 from segvcatch.stack.array_functions import public_name
-from segvcatch.stack.calls import Call, all_calls
-from segvcatch.stack.helpers import is_language_helper
+from segvcatch.stack.calls import Call, all_calls, is_language_helper
 
 ERRORS = ("overflow", "damage", "use-after-free", "double-free")
 # What libraries put between their own code and malloc, free or memcpy.

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from segvcatch.format.model import Dump, Frame, Inline, Module, Thread
 from segvcatch.known.generators import Generator, generator_of
+from segvcatch.known.launchers import LAUNCHERS, SCRIPT_IN_BIN
 from segvcatch.known.libraries import Trait, has_trait
-from segvcatch.stack.launchers import launcher_of, stubs
 from segvcatch.stack.names import display_name
-from segvcatch.stack.owners import installed_name, is_in_wheel, role
+from segvcatch.stack.owners import installed_name, is_users_code, role
 
+# What `python -c` or a console script runs.
+_STUB = re.compile(rf"^<string>$|/bin/py\.test$|{SCRIPT_IN_BIN}")
+# A language's own small functions, and those that Cython and Python's headers add to each extension.
+_LANGUAGE = re.compile(r"<?(std|__gnu_cxx|core|alloc)::|_mm\d*_|__Pyx_|_?Py_X?(INC|DEC)REF$")
 # The functions by which the interpreter makes any call. They say nothing about what the program was doing.
 _DISPATCH = re.compile(
     r"_?PyEval_(Eval|Vector|Call)|.*(?i:vectorcall|fastcall)|_?PyObject_(Call|MakeTpCall)|_?PyCFunction_|cfunction_"
@@ -76,7 +80,7 @@ class Call:
     @property
     def launcher(self) -> str | None:
         """Such as "pytest", if this is its Python code."""
-        return self.stub_of or launcher_of(self.frame)
+        return self.stub_of or _launcher_of(self.frame)
 
     @property
     def generator(self) -> Generator | None:
@@ -85,16 +89,12 @@ class Call:
 
     @property
     def is_users(self) -> bool:
-        """Whether this is Python code that the user wrote, as opposed to a package, Python itself or a generator."""
-        if self.frame.is_native or self.stub_of:
-            return False
-        file = self.frame.file or ""
-        return installed_name(file) is None and self.generator is None and not is_in_wheel(self._dump, file)
+        return not self.stub_of and is_users_code(self.frame, self._dump)
 
 
 def all_calls(dump: Dump, thread: Thread) -> list[Call]:
     """Innermost first."""
-    stub_of = stubs(thread.frames)
+    stub_of = _stubs(thread.frames)
     return [
         Call(dump, frame, inline, stub_of.get(id(frame)))
         for frame in thread.frames
@@ -151,3 +151,21 @@ def _cython_layer(call: Call) -> int:
     """Cython makes up to three C functions of one: the wrapper that parses arguments, the `def` and the `cdef` body."""
     symbol = call.frame.symbol or ""
     return 2 if "__pyx_pw_" in symbol else 1 if "__pyx_pf_" in symbol else 0
+
+
+def is_language_helper(call: Call) -> bool:
+    """Such as `std::vector::operator[]` or an intrinsic."""
+    return bool(_LANGUAGE.match(call.name))
+
+
+def _launcher_of(frame: Frame) -> str | None:
+    path = "" if frame.is_native else installed_name(frame.file or "") or ""
+    return next((name for name, starts in LAUNCHERS.items() if path.startswith(starts)), None)
+
+
+def _stubs(frames: Sequence[Frame]) -> dict[int, str]:
+    """The outermost Python frames, by `id`, if all they do is call a launcher. The values are its name."""
+    python = [frame for frame in reversed(frames) if not frame.is_native]
+    outer = list(takewhile(lambda frame: _STUB.search(frame.file or ""), python))
+    launcher = _launcher_of(python[len(outer)]) if len(outer) < len(python) else None
+    return dict.fromkeys(map(id, outer), launcher) if launcher else {}

@@ -6,20 +6,18 @@ import re
 from collections.abc import Sequence
 
 from segvcatch.format.model import Dump, Frame, Thread
+from segvcatch.known.waits import (
+    COLLECTIVE_FILES,
+    COLLECTIVE_FUNCTIONS,
+    COLLECTIVE_LIBRARIES,
+    GPU_WAIT_FILES,
+    GPU_WAIT_LIBRARIES,
+)
 from segvcatch.stack.owners import role
 from segvcatch.stack.places import library_frames, main_thread, native_frames
 
 UNNAMED = "a collective"
 IN_BACKWARD = "a collective of the backward pass"  # where DDP and FSDP reduce the gradients
-_PYTHON_FILES = (
-    r"torch/distributed/(distributed_c10d|_functional_collectives|rendezvous)\.py|horovod/\w+/mpi_ops\.py"
-    r"|ray/util/collective/|jax/experimental/multihost_utils\.py|mpi4py/util/"
-)
-_NATIVE_FUNCTIONS = r"P?(?P<mpi>MPI_\w+)|c10d::.*([Ww]ait|finalize_backward)|gloo::|nccl[A-Z]"
-_NATIVE_LIBRARIES = r"lib([nr]ccl|gloo|mpi|open-pal)"
-# A GPU's collectives block whatever next waits for the device, so a wait for one need not show its name.
-_MAY_WAIT_FILES = ("torch/autograd/", "torch/cuda/", "torch/distributed/", "torch/nn/parallel/distributed.py")
-_MAY_WAIT_LIBRARIES = r"lib(torch|c10|cuda|amdhip|hsa)"
 # Ranks rightly stand in different calls of these at one time.
 _NOT_MATCHED = r"(?i)send|recv|wait|probe|test|_group$|^a collective$"
 
@@ -29,16 +27,16 @@ def collective_of(dump: Dump, thread: Thread) -> str | None:
     if frame := collective_frame(thread.frames):
         return frame.function
     for frame in reversed(native_frames(thread)):
-        if match := re.match(_NATIVE_FUNCTIONS, frame.function or ""):
+        if match := re.match(COLLECTIVE_FUNCTIONS, frame.function or ""):
             return match["mpi"] or unnamed_collective(thread.frames)
-        if re.match(_NATIVE_LIBRARIES, frame.module or ""):
+        if re.match(COLLECTIVE_LIBRARIES, frame.module or ""):
             return unnamed_collective(thread.frames)
     return None
 
 
 def collective_frame(frames: Sequence[Frame]) -> Frame | None:
     """The Python function by which the program entered a collective."""
-    return next((frame for path, frame in reversed(library_frames(frames)) if re.match(_PYTHON_FILES, path)), None)
+    return next((frame for path, frame in reversed(library_frames(frames)) if re.match(COLLECTIVE_FILES, path)), None)
 
 
 def unnamed_collective(frames: Sequence[Frame]) -> str:
@@ -51,8 +49,8 @@ def may_be_in_collective(dump: Dump, thread: Thread) -> bool:
     modules = (dump.module_at(frame.instruction) for frame in native_frames(thread))
     library = next((module.filename for module in modules if module and role(dump, module) == "library"), "")
     is_computing = thread.running and library.startswith("libtorch")
-    in_native_wait = bool(re.match(_MAY_WAIT_LIBRARIES, library)) and not is_computing
-    return in_native_wait or _innermost_library_file(thread.frames).startswith(_MAY_WAIT_FILES)
+    in_native_wait = bool(re.match(GPU_WAIT_LIBRARIES, library)) and not is_computing
+    return in_native_wait or _innermost_library_file(thread.frames).startswith(GPU_WAIT_FILES)
 
 
 def _innermost_library_file(frames: Sequence[Frame]) -> str:

@@ -9,16 +9,11 @@ from collections.abc import Sequence
 from segvcatch.format import variables as names
 from segvcatch.format.job import job_variables, number
 from segvcatch.format.model import Dump
+from segvcatch.known.launchers import RANK_LAUNCHER_COMMAND, WORKER_ARGUMENT
 from segvcatch.phrases import base_name
-from segvcatch.stack.program import is_worker_command
 
-_RANK_LAUNCHER = r"torchrun|torch\.distributed\.(run|launch)|accelerate(-launch|\.commands\.\w+)?"
 # A launcher's name follows the interpreter and its options.
 _LAUNCHER_WORDS = 5
-# An argument of pytest-xdist's workers, of a notebook's kernel, and of what DeepSpeed and torch's old launcher start.
-_WORKER_ARGUMENT = (
-    r"import sys;exec\(eval\(sys\.stdin|ipykernel_launcher$|deepspeed\.launcher\.launch$|--local[_-]rank="
-)
 
 
 def note_job_command(dump: Dump) -> None:
@@ -46,7 +41,7 @@ def _needs_its_parent(dump: Dump, command: Sequence[str]) -> bool:
 
 
 def _is_worker(command: Sequence[str]) -> bool:
-    return is_worker_command(command) or any(re.match(_WORKER_ARGUMENT, word) for word in command)
+    return any(re.search(WORKER_ARGUMENT, word) for word in command)
 
 
 def job_command(dump: Dump) -> list[str] | None:
@@ -59,7 +54,7 @@ def job_command(dump: Dump) -> list[str] | None:
 
 
 def _is_rank_launcher(command: Sequence[str]) -> bool:
-    return any(re.fullmatch(_RANK_LAUNCHER, base_name(word)) for word in command[:_LAUNCHER_WORDS])
+    return any(re.fullmatch(RANK_LAUNCHER_COMMAND, base_name(word)) for word in command[:_LAUNCHER_WORDS])
 
 
 def _is_runnable(command: Sequence[str]) -> bool:

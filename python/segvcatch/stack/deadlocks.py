@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from segvcatch.format.model import Dump, Thread
+from segvcatch.known.waits import HOUSEKEEPING_FILES
 from segvcatch.stack.collectives import collective_of
 from segvcatch.stack.places import library_frames, main_thread, python_frames
 from segvcatch.stack.waits import futex_kind, io_verb, is_endless, is_native_wait, is_private, owner_of
-
-# These threads wake now and then, and release nothing that the program waits for.
-_HOUSEKEEPERS = ("tqdm/_monitor.py", "sentry_sdk/", "tensorboard/summary/writer/")
 
 
 class Waiter(NamedTuple):
@@ -111,4 +109,4 @@ def stranded_threads(dump: Dump) -> list[Thread]:
 
 
 def _is_housekeeper(thread: Thread) -> bool:
-    return any(path.startswith(_HOUSEKEEPERS) for path, _ in library_frames(thread.frames)[-4:])
+    return any(path.startswith(HOUSEKEEPING_FILES) for path, _ in library_frames(thread.frames)[-4:])

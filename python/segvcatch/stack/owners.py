@@ -6,8 +6,9 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from segvcatch.format.model import Dump, Module
+from segvcatch.format.model import Dump, Frame, Module
 from segvcatch.known.generators import generator_of
+from segvcatch.known.launchers import SCRIPT_IN_BIN
 from segvcatch.known.libraries import Trait, lookup
 
 # "runtime" and "bridge" are traits of the catalogue. "ours" is segvcatch, and "unknown" is code outside every library.
@@ -18,6 +19,7 @@ _ROLES: tuple[tuple[Trait, Role], ...] = (
     (Trait.INTERPRETER, "interpreter"),
     (Trait.BRIDGE, "bridge"),
 )
+_CONSOLE_SCRIPT_LINES = 40  # pip writes about 10, and setuptools 33
 _LIBRARY_ROOT = re.compile(r".*/(?:(?:site|dist)-packages|lib-dynload|lib(?:64)?/python3\.\d+t?)/")
 
 
@@ -82,19 +84,6 @@ def installed_name(file: str) -> str | None:
     return file[match.end() :] if match else None
 
 
-def is_in_wheel(dump: Dump, file: str) -> bool:
-    """Whether `file` lies with a wheel's library, as it does outside site-packages after `pip install --target`.
-
-    A library may lie at the top of such a folder, and the user's files too. The program is then run from there.
-    """
-    wheels = (module for module in dump.modules if module.package and module.package.kind == "wheel")
-    folders = tuple(folder for module in wheels if file.startswith(folder := f"{module.path.rpartition('/')[0]}/"))
-    if not folders:
-        return False
-    homes = [f"{dump.process.working_directory}/", *_script_folders(dump)]
-    return any(not any(home.startswith(folder) for home in homes) for folder in folders)
-
-
 def module_name(dump: Dump, file: str) -> str:
     """The dotted name under which `file` was most likely imported."""
     path = installed_name(file) or _below_script(dump, file)
@@ -115,3 +104,29 @@ def _below_script(dump: Dump, file: str) -> str:
         if folder != "/" and file.startswith(folder):
             return file.removeprefix(folder)
     return "/".join(file.split("/")[-2 if file.endswith("/__init__.py") else -1 :])
+
+
+def is_users_code(frame: Frame, dump: Dump | None = None) -> bool:
+    """Whether this is Python code that the user wrote, as opposed to a package, an installer or a generator.
+
+    With a symbolized `dump`, it also knows the packages that were installed outside site-packages.
+    """
+    file = frame.file or ""
+    if frame.is_native or installed_name(file) is not None or generator_of(file):
+        return False
+    if frame.function == "<module>" and (frame.line or 0) <= _CONSOLE_SCRIPT_LINES and re.search(SCRIPT_IN_BIN, file):
+        return False
+    return not (dump and _is_in_wheel(dump, file))
+
+
+def _is_in_wheel(dump: Dump, file: str) -> bool:
+    """Whether `file` lies with a wheel's library, as it does outside site-packages after `pip install --target`.
+
+    A library may lie at the top of such a folder, and the user's files too. The program is then run from there.
+    """
+    wheels = (module for module in dump.modules if module.package and module.package.kind == "wheel")
+    folders = tuple(folder for module in wheels if file.startswith(folder := f"{module.path.rpartition('/')[0]}/"))
+    if not folders:
+        return False
+    homes = [f"{dump.process.working_directory}/", *_script_folders(dump)]
+    return any(not any(home.startswith(folder) for home in homes) for folder in folders)

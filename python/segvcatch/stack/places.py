@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from itertools import takewhile
 
 from segvcatch.format.model import Dump, Frame, Growth, Thread
-from segvcatch.known.generators import generator_of
 from segvcatch.phrases import base_name, clip
 from segvcatch.stack.calls import Call
-from segvcatch.stack.owners import installed_name
-
-_CONSOLE_SCRIPT = r"/bin/[^/.]+$"
+from segvcatch.stack.owners import installed_name, is_users_code
 
 
 def main_thread(dump: Dump) -> Thread | None:
@@ -42,12 +38,8 @@ def library_frames(frames: Sequence[Frame]) -> list[tuple[str, Frame]]:
 
 
 def users_frame(frames: Sequence[Frame]) -> Frame | None:
-    """The innermost frame of the user's code. Generated code and console scripts do not count."""
-    for frame in python_frames(frames):
-        file = frame.file or ""
-        if not (installed_name(file) or generator_of(file) or re.search(_CONSOLE_SCRIPT, file)):
-            return frame
-    return None
+    """The innermost frame of the user's code."""
+    return next(filter(is_users_code, python_frames(frames)), None)
 
 
 def native_frames(thread: Thread) -> list[Frame]:

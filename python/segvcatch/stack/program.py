@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from segvcatch.format.model import Dump
+from segvcatch.known.launchers import POOL_WORKER_ARGUMENT
 from segvcatch.phrases import base_name
 from segvcatch.stack.calls import all_calls
 
 _OPTIONS_WITH_VALUES = ("-X", "-W", "--check-hash-based-pycs")
-_WORKER_COMMANDS = (
-    "from multiprocessing.spawn import ",
-    "from multiprocessing.forkserver import ",
-    "joblib.externals.loky.backend.popen_loky_posix",
-)
-# These run whatever they are given, so two of their processes need have no code in common.
-_RUNNERS = r"(\S+ -m )?(pytest|py\.test|unittest|ipykernel_launcher|ipython3?|default_worker\.py)"
 
 
 def program(dump: Dump) -> str:
@@ -36,26 +28,9 @@ def program(dump: Dump) -> str:
     return name
 
 
-class Program(NamedTuple):
-    name: str
-    command: tuple[str, ...] = ()  # for `python -c`, whose name does not tell one program from another
-
-
-def users_program(dump: Dump) -> Program:
-    """`program`, or the user's file that a test runner, a notebook or Ray was running."""
-    name = program(dump)
-    if name.endswith(" -c"):
-        return Program(name, tuple(dump.process.command_line[1:]))
-    return Program((re.fullmatch(_RUNNERS, name) and _outermost_file(dump)) or name)
-
-
 def is_spawned_worker(dump: Dump) -> bool:
     """Whether a pool started this interpreter, or its fork server, so that the command line names no script."""
-    return is_worker_command(dump.process.command_line)
-
-
-def is_worker_command(command: Sequence[str]) -> bool:
-    return any(start in word for word in command for start in _WORKER_COMMANDS)
+    return any(re.search(POOL_WORKER_ARGUMENT, word) for word in dump.process.command_line)
 
 
 def _outermost_file(dump: Dump) -> str | None:

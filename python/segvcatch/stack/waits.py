@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from typing import Literal
+from collections.abc import Sequence
+from itertools import takewhile
 
-from segvcatch.format.model import Dump, Thread
+from segvcatch.format.model import Dump, Frame, Thread
+from segvcatch.known.waits import BLOCKING_FILES, BLOCKING_FUNCTIONS, CHILD_WAIT_FILES, PYTHON_WAITS, FutexKind
 from segvcatch.phrases import clip
-from segvcatch.stack.collectives import collective_of
+from segvcatch.stack.calls import Call
+from segvcatch.stack.collectives import collective_frame, collective_of
 from segvcatch.stack.places import library_frames, native_calls, python_frames
-
-# "wake-up" is a condition, an event, a barrier or a semaphore: nobody holds those.
-FutexKind = Literal["gil", "join", "import", "future", "queue", "wake-up", "lock"]
 
 _FUTEX_WORDS: dict[FutexKind, str] = {
     "gil": "waiting for the GIL",
@@ -22,13 +22,6 @@ _FUTEX_WORDS: dict[FutexKind, str] = {
     "wake-up": "waiting to be woken",
     "lock": "waiting for a lock",
 }
-# By "installed path:function" of a Python frame. The first row that matches any frame of the wait counts.
-_PYTHON_WAITS: tuple[tuple[FutexKind, str], ...] = (
-    ("join", r"threading\.py:(join|_shutdown)$"),
-    ("future", r"concurrent/futures/_base\.py:(result|exception|wait|as_completed)$|multiprocessing/pool\.py:wait$"),
-    ("queue", r"(multiprocessing/)?queues?\.py:(get|put|join)$|concurrent/futures/thread\.py:_worker$"),
-    ("wake-up", r"threading\.py:wait$"),
-)
 WAIT_FRAMES = 3  # as many as lie between a call such as Future.result() and the lock that it blocks on
 _VERBS = (
     (r"p?readv?(64)?|recv\w+|getdents64", "reading"),
@@ -53,7 +46,7 @@ def doing(dump: Dump, thread: Thread) -> str:
         return "computing" if thread.running else ""
     if kind := futex_kind(dump, thread):
         return _FUTEX_WORDS[kind]
-    if waits_for_process(thread):
+    if _is_in_waitpid(thread):
         return f"waiting for process {wait.owner_process} to end" if wait.owner_process else "waiting for a child"
     if target := io_target(thread):
         return f"{io_verb(thread) or f'blocked in {wait.system_call} on'} {target}"
@@ -64,7 +57,7 @@ def doing(dump: Dump, thread: Thread) -> str:
     return f"blocked in {'system call ' * wait.system_call.isdigit()}{wait.system_call or 'a system call'}"
 
 
-def waits_for_process(thread: Thread) -> bool:
+def _is_in_waitpid(thread: Thread) -> bool:
     return thread.wait is not None and thread.wait.system_call in ("wait4", "waitid")
 
 
@@ -106,7 +99,7 @@ def futex_kind(dump: Dump, thread: Thread) -> FutexKind | None:
     frames = [f"{path}:{frame.function}" for path, frame in library_frames(thread.frames)[:WAIT_FRAMES]]
     if frames and frames[0].startswith("importlib/"):
         return "import"
-    for kind, pattern in _PYTHON_WAITS:
+    for kind, pattern in PYTHON_WAITS:
         if any(re.match(pattern, frame) for frame in frames) and (kind == "join" or not wait.owner_thread):
             return kind
     # SimpleQueue is written in C, so only the line tells it from a lock.
@@ -142,3 +135,34 @@ def is_private(dump: Dump, thread: Thread) -> bool:
     """Whether the thread waits on a futex that no other process can reach."""
     mapping = dump.mapping_at(thread.wait.address) if thread.wait else None
     return mapping is not None and not mapping.permissions.endswith("s")
+
+
+def is_blocking(call: Call) -> bool:
+    """Whether it has the name of a native function that blocks. A crash's dump may have no other sign of a wait."""
+    return bool(re.search(BLOCKING_FUNCTIONS, call.function))
+
+
+def is_blocked(dump: Dump, thread: Thread) -> bool:
+    """By its system call, or else by the run-time's functions at the top of its stack."""
+    if thread.wait or thread.running:
+        return not thread.running
+    calls = native_calls(dump, thread)
+    return any(map(is_blocking, [*calls[:1], *takewhile(lambda call: call.role == "runtime", calls)]))
+
+
+def waiting_frames(frames: Sequence[Frame]) -> list[tuple[str, Frame]]:
+    """The innermost of `library_frames`, as far as they belong to a Python lock, queue, socket or pool."""
+    return list(takewhile(lambda pair: pair[0].startswith(CHILD_WAIT_FILES + BLOCKING_FILES), library_frames(frames)))
+
+
+def wait_entry(frames: Sequence[Frame]) -> Frame | None:
+    """The function by which the program entered a collective or another wait. Frames inside it say nothing more."""
+    return collective_frame(frames) or next((frame for _, frame in waiting_frames(frames)[-1:]), None)
+
+
+def joins_child(thread: Thread) -> bool:
+    """Whether it waits for a child process to end, and not for its answer."""
+    return _is_in_waitpid(thread) or any(
+        frame.function in ("join", "wait", "communicate") and path.endswith(("process.py", "pool.py", "spawn.py"))
+        for path, frame in waiting_frames(thread.frames)
+    )

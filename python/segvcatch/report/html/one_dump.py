@@ -29,9 +29,9 @@ from segvcatch.report.html.markup import (
 from segvcatch.report.rows import Note, Row, native_place, origin_label, remarks, stack_rows
 from segvcatch.report.tracebacks import Traceback, tracebacks
 from segvcatch.report.variable_lists import variable_lists
+from segvcatch.stack.aborts import failing_calls
 from segvcatch.stack.block_sites import hunted_block
 from segvcatch.stack.calls import Call
-from segvcatch.stack.helpers import failing_calls
 from segvcatch.stack.names import full_name
 from segvcatch.stack.owners import package_label
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 from segvcatch.format.model import Dump, Thread
 from segvcatch.jobs.failures import Failure, failure_of
 from segvcatch.jobs.fingerprint import fingerprint, is_symbolized
 from segvcatch.jobs.grouping import fill_in_fingerprints, without_copies
-from segvcatch.jobs.hosts import suspect_hosts
-from segvcatch.jobs.results import Group, JobRun, Triage, Unreadable
+from segvcatch.jobs.hosts import Suspect, suspect_hosts
+from segvcatch.jobs.results import Group, JobRun, SuspectHost, Triage, Unreadable
 from segvcatch.jobs.runs import sort_into_jobs
 from segvcatch.jobs.scanning import Analysis, Scanned, read_all, scan, versions_of
 from segvcatch.jobs.sources import fetch, find, has_vanished
 from segvcatch.jobs.verdict import Run, Verdict, judge
+from segvcatch.phrases import count
 from segvcatch.report.conclusion import verdict
 from segvcatch.report.progress import ProgressBar
 from segvcatch.report.stack_lines import brief_stack_lines
@@ -103,11 +105,12 @@ def triage_scanned(
     # This comes before the groups, since a run knows the rank of a worker better than the worker's dump does.
     job_runs = sorted((pair for attempts in jobs for pair in described(attempts)), key=lambda pair: pair[0].order())
     groups = [_group(group, examples[key], analysis_of(examples[key])) for key, group in members.items()]
+    suspects = suspect_hosts((one.failure for group in members.values() for one in group), chain.from_iterable(jobs))
     return Triage(
         count=sum(group.count for group in groups),
         groups=sorted(groups, key=lambda group: -group.count),
         jobs=[job for _, job in job_runs],
-        suspect_hosts=suspect_hosts(one for group in members.values() for one in group if one.crash.kind == "crash"),
+        suspect_hosts=list(map(_suspect_host, suspects)),
         unreadable=unreadable,
         snapshots=sum(is_recent(one) and is_of_wanted_job(one) and one.path not in first_paths for one in set_aside),
     )
@@ -152,3 +155,16 @@ def _analyze(path: str, complete: Callable[[Dump], object]) -> Analysis:
         thread = Thread(frames=dump.event.exceptions[0].frames)
     stack = join(brief_stack_lines(dump, thread, _STACK_LINES, values=False)).splitlines()
     return Analysis(fingerprint(dump), failure.reaction, verdict(dump), stack, dump.findings, versions_of(dump))
+
+
+def _suspect_host(suspect: Suspect) -> SuspectHost:
+    host, failures, runs = suspect
+    if runs:
+        ground = f"crashed first in {len(failures):,} of {count(runs, 'run')}, each time in a new way, unlike its peers"
+        check = "test its memory, and compare its software with theirs"
+    elif any(one.hardware_error == "memory" for one in failures):
+        ground, check = "reported a machine check", "test its memory"
+    else:
+        ground, check = "reported a GPU's hardware error", "look at `dmesg | grep Xid` and `nvidia-smi -q` there"
+    summary = f"{host} {ground}. Run the job without it, and {check}."
+    return SuspectHost(host, len(failures), sorted({one.fingerprint or "" for one in failures}), summary)
