@@ -59,4 +59,5 @@ target_link_options(_native PRIVATE
 )
 install(TARGETS _native DESTINATION segvcatch)
 
+include(cmake/Bundle.cmake)
 include(cmake/Hunt.cmake)

@@ -33,6 +33,8 @@ posix.write(2, b"it was importing its modules\\n")
 gc.disable()
 sys.modules["segvcatch._native"] = None
 sys.path[:] = sys.path[1:] + sys.argv[1:-4]
+from segvcatch import _bundle
+_bundle.install()
 from segvcatch.reporter import main
 sys.exit(main(sys.argv[-4:], start))"""
 
