@@ -78,6 +78,7 @@ def test_from_a_git_url_by_way_of_a_wheel_with_pip(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {"segvcatch/py.typed", "segvcatch/format/schema.json", "segvcatch/_libs/LICENSE.libunwind"} <= set(names)
+    assert "segvcatch/modules.bundle" in names
     python = new_environment(tmp_path / "env")
     pip_install(python, wheel)
     assert_catches_a_crash(python, tmp_path)

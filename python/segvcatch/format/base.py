@@ -1,11 +1,19 @@
-"""What the classes of model.py are made with: their base class, and the mark of a field that may be sent."""
+"""What the classes of model.py are made with: their base class, and the mark of a field that may be sent.
 
-from dataclasses import dataclass, field, fields
+To a program they are dataclasses. The reporter builds them while a process waits to die, and `dataclasses` would take
+a tenth of its time. So they share one __init__, __eq__ and __repr__, they become dataclasses when they are first used
+as such, and the reporter's modules take `fields` and `replace` from here.
+"""
+
+from __future__ import annotations
+
 from enum import Enum, auto
 from functools import cache
-from typing import TYPE_CHECKING, Any, Callable, ClassVar
+from typing import TYPE_CHECKING, Any, Callable, ClassVar, TypeVar
 
-__all__ = ["Record", "Send", "defaults_of", "record", "sent"]
+__all__ = ["Record", "Send", "defaults_of", "fields", "is_record", "record", "replace", "sent"]
+
+R = TypeVar("R", bound="Record")
 
 
 class Send(Enum):
@@ -21,34 +29,89 @@ class Send(Enum):
     LOCAL_VALUE = auto()  # only with SEGVCATCH_UPLOAD_MEMORY, and masked by the local's name
 
 
+class Field:
+    """Like a dataclass's. `default` is a value, or a class to call for one."""
+
+    name: str
+    type: Any
+
+    def __init__(self, default: Any, metadata: dict[Any, Send]) -> None:
+        self.default, self.metadata = default, metadata
+        self.has_factory = isinstance(default, type)
+
+
 def sent(default: Any, how: Send = Send.AS_IS) -> Any:
     """A field that may be sent. `default` is a value, or a class to call for one."""
-    if isinstance(default, type):
-        return field(default_factory=default, metadata={Send: how})
-    return field(default=default, metadata={Send: how})
+    return Field(default, {Send: how})
 
 
-# The reporter builds these classes while a process waits to die. So they share one __init__, __eq__ and __repr__, and
-# each has a docstring: generating those takes several times as long as all the rest.
+def fields(kind: Record | type[Record]) -> tuple[Field, ...]:
+    return kind._fields
+
+
+def is_record(annotation: object) -> bool:
+    return isinstance(annotation, type) and Record in annotation.__mro__
+
+
+def replace(original: R, /, **changes: Any) -> R:
+    return type(original)(**{field.name: getattr(original, field.name) for field in fields(original)} | changes)
+
+
 if TYPE_CHECKING:
     from dataclasses import dataclass as record
 else:
-    record = dataclass(init=False, repr=False, eq=False)
+
+    def record(kind):
+        for name, annotation in kind.__annotations__.items():
+            if getattr(annotation, "__origin__", None) is not ClassVar:
+                field = value if isinstance(value := getattr(kind, name), Field) else Field(value, {})
+                field.name, field.type = name, annotation
+                kind._fields += (field,)
+                delattr(kind, name) if field.has_factory else setattr(kind, name, field.default)
+        return kind
 
 
 @cache
-def defaults_of(kind: "type[Record]") -> tuple[dict[str, Any], list[tuple[str, Callable[[], Any]]]]:
+def defaults_of(kind: type[Record]) -> tuple[dict[str, Any], list[tuple[str, Callable[[], Any]]]]:
     """Each field's default, in order, and the fields whose default is made anew for each object."""
-    factories = [(one.name, one.default_factory) for one in fields(kind) if callable(one.default_factory)]
-    return {one.name: one.default for one in fields(kind)}, factories
+    factories = [(field.name, field.default) for field in fields(kind) if field.has_factory]
+    return {field.name: field.default for field in fields(kind)}, factories
 
 
-@record
+@cache
+def _dataclass_like(kind: type[Record]) -> type:
+    import dataclasses
+
+    def declare(field: Field) -> Any:
+        default: Any = {"default_factory" if field.has_factory else "default": field.default}
+        return field.name, field.type, dataclasses.field(**default, metadata=field.metadata)
+
+    return dataclasses.make_dataclass(kind.__name__, map(declare, fields(kind)), init=False, repr=False, eq=False)
+
+
+class _FromDataclass:
+    """One of the class attributes that make a dataclass."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, kind: Any) -> Any:
+        return getattr(_dataclass_like(kind), self._name)
+
+
 class Record:
     """An object of the dump."""
 
     # Fields that are written even when they hold their default.
     ALWAYS: ClassVar[tuple[str, ...]] = ()
+    _fields: ClassVar[tuple[Field, ...]] = ()
+    if TYPE_CHECKING:
+        __dataclass_fields__: ClassVar[dict[str, Any]]
+    else:
+        __dataclass_fields__ = _FromDataclass()
+        __dataclass_params__ = _FromDataclass()
+        __match_args__ = _FromDataclass()
+        __replace__ = replace
 
     def __init__(self, /, *values: Any, **named: Any) -> None:
         defaults, factories = defaults_of(type(self))  # type: ignore[arg-type]  # as in codec.decode

@@ -9,11 +9,10 @@ rejects the lone surrogates by which Python spells a path that is not UTF-8.
 from __future__ import annotations
 
 import binascii
-import dataclasses
 from functools import cache
 from typing import Any, Callable, Literal, TypeVar, Union, get_args, get_origin
 
-from segvcatch.format.base import Record, defaults_of
+from segvcatch.format.base import Record, defaults_of, fields, is_record
 from segvcatch.format.model import Address, Frame, Scalar
 
 R = TypeVar("R", bound=Record)
@@ -65,7 +64,7 @@ def encode(record: Record) -> dict[str, Any]:
 @cache
 def _encoders(kind: type[Record]) -> list[tuple[str, object, Convert]]:
     blank = kind()
-    return [(field.name, getattr(blank, field.name), _encoder(field.type)) for field in dataclasses.fields(kind)]
+    return [(field.name, getattr(blank, field.name), _encoder(field.type)) for field in fields(kind)]
 
 
 def _encoder(annotation: Any) -> Convert:
@@ -80,7 +79,7 @@ def _encoder(annotation: Any) -> Convert:
         if get_origin(annotation) is list:
             return lambda values: [item(value) for value in values]
         return lambda values: {key: item(value) for key, value in values.items()}
-    return encode if dataclasses.is_dataclass(annotation) else lambda value: value
+    return encode if is_record(annotation) else lambda value: value
 
 
 @cache
@@ -177,10 +176,9 @@ def _dict_of(item: Convert) -> Convert:
 
 def _record_of(kind: type[Record]) -> Convert:
     """It fills `__dict__` itself, since calling the class with keywords doubles the time of reading a dump."""
-    fields = dataclasses.fields(kind)
-    annotations = {field.name: _without_none(field.type) for field in fields}  # None is among the plain types
+    annotations = {field.name: _without_none(field.type) for field in fields(kind)}  # None is among the plain types
     decoder_of = cache(lambda name: _decoder(annotations[name]))  # made when needed: a dump has few of all the records
-    plain = {field.name: _plain_types(field.type) for field in fields}
+    plain = {field.name: _plain_types(field.type) for field in fields(kind)}
     defaults, factories = defaults_of(kind)  # type: ignore[arg-type]
 
     def convert(values: object) -> Record:

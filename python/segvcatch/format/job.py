@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import fields
 
 from segvcatch.format import variables as names
+from segvcatch.format.base import fields
 from segvcatch.format.model import Dump, Job
 
 Variables = Mapping[str, str]
