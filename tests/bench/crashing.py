@@ -15,35 +15,44 @@ from segvcatch import _arming
 from support.building import build_library
 
 PEER = "core file and pystack"
+# How many times faster than the peer the report should be, with a warm cache and with a cold one.
+GOALS = {"small script": (2, 1.2), "torch": (7, 3), "2 GB, 64 threads": (30, 10)}
+
+
+def after_the_fault(job, contenders, rounds):
+    """Each contender's time on a job, less the time that a bare crash takes."""
+    measures = {name: partial(measure, jobs.JOBS[job]) for name, measure in {"bare": jobs.bare, **contenders}.items()}
+    times = medians(measures, rounds)
+    return {name: times[name] - times["bare"] for name in contenders}
 
 
 def answering():
-    """From the fault to the dump and to the report, less the time that a bare crash takes."""
-    columns = {}
+    """From the fault to the report, beside the goals."""
+    rows = []
     with tempfile.TemporaryDirectory() as cache:
-        for name, source in jobs.JOBS.items():
-            close = {
-                "bare": partial(jobs.bare, source),
-                "segvcatch: dump": partial(jobs.with_segvcatch, source, report=False),
-                "segvcatch: report, warm cache": partial(jobs.with_segvcatch, source, report=True, cache=cache),
-                "segvcatch: report, cold cache": partial(jobs.with_segvcatch, source, report=True),
-                PEER: partial(jobs.with_pystack, source),
-                "faulthandler": partial(jobs.with_faulthandler, source),
-            }
-            far = {
-                "ddtrace": partial(jobs.with_ddtrace, source),
-                "gdb, already attached": partial(jobs.under_gdb, source),
-            }
-            times = medians(close, 21 if name == "small script" else 5) | medians(far, 2)
-            bare = times.pop("bare")
-            columns[name] = {contender: seconds - bare for contender, seconds in times.items()}
+        contenders = {
+            "warm": partial(jobs.with_segvcatch, report=True, cache=cache),
+            "cold": partial(jobs.with_segvcatch, report=True),
+            PEER: jobs.with_pystack,
+        }
+        for job, goals in GOALS.items():
+            *ours, peer = after_the_fault(job, contenders, 21 if job == "small script" else 5).values()
+            cells = [f"{milliseconds(time)} ({peer / time:.2f}x; goal {goal}x)" for time, goal in zip(ours, goals)]
+            rows.append([job, *cells, milliseconds(peer)])
+    title = f"From the fault to the report (in brackets: times faster than a {PEER})"
+    table(title, ["", "Warm cache", "Cold cache", f"A {PEER}"], *rows)
 
-    def cell(times, contender):
-        has_ratio = contender.startswith("segvcatch") and times[contender] > 0
-        return milliseconds(times[contender]) + (f" ({times[PEER] / times[contender]:.1f}x)" if has_ratio else "")
 
-    rows = [[contender, *(cell(times, contender) for times in columns.values())] for contender in columns["torch"]]
-    table(f"From the fault to the answer (in brackets: times faster than a {PEER})", ["", *columns], *rows)
+def peers():
+    """From the fault to the dump alone, and to the answers of other tools."""
+    contenders = {
+        "segvcatch's dump": partial(jobs.with_segvcatch, report=False),
+        "faulthandler": jobs.with_faulthandler,
+        "ddtrace": jobs.with_ddtrace,
+        "gdb, already attached": jobs.under_gdb,
+    }
+    rows = [[job, *map(milliseconds, after_the_fault(job, contenders, 3).values())] for job in jobs.JOBS]
+    table("From the fault to other answers", ["", *contenders], *rows)
 
 
 @jobs.in_new_folder

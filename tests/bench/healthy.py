@@ -1,5 +1,6 @@
 """What segvcatch costs a job that does not crash."""
 
+import importlib.util
 import os
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from measuring import medians, milliseconds, run, table
 from jobs import DDTRACE, DDTRACE_VARIABLES, OFFLINE
 from support.building import PROGRAMS, build_library
 
+IMPORT_GOAL = 1.2
 RESIDENT = "print(open('/proc/self/statm').read().split()[1])"
 # Armed and unarmed stretches alternate within one process, which takes the noise between processes out.
 ALTERNATING = """
@@ -65,15 +67,16 @@ def starting():
     pages = medians(
         {name: lambda line=line: int(bare_python(f"{line}; {RESIDENT}").output) for name, line in lines.items()}, 20
     )
-    ddtrace = partial(run, [*OFFLINE, sys.executable, "-c", f"{DDTRACE}; {RESIDENT}"], env=DDTRACE_VARIABLES)
-    times |= medians({"ddtrace": lambda: ddtrace().seconds}, 5)
-    pages["ddtrace"] = int(ddtrace().output.split()[-1])
+    if importlib.util.find_spec("ddtrace"):
+        ddtrace = partial(run, [*OFFLINE, sys.executable, "-c", f"{DDTRACE}; {RESIDENT}"], env=DDTRACE_VARIABLES)
+        times |= medians({"ddtrace": lambda: ddtrace().seconds}, 5)
+        pages["ddtrace"] = int(ddtrace().output.split()[-1])
     bare = "python -c pass"
     rows = [
         [
             name,
             milliseconds(times[name]),
-            f"{times[name] / times[bare]:.2f}",
+            f"{times[name] / times[bare]:.2f}" + (f" (goal {IMPORT_GOAL} at most)" if name == "segvcatch" else ""),
             f"{(pages[name] - pages[bare]) * 4096 / 1e6:.1f} MB",
         ]
         for name in times

@@ -108,7 +108,9 @@ def bare(folder, source):
 def with_segvcatch(folder, source, report, cache=None):
     env = {"SEGVCATCH_DIR": folder, "SEGVCATCH_REPORT": int(report), "XDG_CACHE_HOME": cache or folder / "cache"}
     seconds, output = crash(folder, source, "import segvcatch", env)
-    assert "crashing_step" in output and ("Null pointer" in output) == report, output
+    [dump] = folder.glob("*.json")
+    assert "crashing_step" in output and ('"findings":[{' in dump.read_text()) == report, output
+    assert "the reporter" not in output, output  # it neither failed nor was late
     return seconds
 
 

@@ -19,6 +19,7 @@ BENCHMARKS = {
     "watcher": watched.watcher,
     "pausing": watched.pausing,
     "answering": crashing.answering,
+    "peers": crashing.peers,
     "memory": crashing.reporters_memory,
     "crowd": crashing.crowd,
     "reading": crashing.reading,
