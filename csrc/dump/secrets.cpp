@@ -1,9 +1,9 @@
 #include "dump/secrets.h"
 
+#include "dump/secret_labels.h"
+
 namespace segvcatch::secrets {
 namespace {
-
-namespace names = shared::secret_names;
 
 constexpr size_t kRun = sizeof(uint64_t);
 constexpr size_t kMaxRuns = 1 << 18;
@@ -16,75 +16,21 @@ View private_text;
 uint32_t run_table[2 * kMaxRuns];  // open addressing; each entry is a run's position plus one
 size_t run_table_size;             // only as much as the text needs, to touch few pages
 
-bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
-bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
-bool is_letter(char c) { return is_upper(c) || is_lower(c); }
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_alphanumeric(char c) { return is_letter(c) || is_digit(c); }
-bool is_word_character(char c) { return is_alphanumeric(c) || c == '_' || c == '-'; }
-bool is_name_character(char c) { return is_word_character(c) || c == '.'; }
-bool is_token_character(char c) { return is_name_character(c) || contains("~+/=", View(&c, 1)); }
-bool is_blank(char c) { return c == ' ' || c == '\t'; }
-bool is_quote(char c) { return c == '"' || c == '\''; }
-bool is_sign(char c) { return c == '=' || c == ':' || c == '>'; }
-char to_lower(char c) { return is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c; }
+// Twice what any caller keeps of a text.
+constexpr size_t kLongestText = 4 * kMaxPath;
+bool hidden[kLongestText];
+// The text as it reads without its escape sequences, or with blanks for them.
+char reading[kLongestText];
+bool hidden_in_reading[kLongestText];
 
-char at(View text, size_t index) { return index < text.size() ? text[index] : '\0'; }
+bool is_token_character(char c) { return is_name_character(c) || is_among(c, "~+/="); }
 View up_to(View text, View stops) { return first(text, text.find_first_of(stops)); }
-View leading(View text, bool (*belongs)(char)) {
-  return first(text, std::find_if_not(text.begin(), text.end(), belongs) - text.begin());
-}
 
 // What follows the first of `prefixes` that `text` starts with, or nothing.
 template <typename Prefixes>
 View after_prefix(View text, const Prefixes& prefixes) {
-  for (const View prefix : prefixes) {
-    if (starts_with(text, prefix)) return skip(text, prefix.size());
-  }
-  return {};
-}
-
-// Names
-
-// Removes and returns the next word: "--wandbAPIKey2" has wandb, API and Key.
-View take_word(View& name) {
-  name = skip(name, std::find_if(name.begin(), name.end(), is_letter) - name.begin());
-  size_t size = leading(name, is_upper).size();
-  if (size <= 1) {
-    size += leading(skip(name, size), is_lower).size();
-  } else if (is_lower(at(name, size))) {
-    --size;  // the last capital starts the next word
-  }
-  const View word = first(name, size);
-  name = skip(name, size);
-  return word;
-}
-
-bool is_data_key(View name, View kind, size_t word_count) {
-  if (starts_with(name, "-") || ends_with(name, "KEY")) return word_count == 2 && is_one_of(kind, names::kDataKeyKinds);
-  return is_one_of(kind, names::kDataKeyKinds) || is_one_of(kind, names::kAmbiguousKeyKinds);
-}
-
-bool is_secret_label(View name) {
-  if (name == names::kWebdatasetKey) return false;
-  TextBuffer<names::kNameCharacters + 1> lowered;
-  View rest = skip(name, name.size() - std::min(name.size(), names::kNameCharacters));
-  View previous;
-  View last;
-  size_t word_count = 0;
-  for (View word = take_word(rest); !word.empty(); word = take_word(rest), ++word_count) {
-    for (const char c : word) lowered.add(to_lower(c));
-    previous = last;
-    last = skip(lowered.view(), lowered.size() - word.size());
-    if (last == "key" && is_one_of(previous, names::kSecretKeyKinds)) return true;
-  }
-  for (const View part : names::kNameParts) {
-    if (contains(lowered.view(), part)) return true;
-  }
-  for (const View ending : names::kNameEndings) {
-    if (ends_with(lowered.view(), ending)) return true;
-  }
-  return is_one_of(last, names::kLastWords) && !(last == "key" && is_data_key(name, previous, word_count));
+  const size_t size = prefix_size(text, prefixes);
+  return size > 0 ? skip(text, size) : View();
 }
 
 // Rules. Each returns the first secret of its kind that it finds at or after `position`, as a part of `text`, and moves
@@ -126,7 +72,8 @@ View user_info(View authority) {
   const size_t digits = leading(password, is_digit).size();
   const size_t size = user.size() + 1 + password.size();
   const bool is_port = digits > 0 && at(password, digits) == '/';
-  return !password.empty() && !is_port && at(authority, size) == '@' ? first(authority, size) : View();
+  const bool is_cut = size == authority.size() && ends_with(password, names::kCutMark);
+  return !password.empty() && !is_port && (at(authority, size) == '@' || is_cut) ? first(authority, size) : View();
 }
 
 View next_user_info(View text, size_t& position) {
@@ -181,70 +128,123 @@ View next_private_key(View text, size_t& position) {
   return {};
 }
 
-// If `text` starts with a quote, `value` becomes what lies within.
-bool find_quoted_value(View text, View& value) {
-  if (at(text, 0) == '\\' && is_quote(at(text, 1))) {  // JSON within a JSON string
-    value = first(skip(text, 2), skip(text, 2).find(first(text, 2)));
-    return true;
+// Each rule looks at the original text, so no rule can hide a secret from another.
+void hide_secrets(const Marks& marks, bool is_source) {
+  for (auto* next : {next_known, next_user_info, next_token, next_introduced_token, next_private_key}) {
+    size_t position = 0;
+    for (View found; !(found = next(marks.text, position)).empty();) marks.hide(found);
   }
-  if (first(text, 1).find_first_of("bfr") == 0) text = skip(text, 1);  // a Python literal's prefix
-  if (!is_quote(at(text, 0))) return false;
-  if (at(text, 1) == text[0] && at(text, 2) == text[0]) text = skip(text, 2);
-  size_t end = 1;
-  while (end < text.size() && text[end] != text[0]) end += text[end] == '\\' ? 2 : 1;
-  value = skip(first(text, end), 1);
-  return true;
+  hide_labelled_values(marks, is_source);
 }
 
-View bare_value(View text) {
-  constexpr View kStops = " \t\n&\"'";
-  const View word = up_to(text, kStops);
-  for (const View scheme : names::kAuthorizationSchemes) {
-    const auto is_same = [](char c, char lower) { return to_lower(c) == lower; };
-    if (!std::equal(word.begin(), word.end(), scheme.begin(), scheme.end(), is_same)) continue;
-    const size_t start = text.find_first_not_of(' ', word.size());
-    const View credential = up_to(skip(text, start), kStops);
-    if (!credential.empty()) return first(text, start + credential.size());
+// A terminal's escape sequences, as they are or as a repr spells them
+
+constexpr size_t kMaxBackslashes = 8;
+
+// The size of the `control` character that starts `text`, or 0.
+template <typename Spellings>
+size_t control_size(View text, char control, const Spellings& spellings) {
+  if (at(text, 0) == control) return 1;
+  const size_t slashes = leading(first(text, kMaxBackslashes), is_backslash).size();
+  const size_t size = slashes > 0 ? prefix_size(skip(text, slashes), spellings) : 0;
+  return size > 0 ? slashes + size : 0;
+}
+
+size_t escape_size(View text) { return control_size(text, '\x1b', names::kEscapeSpellings); }
+
+// After its parameters and its final character, or 0.
+size_t control_sequence_end(View text, size_t end) {
+  end += leading(skip(text, end), [](char c) { return c >= '0' && c <= '?'; }).size();
+  end += leading(skip(text, end), [](char c) { return c >= ' ' && c <= '/'; }).size();
+  return at(text, end) >= '@' && at(text, end) <= '~' ? end + 1 : 0;
+}
+
+// After the terminator of the string that starts at `start`, or 0.
+size_t command_end(View text, size_t start, View& string) {
+  for (size_t end = start; end < text.size() && text[end] != '\n'; ++end) {
+    const View rest = skip(text, end);
+    const size_t bell = control_size(rest, '\a', names::kBellSpellings);
+    const size_t escape = escape_size(rest);
+    if (bell == 0 && escape == 0) continue;
+    const size_t slashes = std::max<size_t>(2 * leading(rest, is_backslash).size(), 1);
+    if (bell == 0 && leading(first(skip(rest, escape), slashes), is_backslash).size() < slashes) break;
+    string = skip(first(text, end), start);
+    return end + (bell > 0 ? bell : escape + slashes);
   }
-  return word;
+  return 0;
 }
 
-// The value that follows a secret's name, as in `=x`, `": "x y"` or, after a flag, ` x`.
-View labelled_value(View rest, bool is_flag) {
-  if (at(rest, 0) == '\\' && is_quote(at(rest, 1))) rest = skip(rest, 1);
-  if (is_quote(at(rest, 0))) rest = skip(rest, 1);
-  const View gap = leading(rest, is_blank);
-  rest = skip(rest, gap.size());
-  const View sign = starts_with(rest, ">") ? View() : leading(rest, is_sign);
-  const bool assigns =
-      sign.empty() ? is_flag && !gap.empty() && !starts_with(rest, "--") : is_flag || !starts_with(sign, "::");
-  if (!assigns) return {};
-  rest = skip(rest, sign.size());
-  const bool is_comparison = sign == "==" && is_blank(at(rest, 0));
-  rest = skip(rest, leading(rest, is_blank).size());
-  View value;
-  return find_quoted_value(rest, value) || is_comparison ? value : bare_value(rest);
+// The size of the sequence that starts `text`, or 0. `string` becomes what a command carries, such as a link's URL.
+size_t sequence_size(View text, View& string) {
+  if (starts_with(text, "\xc2\x9b")) return control_sequence_end(text, 2);
+  const size_t size = escape_size(text);
+  const char kind = at(text, size);
+  if (size == 0) return 0;
+  if (kind == '[') return control_sequence_end(text, size + 1);
+  if (const size_t end = is_among(kind, "]PX^_") ? command_end(text, size + 1, string) : 0) return end;
+  const size_t last = is_among(kind, "()") ? size + 1 : size;
+  return at(text, last) >= '0' && at(text, last) <= '~' && kind != '\\' ? last + 1 : 0;
 }
 
-View next_labelled_value(View text, size_t& position) {
-  for (; position < text.size(); ++position) {
-    const View name = leading(skip(text, position), is_name_character);
-    position += name.size();
-    if (name.empty() || !is_secret_label(name)) continue;
-    const View value = labelled_value(skip(text, position), starts_with(name, "-"));
-    if (value.empty()) continue;
-    position = value.data() + value.size() - text.data();
-    return value;
+// Visits the place of each byte that is part of no sequence.
+template <typename Visit>
+void for_each_shown_byte(View text, Visit visit) {
+  for (size_t position = 0; position < text.size();) {
+    View string;
+    const size_t size = sequence_size(skip(text, position), string);
+    if (size == 0) visit(position);
+    position += std::max<size_t>(size, 1);
   }
-  return {};
 }
 
-// One rule's way through a text.
-struct Search {
-  View (*next)(View text, size_t& position);
-  size_t position = 0;
-  View found = {};
-};
+void hide_without_sequences(View text, bool is_source) {
+  size_t size = 0;
+  for_each_shown_byte(text, [&](size_t position) { reading[size++] = text[position]; });
+  std::fill_n(hidden_in_reading, size, false);
+  hide_secrets({View(reading, size), hidden_in_reading}, is_source);
+  size_t index = 0;
+  size_t previous = 0;
+  for_each_shown_byte(text, [&](size_t position) {
+    const size_t start = index > 0 && hidden_in_reading[index - 1] ? previous : position;
+    if (hidden_in_reading[index++]) std::fill(hidden + start, hidden + position + 1, true);
+    previous = position;
+  });
+}
+
+void hide_with_blanks_for_sequences(View text, bool is_source) {
+  for (size_t position = 0; position < text.size();) {
+    View string;
+    const size_t size = sequence_size(skip(text, position), string);
+    reading[position] = text[position];
+    std::fill_n(reading + position, size, ' ');
+    if (!string.empty()) std::copy(string.begin(), string.end(), reading + (string.data() - text.data()));
+    position += std::max<size_t>(size, 1);
+  }
+  for (size_t i = 0; i + 1 < text.size(); ++i) {
+    if (reading[i] == '\\' && is_among(reading[i + 1], "nrt")) reading[i] = reading[i + 1] = ' ';
+  }
+  hide_secrets({View(reading, text.size()), hidden}, is_source);
+}
+
+void mask_as(View whole, Text& masked, bool is_source) {
+  if (known_overflowed) return static_cast<void>(masked.add(kMask));
+  sort_known();
+  const View text = first(whole, kLongestText);
+  std::fill_n(hidden, text.size(), false);
+  if (text.size() < whole.size())
+    std::fill_n(hidden + kLongestText / 2, kLongestText / 2, true);  // the cut may split a secret
+  if (text.find_first_of("\x1b\x9b\\") == View::npos) {
+    hide_secrets({text, hidden}, is_source);
+  } else {
+    // A sequence may stand within a secret or be all that parts it from a word, so both readings count.
+    hide_without_sequences(text, is_source);
+    hide_with_blanks_for_sequences(text, is_source);
+  }
+  for (size_t start = 0, end = 0; start < text.size(); start = end) {
+    end = std::find(hidden + start, hidden + text.size(), !hidden[start]) - hidden;
+    masked.add(hidden[start] ? kMask : skip(first(text, end), start));
+  }
+}
 
 // Raw memory
 
@@ -273,29 +273,8 @@ bool is_secret_name(View name) {
   return name != names::kSampleContextKey && name != names::kWorkingDirectoryVariable && is_secret_label(name);
 }
 
-// Each rule looks at the original text, and each stretch that their findings cover becomes one mask. So no rule can
-// hide a secret from another.
-void mask(View text, Text& masked) {
-  if (known_overflowed) return static_cast<void>(masked.add(kMask));
-  sort_known();
-  Search searches[] = {{next_known},       {next_user_info},     {next_token}, {next_introduced_token},
-                       {next_private_key}, {next_labelled_value}};
-  for (Search& search : searches) search.found = search.next(text, search.position);
-  const auto start_of = [text](const Search& search) -> size_t {
-    return search.found.empty() ? text.size() : search.found.data() - text.data();
-  };
-  const auto is_earlier = [&](const Search& one, const Search& other) { return start_of(one) < start_of(other); };
-  size_t done = 0;
-  while (!masked.full()) {
-    Search& search = *std::min_element(std::begin(searches), std::end(searches), is_earlier);
-    const size_t start = start_of(search);
-    masked.add(skip(first(text, start), done));
-    if (search.found.empty()) break;
-    if (start > done || done == 0) masked.add(kMask);
-    done = std::max(done, start + search.found.size());
-    search.found = search.next(text, search.position);
-  }
-}
+void mask(View text, Text& masked) { mask_as(text, masked, false); }
+void mask_source(View line, Text& masked) { mask_as(line, masked, true); }
 
 void forget_all() {
   known.clear();

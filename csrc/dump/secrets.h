@@ -1,5 +1,5 @@
 // Keeps secrets out of the dump. docs/privacy.md states the rules. It may be used in a signal handler, by
-// one thread at a time. privacy/masking.py applies the same rules, from the same data, to what is sent.
+// one thread at a time. privacy/masking.py applies the same rules, from the same data, to a dump that is read.
 #pragma once
 
 #include "safe/text.h"
@@ -15,6 +15,8 @@ bool is_secret_name(View name);
 // Adds `text` to `masked`, less passwords in URLs, the values of secret names, tokens of well-known shapes and
 // whatever was given to `remember`.
 void mask(View text, Text& masked);
+// The same for a line of code, in which only a literal or a comment can hold a secret.
+void mask_source(View line, Text& masked);
 
 void forget_all();
 // A value that `mask` is to hide wherever it appears. It must stay in place. Past 65,536 calls, `mask`

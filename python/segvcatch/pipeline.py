@@ -8,15 +8,17 @@ from segvcatch.diagnosis import diagnose
 from segvcatch.format.errors import UserError
 from segvcatch.format.job import identify
 from segvcatch.format.model import Dump, SoftError
+from segvcatch.privacy.dump_masking import mask_dump
 from segvcatch.stack.context import event_context
 from segvcatch.symbols import Options, symbolize
 
 
 def complete(dump: Dump, options: Options | None = None) -> None:
-    """Add names, arguments, the job, the caller's context and findings. A stage that fails is noted; the rest run."""
+    """Add names, source lines, arguments, the job, the context and findings. A failed stage is noted; the rest run."""
     stages: dict[str, Callable[[Dump], None]] = {
         "symbolize": lambda dump: symbolize(dump, options),
         "arguments": lambda dump: _add_arguments(dump, options or Options()),
+        "mask": mask_dump,  # before any finding quotes what was added
         "identify": identify,
         "context": _adopt_callers_context,
         "diagnose": diagnose,

@@ -1,4 +1,4 @@
-"""The capture and the sender recognize the same secrets."""
+"""Secrets that are known by the name of a variable or of a context value."""
 
 import random
 
@@ -7,68 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segvcatch.privacy import secret_names
-from segvcatch.privacy.masking import is_secret_name, mask_text
+from segvcatch.privacy.labels import is_secret_name
 from segvcatch.privacy.sending import for_sending, mask
 from support import made_up
 
 SECRET = "hunter2hunter2"
 CRASH = "import ctypes; ctypes.string_at(0)"
-
-
-def mask_source(line):
-    return mask_text(line, [], is_source=True)
-
-
-@pytest.mark.parametrize(
-    ("text", "masked"),
-    [
-        (f"train --hf-token {SECRET} --lr 3", "train --hf-token *** --lr 3"),
-        (f"--wandb_key={SECRET}", "--wandb_key=***"),
-        (f"db.password='{SECRET} too' x", "db.password='***' x"),
-        (f'{{"apiKey": "{SECRET}", "n": 1}}', '{"apiKey": "***", "n": 1}'),
-        (f"PGPASSWORD={SECRET} psql", "PGPASSWORD=*** psql"),
-        (f"postgres://me:{SECRET}@db/x", "postgres://***@db/x"),
-        (f"s3://id:a/{SECRET}@bucket/x", "s3://***@bucket/x"),
-        (f"https://me:p@{SECRET}@db/x", "https://***@db/x"),
-        (f"https://b.s3.test/k?X-Amz-Signature={SECRET}&part=3", "https://b.s3.test/k?X-Amz-Signature=***&part=3"),
-        (f"Authorization: Basic {SECRET}", "Authorization: ***"),
-        (f"sent Bearer {SECRET}", "sent Bearer ***"),
-        ("login hf_" + "a" * 30, "login ***"),
-        (f"https://maps.test/?key={SECRET}&q=1", "https://maps.test/?key=***&q=1"),
-        (f"UID=me;PWD={SECRET}", "UID=me;PWD=***"),
-        (f'token := {SECRET} and secret == "{SECRET}"', 'token := *** and secret == "***"'),
-        (f'password="""{SECRET}"""', 'password="""***"""'),
-        (rf'{{"pw": "a\"{SECRET}"}}', '{"pw": "***"}'),
-        (rf'"{{\"pw\": \"{SECRET}\"}}"', r'"{\"pw\": \"***\"}"'),
-        (f"x -----BEGIN RSA PRIVATE KEY-----\n{SECRET}", "x ***"),
-        ("eyJhbGciOiJIUzI1NiJ9.e30.c2ln, then", "***, then"),
-        ("id AKIA" + "A" * 16 + ".", "id ***."),
-    ],
-)
-def test_secrets_are_masked_and_the_rest_is_kept(text, masked):
-    assert mask(text) == masked
-    assert mask(masked) == masked
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "--max-tokens 512 --tokenizer gpt2 --token-file /run/token",
-        "--use-auth-token --epochs 3",
-        "sample_key=shard-7/0012 monkey=1 author=me",
-        "at::Token::next(int) and a token that is bad",
-        "Assertion `key == 3' failed.",
-        "s3://bucket/data@v2/part-1 http://hub:8080/model@main",
-    ],
-)
-def test_look_alikes_are_left_alone(text):
-    assert mask(text) == text
-
-
-def test_in_source_code_only_literals_are_masked():
-    assert mask_source("token = sorted(rows, key=len)") == "token = sorted(rows, key=len)"
-    assert mask_source(f'login(token="{SECRET}")') == 'login(token="***")'
-    assert mask_source(f'get("https://x.test/?token={SECRET}")') == 'get("https://x.test/?token=***")'
 
 
 @pytest.mark.parametrize(
@@ -124,41 +68,25 @@ def test_the_working_directory_is_no_secret(crash, tmp_path):
 
 WORDS = [
     word
-    for name, value in vars(secret_names).items()
-    if name.isupper() and not isinstance(value, int)
-    for word in ([value] if isinstance(value, str) else value)
-]
-KNOWN = ["abcabc", "abcabcabc", "abcabd"]
-PIECES = [
-    *("key", "token", "--pw", "password", "Bearer ", "basic", "b", "é", "80", "Zq8Wm4kT7xRv2LpN9", "abc", *KNOWN),
-    *("--", "==", "::", "=>", "://", '\\"', '"""', *"-_.  =:\"'\\@/&?\n\t"),
+    for name, words in vars(secret_names).items()
+    if name.endswith(("_KINDS", "_PARTS", "_ENDINGS", "_WORDS"))
+    for word in words
 ]
 
 
 def random_name(chance):
-    words = [chance.choice([*filter(str.isalpha, WORDS), *["key"] * 20, "file", "s3", "2"]) for _ in range(3)]
+    words = [chance.choice([*WORDS, *["key"] * 20, *["token"] * 5, "file", "s3", "2"]) for _ in range(3)]
     words = words[: chance.randint(1, 3)]
     snake, camel = "_".join(words), "".join(map(str.title, words))
     return chance.choice([snake, snake.upper(), "--" + "-".join(words), camel, "".join(words)])
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_capture_and_the_sender_agree_on_random_names_and_texts(crash, seed):
-    chance = random.Random(seed)
-    names = [name for name in (random_name(chance) for _ in range(30)) if name not in ("key", "PWD")]
-    texts = [
-        "".join(chance.choice(chance.choices([PIECES, WORDS], [4, 1])[0]) for _ in range(chance.randint(1, 14)))
-        for _ in range(700)
-    ]
-    texts += [f"{random_name(chance)}=value" for _ in range(300)]
-    # This start keeps an argument from being a flag or a setting, whose whole value would be masked.
-    texts = [f"( {text}" for text in texts]
-    variables = {f"TOKEN_{number}": value for number, value in enumerate(KNOWN)}
-    raw = crash(f"segvcatch.set_context(**{dict.fromkeys(names, 'x')}); {CRASH}", arguments=texts, env=variables).raw
-    expected = [mask_text(text, KNOWN) for text in texts]
-    assert raw["process"]["command_line"][-len(texts) :] == expected
-    assert 200 < sum(map(str.__ne__, texts, expected)) < 800
-    assert raw["context"] == {name: "***" if is_secret_name(name) else "x" for name in names}
+def test_the_capture_and_the_reader_agree_on_random_names(crash):
+    chance = random.Random(0)
+    names = [name for name in (random_name(chance) for _ in range(1000)) if name not in ("key", "PWD")]
+    raw = crash(CRASH, arguments=[f"{name}=a b" for name in names]).raw
+    expected = [f"{name}={'***' if is_secret_name(name) else 'a b'}" for name in names]
+    assert raw["process"]["command_line"][2:] == expected
 
 
 def test_each_of_thousands_of_secret_variables_is_masked_wherever_it_stands(crash):

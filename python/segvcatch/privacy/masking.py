@@ -1,4 +1,4 @@
-"""Recognizes secrets by their names and shapes, and masks them. csrc/dump/secrets.cpp does the same in the capture.
+"""Masks the secrets in a text. csrc/dump/secrets.cpp does the same in the capture.
 
 Each rule finds ranges of the original text, and each stretch that the ranges cover becomes one mask. So no rule can
 hide a secret from another.
@@ -8,87 +8,67 @@ from __future__ import annotations
 
 import os
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 
 from segvcatch._settings import PREFIX, URL_SETTINGS
 from segvcatch.privacy import secret_names as names
+from segvcatch.privacy.labels import Range, is_secret_name, labelled_values
 from segvcatch.privacy.secret_names import MASK
-
-Range = tuple[int, int]
 
 
 def _one_of(words: Iterable[str]) -> str:
     return f"(?:{'|'.join(map(re.escape, words))})"
 
 
-# Each pattern starts only where a run of its characters starts, so that long text takes linear time.
-_LABEL = re.compile(
-    r"""(?<![\w.-])(?P<name>[\w.-]+)(?:\\?["'])?(?:[ \t]*(?P<sign>[=:][=:>]*)[ \t]*|[ \t]+)""", re.ASCII
+# A pattern is compiled only once a text has a part of it, since a process waits for the reporter to start. Each starts
+# only where a run of its characters starts, so that long text takes linear time.
+# The second form is a password with a slash, as AWS's have, or one that was cut short. Digits and a slash are a port
+# and a path.
+_USER_INFO = (
+    rf"""://(?=([^ \t\n/]+(?=@)|[^ \t\n/:@"']+:(?![0-9]+/)[^ \t\n@"']{{1,{names.LONGEST_URL_PASSWORD}}}"""
+    rf"""(?:(?=@)|(?<={re.escape(names.CUT_MARK)})\Z)))"""
 )
-_QUOTED_VALUE = re.compile(
-    r"""[bfr]?(?P<quote>["'])(?:(?P=quote){2})?(?P<value>(?:\\.|(?!(?P=quote)).)*)"""
-    r"""|\\(?P<escaped>["'])(?P<inner>(?:(?!\\(?P=escaped)).)*)""",  # JSON within a JSON string
-    re.DOTALL,
+_TOKEN = (
+    rf"(?a)(?<![\w-])((?:{_one_of(names.TOKEN_PREFIXES)}(?=[\w-]{{{names.TOKEN_CHARACTERS}}})"
+    rf"|{_one_of(names.WEAK_TOKEN_PREFIXES)}(?=[\w-]*?[A-Za-z0-9]{{{names.TOKEN_CHARACTERS}}}))[\w-]+(?:\.[\w-]+)*)"
 )
-_BARE_VALUE = re.compile(rf"""(?:{_one_of(names.AUTHORIZATION_SCHEMES)} +)?[^ \t\n&"']+""", re.ASCII | re.IGNORECASE)
-# The second form is a password with a slash, as AWS's have. Digits and a slash are a port and a path.
-_USER_INFO = re.compile(
-    rf"""://(?=([^ \t\n/]+|[^ \t\n/:@"']+:(?![0-9]+/)[^ \t\n@"']{{1,{names.LONGEST_URL_PASSWORD}}})@)"""
+_INTRODUCED_TOKEN = rf"(?a){_one_of(names.TOKEN_INTRODUCTIONS)}([\w.~+/=-]{{{names.SHORTEST_INTRODUCED_TOKEN},}})"
+_SHAPES = (
+    (("://",), _USER_INFO),
+    ((*names.TOKEN_PREFIXES, *names.WEAK_TOKEN_PREFIXES), _TOKEN),
+    (names.TOKEN_INTRODUCTIONS, _INTRODUCED_TOKEN),
 )
-_TOKEN = re.compile(
-    rf"(?<![\w-])(?:{_one_of(names.TOKEN_PREFIXES)}(?=[\w-]{{{names.TOKEN_CHARACTERS}}})"
-    rf"|{_one_of(names.WEAK_TOKEN_PREFIXES)}(?=[\w-]*?[A-Za-z0-9]{{{names.TOKEN_CHARACTERS}}}))[\w-]+(?:\.[\w-]+)*",
-    re.ASCII,
+
+# A terminal's escape sequence, as it is or as a repr spells it: a control sequence, one with a string, or another.
+_SPELLED = _one_of(names.ESCAPE_SPELLINGS)
+_BELL = rf"\x07|\\{{1,8}}{_one_of(names.BELL_SPELLINGS)}"
+_ESCAPE = rf"(?:\x1b|\\{{1,8}}{_SPELLED})"
+_SEQUENCE = (
+    rf"(?:{_ESCAPE}\[|\x9b)[0-?]*[ -/]*[@-~]"
+    rf"|{_ESCAPE}[\]PX^_](?P<string>(?:(?!{_ESCAPE}|{_BELL})[^\n])*)"
+    rf"(?:{_BELL}|\x1b\\|(?P<slashes>\\{{1,8}}){_SPELLED}(?P=slashes){{2}})"
+    rf"|{_ESCAPE}(?:[()][0-~]|[0-Z\]-~])"
 )
-_INTRODUCED_TOKEN = re.compile(
-    rf"{_one_of(names.TOKEN_INTRODUCTIONS)}([\w.~+/=-]{{{names.SHORTEST_INTRODUCED_TOKEN},}})", re.ASCII
-)
-_PEM_START = re.compile(names.PEM_START)
 
 
-@lru_cache(maxsize=4096)
-def is_secret_name(name: str) -> bool:
-    """Whether a flag, variable or key of this name probably holds a secret: `--hf-token` does, `max_tokens` not."""
-    tail = name[-names.NAME_CHARACTERS :]
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", tail)]
-    letters = "".join(words)
-    if not words or name == names.WEBDATASET_KEY:
-        return False
-    if letters.endswith(names.NAME_ENDINGS) or any(part in letters for part in names.NAME_PARTS):
-        return True
-    if any(kind in names.SECRET_KEY_KINDS and word == "key" for kind, word in zip(words, words[1:])):
-        return True
-    return words[-1] in names.LAST_WORDS and not _is_data_key(name, words)
-
-
-def _is_data_key(name: str, words: list[str]) -> bool:
-    if len(words) < 2 or words[-1] != "key":
-        return False
-    if name.startswith("-") or name.endswith("KEY"):
-        return len(words) == 2 and words[0] in names.DATA_KEY_KINDS
-    return words[-2] in (*names.DATA_KEY_KINDS, *names.AMBIGUOUS_KEY_KINDS)
-
-
-def known_secrets() -> list[str]:
+def known_secrets() -> tuple[str, ...]:
     """The values of this process's secret variables. In the reporter, they are the job's."""
     values = {
-        value.strip(" \t\r\n")
-        for name, value in os.environ.items()
+        os.environ[name].strip(" \t\r\n")
+        for name in os.environ
         if name == names.WEBHOOK_VARIABLE or (name != names.WORKING_DIRECTORY_VARIABLE and is_secret_name(name))
     }
     urls = (os.environ.get(PREFIX + name.upper(), "") for name in URL_SETTINGS)
-    values.update(found.rpartition(":")[2] for url in urls for found in _USER_INFO.findall(url))
+    values.update(found.rpartition(":")[2] for url in urls if "@" in url for found in re.findall(_USER_INFO, url))
     # A path says where a secret is kept, and is none itself.
-    return [value for value in values if len(value) >= names.SHORTEST_KNOWN_SECRET and not os.path.exists(value)]
+    return tuple(value for value in values if len(value) >= names.SHORTEST_KNOWN_SECRET and not os.path.exists(value))
 
 
 def mask_text(text: str, known: Sequence[str], is_source: bool = False) -> str:
-    """`text` with the `known` secrets, and each that can be recognized, replaced by ***.
-
-    In source code, only a literal can be a secret: `key=len` is none.
-    """
-    ranges = [*_occurrences(text, known), *_shapes(text), *_labelled_values(text, is_source)]
+    """`text` with the `known` secrets, and each that can be recognized, replaced by ***."""
+    has_escapes = "\x1b" in text or "\x9b" in text or "\\" in text
+    ranges = _secrets_among_escapes(text, known, is_source) if has_escapes else _secrets(text, known, is_source)
     parts: list[str] = []
     done = 0
     for start, end in sorted(ranges):
@@ -98,36 +78,34 @@ def mask_text(text: str, known: Sequence[str], is_source: bool = False) -> str:
     return "".join([*parts, text[done:]])
 
 
-def _occurrences(text: str, known: Sequence[str]) -> Iterator[Range]:
+def _secrets_among_escapes(text: str, known: Sequence[str], is_source: bool) -> Iterator[Range]:
+    """An escape sequence may stand within a secret or be all that parts it from a word, so both readings count."""
+    pieces, blanked = [], []
+    starts, shifts = [0], [0]  # where each piece starts once the sequences are gone, and how far it has moved
+    done = 0
+    for sequence in re.finditer(_SEQUENCE, text):
+        start, end = sequence.span()
+        pieces.append(text[done:start])
+        string = " " * (sequence.start("string") - start) + sequence["string"] if sequence["string"] else ""
+        blanked += [pieces[-1], string.ljust(end - start)]
+        starts.append(starts[-1] + start - done)
+        shifts.append(end - starts[-1])
+        done = end
+    for start, end in _secrets("".join([*pieces, text[done:]]), known, is_source):
+        yield start + shifts[bisect_right(starts, start) - 1], end + shifts[bisect_right(starts, end - 1) - 1]
+    yield from _secrets(re.sub(r"\\[nrt]", "  ", "".join([*blanked, text[done:]])), known, is_source)
+
+
+def _secrets(text: str, known: Sequence[str], is_source: bool) -> Iterator[Range]:
     for secret in known:
         start = -1
         while (start := text.find(secret, start + 1)) >= 0:
             yield start, start + len(secret)
-
-
-def _shapes(text: str) -> Iterator[Range]:
-    for pattern, group in ((_USER_INFO, 1), (_TOKEN, 0), (_INTRODUCED_TOKEN, 1)):
-        yield from (match.span(group) for match in pattern.finditer(text))
-    for start in (match.start() for match in _PEM_START.finditer(text)):
+    for parts, pattern in _SHAPES:
+        if any(map(text.__contains__, parts)):
+            yield from (match.span(1) for match in re.finditer(pattern, text))
+    start = -1
+    while (start := text.find(names.PEM_START, start + 1)) >= 0:
         if names.PEM_PRIVATE_KEY in text[start : start + names.PEM_HEADER_CHARACTERS]:
             yield start, len(text)
-
-
-def _labelled_values(text: str, is_source: bool) -> Iterator[Range]:
-    position = 0
-    while label := _LABEL.search(text, position):
-        name, sign, position = label["name"], label["sign"], label.end()
-        is_flag = name.startswith("-")
-        assigns = (is_flag or not sign.startswith("::")) if sign else is_flag and not text.startswith("--", position)
-        if not (assigns and is_secret_name(name)):
-            continue
-        if quoted := _QUOTED_VALUE.match(text, position):
-            start, position = quoted.span("value" if quoted["quote"] else "inner")
-            if start < position:
-                yield start, position
-        elif bare := _BARE_VALUE.match(text, position):
-            is_comparison = sign == "==" and label.end("sign") < position
-            is_in_literal = is_flag or text.endswith(("?", "&"), 0, label.start())
-            if not is_comparison and (is_in_literal or not is_source):
-                position = bare.end()
-                yield bare.span()
+    yield from labelled_values(text, is_source)

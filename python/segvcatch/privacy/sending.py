@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from dataclasses import fields
-from functools import cache, partial
-from typing import Any, TypeVar, cast
+from functools import cache
+from typing import Any, TypeVar
 
 from segvcatch.format.base import Record, Send
-from segvcatch.format.model import Dump, Local, Scalar, Thread
-from segvcatch.privacy.masking import is_secret_name, known_secrets, mask_text
+from segvcatch.format.model import Dump, Local, Thread
+from segvcatch.privacy.dump_masking import mask_arguments, mask_dump
+from segvcatch.privacy.masking import known_secrets, mask_text
 from segvcatch.privacy.secret_names import MASK, SAMPLE_CONTEXT_KEY
 
 R = TypeVar("R", bound=Record)
@@ -22,7 +22,7 @@ def mask(text: str) -> str:
 
 
 def mask_command(arguments: list[str]) -> list[str]:
-    return _mask_arguments(arguments, mask)
+    return mask_arguments(arguments, mask)
 
 
 def for_sending(dump: Dump, keep_memory: bool) -> Dump:
@@ -32,6 +32,7 @@ def for_sending(dump: Dump, keep_memory: bool) -> Dump:
     """
     copier = _Copier(keep_memory)
     copy = copier.record(dump)
+    mask_dump(copy)
     for thread in () if keep_memory else copy.threads:
         _drop_argument_registers(thread)
     withheld = [] if keep_memory else ["memory", "local_values"]
@@ -56,57 +57,22 @@ class _Copier:
     def __init__(self, keep_memory: bool) -> None:
         self.saw_unknown_fields = False
         self._left_out = () if keep_memory else (Send.MEMORY, Send.LOCAL_VALUE)
-        known = known_secrets()
-        # Threads that run the same code repeat the same texts.
-        self._text = cache(partial(mask_text, known=known))
-        self._source = cache(partial(mask_text, known=known, is_source=True))
 
     def record(self, record: R) -> R:
         self.saw_unknown_fields |= bool(record.unknown)
         copy = type(record)()
         for name, how in _sent_fields(type(record)):  # type: ignore[arg-type]  # mypy doubts that a class is hashable
             if how not in self._left_out and (value := getattr(record, name)) is not None:
-                setattr(copy, name, self._field(record, value, how))
+                setattr(copy, name, self._copy(value))
+        if isinstance(copy, Local) and copy.value and copy.name == SAMPLE_CONTEXT_KEY:
+            copy.value = MASK  # it may name a sample, as it does in the context, or be a credential
         return copy
 
-    def _field(self, record: Record, value: Any, how: Send) -> Any:
-        if how in (Send.AS_IS, Send.MEMORY):
-            return self._unmasked(value)
-        if how is Send.TEXT:
-            return list(map(self._text, value)) if isinstance(value, list) else self._text(value)
-        if how is Send.SOURCE:
-            return self._source(value)
-        if how is Send.ARGUMENTS:
-            return _mask_arguments(value, self._text)
-        if how is Send.LOCAL_VALUE:
-            return self._named_value(cast(Local, record).name, value, how)
-        return {name: self._named_value(name, each, how) for name, each in value.items()}
-
-    def _unmasked(self, value: Any) -> Any:
+    def _copy(self, value: Any) -> Any:
         if isinstance(value, Record):
             return self.record(value)
         if isinstance(value, list):
-            return list(map(self._unmasked, value))
+            return list(map(self._copy, value))
         if isinstance(value, dict):
-            return {key: self._unmasked(each) for key, each in value.items()}
+            return {key: self._copy(each) for key, each in value.items()}
         return value
-
-    def _named_value(self, name: str, value: Scalar, how: Send) -> Scalar:
-        names_a_sample = how is Send.CONTEXT and name == SAMPLE_CONTEXT_KEY
-        if is_secret_name(name) and not names_a_sample and value not in (None, True, False):
-            return MASK
-        return self._text(value) if isinstance(value, str) else value
-
-
-def _mask_arguments(arguments: list[str], text: Callable[[str], str]) -> list[str]:
-    """An argument is one value even if it holds spaces, so all of it goes."""
-    masked, follows_secret_flag = [], False
-    for argument in arguments:
-        name, equals, _ = argument.partition("=")
-        is_secret = re.fullmatch(r"\+*[\w.-]{1,80}", name) is not None and is_secret_name(name)
-        if follows_secret_flag and not argument.startswith("--"):
-            masked.append(MASK)
-        else:
-            masked.append(f"{name}={MASK}" if is_secret and equals else text(argument))
-        follows_secret_flag = is_secret and not equals and name.startswith("-")
-    return masked

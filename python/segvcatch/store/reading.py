@@ -16,6 +16,7 @@ from segvcatch.format.errors import ContentError, DumpError
 from segvcatch.format.limits import Unreadable
 from segvcatch.format.model import FORMAT_VERSION, Dump
 from segvcatch.format.times import normalize_times
+from segvcatch.privacy.dump_masking import mask_dump
 
 Document = dict[str, Any]
 
@@ -112,6 +113,7 @@ def from_document(document: Document, name: str) -> Dump:
     with _as_dump_errors(name):
         dump = decode(Dump, document)
     normalize_times(dump)
+    mask_dump(dump)
     return dump
 
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from segvcatch.format.model import Dump, Frame, Inline, Local, Module, SoftError, Thread
 from segvcatch.privacy import secret_names
-from segvcatch.privacy.masking import is_secret_name
+from segvcatch.privacy.labels import is_secret_name
 from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf.activations import Activation, SavedFrame, find_activation
 from segvcatch.symbols.dwarf.entries import Entry

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from segvcatch.privacy.secret_names import CUT_MARK
 from segvcatch.symbols.files import is_local, read_regular
 from segvcatch.symbols.search import Places
 
@@ -64,4 +65,6 @@ class Text:
             text = data.decode(self._encoding, "replace")
         except (LookupError, ValueError):
             text = data.decode(errors="replace")
-        return text[:MAX_LINE_CHARACTERS] or None
+        if len(text) > MAX_LINE_CHARACTERS:
+            return text[: MAX_LINE_CHARACTERS - len(CUT_MARK)] + CUT_MARK
+        return text or None

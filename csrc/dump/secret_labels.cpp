@@ -1,0 +1,401 @@
+#include "dump/secret_labels.h"
+
+#include <optional>
+
+namespace segvcatch::secrets {
+namespace {
+
+constexpr size_t kMaxBackslashes = 15;  // before a quote, in a repr four deep
+
+bool is_blank(char c) { return c == ' ' || c == '\t'; }
+bool is_space(char c) { return is_among(c, " \t\r\n"); }
+bool is_quote(char c) { return c == '"' || c == '\''; }
+bool is_identifier_character(char c) { return is_alphanumeric(c) || c == '_'; }
+char to_lower(char c) { return is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c; }
+bool is_name(View text) { return !text.empty() && leading(text, is_name_character).size() == text.size(); }
+
+View last(View text, size_t count) { return skip(text, text.size() - std::min(count, text.size())); }
+View last_part(View name) { return skip(name, name.rfind('.') + 1); }
+View without_trailing(View text, View characters) { return first(text, text.find_last_not_of(characters) + 1); }
+
+bool equals_in_any_case(View text, View lower) {
+  return std::equal(text.begin(), text.end(), lower.begin(), lower.end(),
+                    [](char c, char l) { return to_lower(c) == l; });
+}
+
+template <typename Words>
+bool is_one_in_any_case(View text, const Words& words) {
+  return std::any_of(std::begin(words), std::end(words), [text](View word) { return equals_in_any_case(text, word); });
+}
+
+template <typename Endings>
+bool ends_with_any(View text, const Endings& endings) {
+  return std::any_of(std::begin(endings), std::end(endings), [text](View ending) { return ends_with(text, ending); });
+}
+
+// Removes and returns the next word: "--wandbAPIKey2" has wandb, API and Key.
+View take_word(View& name) {
+  name = skip(name, std::find_if(name.begin(), name.end(), is_letter) - name.begin());
+  size_t size = leading(name, is_upper).size();
+  if (size <= 1) {
+    size += leading(skip(name, size), is_lower).size();
+  } else if (is_lower(at(name, size))) {
+    --size;  // the last capital starts the next word
+  }
+  const View word = first(name, size);
+  name = skip(name, size);
+  return word;
+}
+
+bool is_data_key(View name, View kind, size_t word_count) {
+  if (starts_with(name, "-") || ends_with(name, "KEY")) return word_count == 2 && is_one_of(kind, names::kDataKeyKinds);
+  return is_one_of(kind, names::kDataKeyKinds) || is_one_of(kind, names::kAmbiguousKeyKinds);
+}
+
+bool is_plain(View value) {
+  for (View rest = value; !rest.empty();) {
+    const View word = take_until(rest, '_');
+    if (word.size() > names::kLongestPlainWord || leading(word, is_lower).size() != word.size()) return false;
+  }
+  return !is_secret_label(value);
+}
+
+struct Literal {
+  View contents;
+  size_t after;
+};
+
+// The size of a quote and the backslashes that escape it, or 0.
+size_t quote_size(View text) {
+  const size_t slashes = leading(first(text, kMaxBackslashes), is_backslash).size();
+  return is_quote(at(text, slashes)) ? slashes + 1 : 0;
+}
+
+// The string that starts at `position`. Its quotes may be escaped, as in the repr of a repr. It may have no end.
+std::optional<Literal> literal_at(View text, size_t position) {
+  constexpr const char* kShellQuotes[] = {R"('"'"')", R"('\'')"};  // how a shell spells a quote within quotes
+  position += leading(first(skip(text, position), 3), [](char c) { return is_among(c, "bBfFrRuUL8"); }).size();
+  const size_t opening = quote_size(skip(text, position));
+  if (opening == 0) return std::nullopt;
+  const size_t slashes = opening - 1;
+  const View rest = skip(text, position + slashes);
+  const View quote = first(rest, slashes == 0 && at(rest, 1) == rest[0] && at(rest, 2) == rest[0] ? 3 : 1);
+  const size_t start = position + slashes + quote.size();
+  for (position = start; (position = text.find(quote, position)) != View::npos;) {
+    const View contents = skip(first(text, position), start);
+    const size_t run = contents.size() - without_trailing(contents, "\\").size();
+    const size_t within = prefix_size(skip(text, position), kShellQuotes);
+    if (within == 0 && run % (2 * opening) == slashes) {
+      return Literal{first(contents, contents.size() - slashes), position + quote.size()};
+    }
+    position += std::max<size_t>(within, 1);
+  }
+  return Literal{skip(text, start), text.size()};
+}
+
+bool ends_word(View rest) {
+  constexpr size_t kLongestParameter = 40;
+  if (is_among(rest[0], "\"'`")) return !is_alphanumeric(at(rest, 1));
+  if (rest[0] != '&') return is_space(rest[0]);
+  const size_t size = leading(first(skip(rest, 1), kLongestParameter), is_name_character).size();
+  return size > 0 && at(rest, 1 + size) == '=';
+}
+
+// Whether a quoted name after `before` is a call's first argument.
+bool opens_call(View before) {
+  if (before.empty() || !is_quote(before.back())) return false;
+  before = without_trailing(first(before, before.size() - 1), "\\");
+  before = first(before, before.size() - (ends_with(before, "b") ? 1 : 0));
+  return ends_with(before, "(") && is_identifier_character(at(before, before.size() - 2));
+}
+
+// A secret's name, and what parts it from its value.
+struct Label {
+  size_t start;
+  View name;
+  bool is_flag;
+  bool is_weak;
+  bool stands_in;
+  bool is_quoted = false;
+  bool has_gap = false;
+  View sign = {};
+  size_t value = 0;
+
+  void read_separator(View text) {
+    View rest = skip(text, start + name.size());
+    is_quoted = quote_size(rest) > 0;
+    rest = skip(rest, quote_size(rest));
+    const size_t index = at(rest, 0) == '[' ? 1 + leading(skip(rest, 1), is_identifier_character).size() : 0;
+    if (at(rest, index) == ']') rest = skip(rest, index + 1);
+    has_gap = is_blank(at(rest, 0));
+    rest = skip(rest, leading(rest, is_blank).size());
+    if (is_among(at(rest, 0), "=:")) sign = leading(rest, [](char c) { return is_among(c, "=:>"); });
+    if (starts_with(rest, "!=")) sign = first(rest, 2);
+    if (starts_with(rest, ",")) sign = first(rest, 1);
+    rest = skip(rest, sign.size());
+    value = text.size() - rest.size() + leading(rest, is_blank).size();
+  }
+};
+
+enum class Kind : uint8_t { kText, kLiteral, kCode };
+enum class Extent : uint8_t { kCall, kArgument, kStatement };
+
+// One pass over a text, a line of code, or the contents of a literal.
+class Scan {
+ public:
+  Scan(const Marks& marks, View text, Kind kind) : marks_(marks), text_(text), kind_(kind) {}
+
+  void run_text() {
+    for (size_t position = 0; position < text_.size();) {
+      const View name = leading(from(position), is_name_character);
+      if (!name.empty()) after_name(position, name);
+      // A value may end with the next secret's name: credentials=Login(password='x').
+      position = std::max(position + std::max<size_t>(name.size(), 1),
+                          hidden_end_ - std::min(hidden_end_, names::kNearbyCharacters));
+    }
+  }
+
+  void run_code() {
+    // Two slashes divide in Python, but not after the end of a statement.
+    constexpr const char* kComments[] = {"#", "/*", "; //", ", //"};
+    for (size_t position = 0; position < text_.size();) {
+      if (prefix_size(from(position), kComments) > 0) return Scan(marks_, from(position), Kind::kText).run_text();
+      if (const std::optional<Literal> literal = literal_at(text_, position)) {
+        Scan(marks_, literal->contents, Kind::kLiteral).run_text();
+        if (is_name(literal->contents)) after_name(start_of(literal->contents), literal->contents);
+        position = literal->after;
+      } else {
+        const View name = leading(from(position), is_name_character);
+        if (!name.empty()) after_name(position, name);
+        position += std::max<size_t>(name.size(), 1);
+      }
+    }
+  }
+
+ private:
+  bool is_code() const { return kind_ == Kind::kCode; }
+  View from(size_t position) const { return skip(text_, position); }
+  View between(size_t start, size_t end) const { return skip(first(text_, end), start); }
+  View before(const Label& label) const { return last(first(text_, label.start), names::kNearbyCharacters); }
+  size_t start_of(View part) const { return part.data() - text_.data(); }
+  size_t end_of(View part) const { return start_of(part) + part.size(); }
+
+  void hide_value(View value) {
+    marks_.hide(value);
+    hidden_end_ = end_of(value);
+  }
+
+  void after_name(size_t start, View name) {
+    bool is_programs_flag = false;
+    bool is_program = false;
+    for (View flag : names::kProgramFlags) {
+      const View program = take_until(flag, ' ');
+      is_program |= name == program;
+      if (program != program_) continue;
+      is_programs_flag |= name == flag;
+      if (flag.size() == 2 && name.size() > 2 && starts_with(name, flag)) {
+        program_ = {};
+        return hide_value(between(start + 2, word_end(start + 2)));
+      }
+    }
+    if (is_programs_flag || is_program) program_ = is_programs_flag ? View() : name;
+    const View function = last_part(name);
+    const bool is_weak = is_one_in_any_case(function, names::kWeakNames);
+    if (is_among(at(text_, start + name.size()), "({")) {
+      if (is_one_of(function, names::kLoginFunctions) || (!is_weak && is_secret_label(function))) {
+        hide_in_expression(start, Extent::kCall);
+      }
+      return;
+    }
+    const bool stands_in = is_one_of(name, names::kStandInNames) && start < std::max(stand_in_end_, expression_end_);
+    if (!is_programs_flag && !stands_in && !is_secret_label(name)) return;
+    Label label = {start, name, is_programs_flag || starts_with(name, "-"), is_weak, stands_in};
+    label.read_separator(text_);
+    after_label(label);
+  }
+
+  void after_label(const Label& label) {
+    if (label.sign == ",") return after_comma(label);
+    if (label.sign.empty() && (!label.is_flag || !label.has_gap || label.is_quoted || is_code())) {
+      const bool may_have_value = label.is_flag || !(label.is_quoted || label.is_weak || label.stands_in);
+      if (label.has_gap && may_have_value) hide_loose_literal(label, label.value, false);
+      return;
+    }
+    if (label.sign.empty() && starts_with(from(label.value), "--")) return;
+    const bool opens_block = label.sign == ":" && is_code() && !label.is_quoted &&
+                             prefix_size(from(leading(text_, is_blank).size()), names::kBlockKeywords) > 0;
+    if (label.is_flag || !(starts_with(label.sign, "::") || opens_block)) after_sign(label);
+  }
+
+  void after_comma(const Label& label) {
+    const bool is_c_pair = is_code() && (ends_with_any(before(label), names::kCStringCalls) ||
+                                         starts_with(label.name, names::kCOptionPrefix));
+    if (!(label.is_quoted || is_c_pair) || (label.is_weak && !label.is_flag) || label.stands_in) return;
+    stand_in_end_ = end_of(label.name) + names::kNearbyCharacters;
+    const size_t position = label.value + leading(from(label.value), is_space).size();
+    hide_loose_literal(label, position, is_c_pair || opens_call(before(label)));
+  }
+
+  void after_sign(const Label& label) {
+    const bool spares_word = label.is_weak && !is_among(at(text_, label.start - 1), "?&");
+    const bool compares = label.sign == "!=" || (label.sign == "==" && (is_code() || end_of(label.sign) < label.value));
+    const std::optional<Literal> literal = literal_at(text_, label.value);
+    if (literal && !(spares_word && is_plain(literal->contents))) hide_value(literal->contents);
+    if (compares || label.stands_in || (label.is_weak && is_code())) return;
+    if (is_code()) {
+      const View digits = leading(from(label.value), is_digit);
+      if (digits.size() >= names::kShortestLooseValue) marks_.hide(digits);
+      const bool is_statement = label.has_gap && label.sign == "=" && label.start < text_.find('(');
+      hide_in_expression(label.value, is_statement ? Extent::kStatement : Extent::kArgument);
+    } else if (!literal) {
+      hide_bare_value(label, spares_word);
+    }
+  }
+
+  // A literal that only a comma or a blank parts from the name. It may as well be the next name of a list.
+  void hide_loose_literal(const Label& label, size_t position, bool is_sure) {
+    const std::optional<Literal> literal = literal_at(text_, position);
+    if (!literal) return;
+    const View value = literal->contents;
+    if (label.is_flag) {
+      const bool is_flag = starts_with(value, "--") || (value.size() == 2 && value[0] == '-' && is_letter(value[1]));
+      if (!is_flag && !(label.is_weak && is_plain(value))) hide_value(value);
+    } else if (is_sure ||
+               (value.size() >= names::kShortestLooseValue && !is_among(value[0], " ,)]}") && !is_plain(value))) {
+      hide_value(value);
+    }
+  }
+
+  size_t word_end(size_t start) const {
+    size_t end = start;
+    while (end < text_.size() && !ends_word(from(end))) ++end;
+    return start + without_trailing(between(start, end), "\\").size();
+  }
+
+  bool refers_to_a_secret(View word, View name) const {
+    const bool is_field = starts_with(word, "{") &&
+                          at(word, 1 + leading(skip(word, 1), is_name_character).size()) == '}' &&
+                          word.find('}') + 1 == word.size();
+    const bool is_reference = prefix_size(word, names::kCodePrefixes) > 0 || last_part(word) == last_part(name);
+    return (kind_ == Kind::kLiteral && is_field) || is_one_of(word, names::kHarmlessValues) ||
+           (is_reference && is_name(word));
+  }
+
+  // An item of a command's list is one value, whatever it holds.
+  size_t item_end(const Label& label, size_t end) const {
+    size_t close = kind_ == Kind::kLiteral ? text_.size() : end;
+    if (label.start > 0) {
+      const auto item = literal_at(text_, without_trailing(first(text_, label.start - 1), "\\").size());
+      close = item ? end_of(item->contents) : end;
+    }
+    const View rest = between(end, close);
+    return end + first(rest, rest.find(" -")).size();
+  }
+
+  void hide_bare_value(const Label& label, bool spares_word) {
+    const size_t callee_end = label.value + leading(from(label.value), is_name_character).size();
+    const size_t brackets = leading(from(callee_end), [](char c) { return is_among(c, "([{"); }).size();
+    if (brackets > 0 && literal_at(text_, callee_end + brackets)) return hide_in_expression(label.value, Extent::kCall);
+    size_t end = word_end(label.value);
+    View word = without_trailing(between(label.value, end), ",;)");
+    if (is_one_in_any_case(word, names::kAuthorizationSchemes) && end_of(word) == end && word != label.name) {
+      const size_t credential = end + leading(from(end), [](char c) { return c == ' '; }).size();
+      if (word_end(credential) > credential) {
+        end = word_end(credential);
+        word = {};
+      }
+    }
+    if (refers_to_a_secret(word, label.name) || (spares_word && !word.empty() && is_plain(word))) return;
+    constexpr View kCookie = "cookie";
+    const bool is_cookie = equals_in_any_case(last(label.name, kCookie.size()), kCookie);
+    while (is_cookie && end > label.value && starts_with(from(end - 1), "; ")) end = word_end(end + 1);
+    if (label.is_flag && label.sign == "=") end = item_end(label, end);
+    hide_value(between(label.value, end));
+    if (!starts_with(from(end), " = ")) return;
+    if (const auto literal = literal_at(text_, end + 3)) hide_value(literal->contents);  // the word was an annotation
+  }
+
+  // Hides the literals up to the expression's end, but for those that are keys or have a name of their own.
+  void hide_in_expression(size_t position, Extent extent) {
+    if (position < expression_end_) return;
+    int depth = 0;
+    bool is_key = false;
+    View callee;
+    while (position < text_.size() && callee != "lambda") {
+      const char character = text_[position];
+      const char previous = at(text_, position - 1);
+      const View name = leading(from(position), is_name_character);
+      if (const std::optional<Literal> literal = literal_at(text_, position)) {
+        position = literal->after;
+        is_key |= depth > 0 && (previous == '=' || at(text_, position) == ':');
+        if (!is_key && literal->contents.size() >= names::kShortestInnerLiteral) marks_.hide(literal->contents);
+        is_key = false;
+        callee = {};
+        continue;
+      }
+      is_key = (character == '(' && prefix_size(last_part(callee), names::kLookupFunctions) > 0) ||
+               (character == '[' && (!callee.empty() || is_among(previous, ")]")));
+      depth += static_cast<int>(is_among(character, "([{")) - static_cast<int>(is_among(character, ")]}"));
+      const bool is_over =
+          extent == Extent::kCall ? is_among(character, ")]}") : character == ',' && extent == Extent::kArgument;
+      if (depth < 0 || is_among(character, "\n#;") || (depth == 0 && is_over)) break;
+      callee = name;
+      position += std::max<size_t>(name.size(), 1);
+    }
+    expression_end_ = position;
+  }
+
+  const Marks& marks_;
+  const View text_;
+  const Kind kind_;
+  View program_;
+  // Names before these two places need no second look, which keeps the time linear.
+  size_t hidden_end_ = 0;
+  size_t expression_end_ = 0;
+  size_t stand_in_end_ = 0;
+};
+
+}  // namespace
+
+bool is_secret_label(View name) {
+  if (name == names::kWebdatasetKey) return false;
+  TextBuffer<names::kNameCharacters + 1> lowered;
+  View rest = last(name, names::kNameCharacters);
+  View kind;
+  View last_word;
+  size_t word_count = 0;
+  for (View word = take_word(rest); !word.empty(); word = take_word(rest), ++word_count) {
+    for (const char c : word) lowered.add(to_lower(c));
+    kind = last_word;
+    last_word = last(lowered.view(), word.size());
+    if (last_word == "key" && is_one_of(kind, names::kSecretKeyKinds)) return true;
+  }
+  for (const View part : names::kNameParts) {
+    if (contains(lowered.view(), part)) return true;
+  }
+  if (last_word == "token") return !is_one_of(kind, names::kDataTokenKinds);
+  if (last_word == "key") return !is_data_key(name, kind, word_count);
+  return ends_with_any(lowered.view(), names::kNameEndings) || is_one_of(last_word, names::kLastWords);
+}
+
+// A line that a traceback quotes is code.
+void hide_labelled_values(const Marks& marks, bool is_source) {
+  if (is_source) return Scan(marks, marks.text, Kind::kCode).run_code();
+  View unscanned = marks.text;
+  View previous;
+  for (View rest = marks.text; !rest.empty();) {
+    const View line = take_until(rest, '\n');
+    const View margin = first(previous, previous.find("File \""));
+    if (contains(skip(previous, margin.size() + View("File \"").size()), "\", line ") && starts_with(line, margin) &&
+        starts_with(skip(line, margin.size()), "  ")) {
+      const size_t start = line.data() - unscanned.data();
+      Scan(marks, first(unscanned, start), Kind::kText).run_text();
+      Scan(marks, skip(line, margin.size() + 2), Kind::kCode).run_code();
+      unscanned = skip(unscanned, start + line.size());
+    }
+    previous = line;
+  }
+  Scan(marks, unscanned, Kind::kText).run_text();
+}
+
+}  // namespace segvcatch::secrets
