@@ -12,6 +12,12 @@ namespace {
 
 namespace names = shared::file_names;
 
+constexpr int kReadFlags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+
+long open_new(const char* path) {
+  return sys::call(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+}
+
 long make_folders(View folder) {
   long result = 0;
   for (size_t end = 1; end <= folder.size(); ++end) {
@@ -75,15 +81,12 @@ long DumpFile::timed(Call call) {
 
 long DumpFile::create() {
   if (!ends_with(partial_path_, names::kPartialSuffix)) return -ENAMETOOLONG;
-  const auto open = [this] {
-    return sys::call(SYS_openat, AT_FDCWD, partial_path_, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  };
   // Making the folder takes a call for each of its parents, and mostly it is there.
-  long fd = is_spare_ ? -ENOENT : open();
+  long fd = is_spare_ ? -ENOENT : open_new(partial_path_);
   if (fd == -ENOENT) {
     const long made = make_folders(folder());
     if (is_spare_ && !is_private(folder())) return made < 0 ? made : -EACCES;
-    fd = open();
+    fd = open_new(partial_path_);
     if (fd == -ENOENT && made < 0) return made;
   }
   if (fd < 0) return fd;
@@ -92,10 +95,9 @@ long DumpFile::create() {
   return 0;
 }
 
-long DumpFile::append(View bytes) {
+long DumpFile::write_all(View bytes) {
   // Few calls, since a network file system may take long for each. But each is also a heartbeat.
   constexpr size_t kChunkBytes = 1 << 20;
-  if (const long error = exists_ ? 0 : timed([this] { return create(); })) return error;
   while (!bytes.empty()) {
     if (time_taken_ > time_limit_) return -ETIMEDOUT;
     const long count =
@@ -106,28 +108,73 @@ long DumpFile::append(View bytes) {
   return 0;
 }
 
+long DumpFile::append(View bytes) {
+  if (const long error = exists_ ? 0 : timed([this] { return create(); })) return error;
+  return write_all(bytes);
+}
+
 long DumpFile::append_to(void* file, View bytes) { return static_cast<DumpFile*>(file)->append(bytes); }
 
-long DumpFile::commit() {
-  // A network file system reports a full disk only now.
+// A network file system reports a full disk only now, and a mounted bucket a failed upload.
+long DumpFile::close() {
   const long closed = timed([this] { return sys::call(SYS_close, std::exchange(fd_, -1)); });
-  if (closed == -ENOSPC || closed == -EDQUOT) return closed;
+  return closed == -ENOSPC || closed == -EDQUOT || closed == -EIO || closed == -ESTALE ? closed : 0;
+}
+
+long DumpFile::remove(const char* path) {
+  return timed([path] { return sys::call(SYS_unlinkat, AT_FDCWD, path, 0); });
+}
+
+long DumpFile::copy_to(const char* path) {
+  sys::File source(timed([this] { return sys::call(SYS_openat, AT_FDCWD, partial_path_, kReadFlags); }));
+  if (!source) return -source.error();
+  const long fd = timed([path] { return open_new(path); });
+  if (fd < 0) return fd;
+  fd_ = static_cast<int>(fd);
+  long error = 0;
+  for (long count = 1; count != 0 && error == 0;) {  // the time limit bounds it
+    count = timed([&] { return source.read(copy_buffer_, sizeof copy_buffer_); });
+    error = count < 0 ? count : write_all(View(copy_buffer_, count));
+  }
+  timed([&] { return source.close(); });
+  const long closed = close();
+  if (error == 0) error = closed;
+  if (error != 0) remove(path);
+  return error;
+}
+
+// Mountpoint for S3 has neither renames nor links, but shows a new file only once it is closed.
+long DumpFile::commit_by_copy() {
+  // A record that could be neither renewed nor removed would pass for a kill.
+  if (ends_with(path(), names::kRecordSuffix) && remove(path_) != 0) {
+    Path trial(path());
+    trial.add(".00000000").add(names::kPartialSuffix);
+    if (const long error = copy_to(trial.c_str())) return error;
+    if (const long error = remove(trial.c_str())) return error;
+  }
+  return copy_to(path_);
+}
+
+long DumpFile::commit() {
+  if (const long error = close()) return error;
   const long renamed = timed([this] { return sys::call(SYS_renameat, AT_FDCWD, partial_path_, AT_FDCWD, path_); });
   if (renamed == 0) exists_ = false;
   // A link is as atomic, where a sandbox forbids renaming.
   const auto link = [this] { return sys::call(SYS_linkat, AT_FDCWD, partial_path_, AT_FDCWD, path_, 0); };
-  if (renamed != 0 && timed(link) != 0) return renamed;
+  if (renamed != 0 && timed(link) != 0) {
+    if (const long error = commit_by_copy()) return error;
+  }
   remove_partial();
   return 0;
 }
 
 void DumpFile::discard() {
-  if (fd_ >= 0) timed([this] { return sys::call(SYS_close, fd_); });
+  if (fd_ >= 0) close();
   remove_partial();
 }
 
 void DumpFile::remove_partial() {
-  if (exists_) timed([this] { return sys::call(SYS_unlinkat, AT_FDCWD, partial_path_, 0); });
+  if (exists_) remove(partial_path_);
   forget();
 }
 

@@ -43,6 +43,11 @@ class DumpFile {
   long timed(Call call);
   long create();
   long append(View bytes);
+  long write_all(View bytes);
+  long close();
+  long remove(const char* path);
+  long copy_to(const char* path);  // of the partial file
+  long commit_by_copy();
 
   // No initializers: see Pool.
   int fd_;
@@ -53,6 +58,7 @@ class DumpFile {
   Microseconds time_taken_;
   char path_[kMaxPath];
   char partial_path_[kMaxPath];
+  char copy_buffer_[32 << 10];
 };
 
 }  // namespace segvcatch

@@ -10,6 +10,7 @@ class Requests {
   // Takes the request that lies there now for an old one.
   void start(const Settings& settings) {
     id_[0] = '\0';
+    stale_looks_ = 0;
     take_new(settings);
   }
 
@@ -18,6 +19,7 @@ class Requests {
 
  private:
   char id_[33];
+  size_t stale_looks_;  // how often in a row the file held nothing new
 };
 
 }  // namespace segvcatch

@@ -14,17 +14,16 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import math
 import os
 import shlex
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
-from segvcatch._settings import Settings
+from segvcatch._settings import Settings, parse_duration
 from segvcatch.cli import BAD_INPUT
-from segvcatch.cli.environment import settings
+from segvcatch.cli.environment import option, settings
 from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.file_names import RECORD_SUFFIX, SUFFIX
 from segvcatch.format.model import Dump
@@ -39,8 +38,9 @@ from segvcatch.report.terminal import Line, join, wants_color, warn
 from segvcatch.report.triage.rank_stacks import group_lines, groups_of
 from segvcatch.stack.program import program
 from segvcatch.stack.stalls import duration
-from segvcatch.store import processes, records
+from segvcatch.store import records
 from segvcatch.store.folder import find_dumps, may_be_over, with_spares
+from segvcatch.store.processes import exists
 from segvcatch.store.request import Request
 from segvcatch.store.skimming import skim_file
 
@@ -48,6 +48,7 @@ JobGroups = tuple[str, list[StackGroup]]
 
 _POLL_SECONDS = 0.2
 _TURN_SECONDS = 60  # the longest wait for another's request to end
+_RENEWAL_SECONDS = 1  # where files cannot be renamed, a record is absent while it is renewed
 _PRUNE_SECONDS = 2
 _NAMED_PROCESSES = 10
 
@@ -59,6 +60,7 @@ class Asked:
     answer: Dump | None = None
     answer_path: str | None = None
     state: str = "silent"  # or "answered", "ended" in an orderly way, or "killed"
+    last_seen: float = field(default_factory=time.monotonic)  # of its record
 
     @property
     def latest(self) -> tuple[Dump, str]:
@@ -69,15 +71,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("pids", nargs="*", type=int, metavar="PID", help="by default, all watched processes")
     parser.add_argument("--dir", metavar="FOLDER", help="the job's dump folder (default: SEGVCATCH_DIR)")
     parser.add_argument(
-        "--timeout", type=float, default=15, metavar="SECONDS", help="the longest wait for answers (default: 15)"
+        "--timeout", default="15s", metavar="DURATION", help="the longest wait for answers (default: 15s)"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def run(options: argparse.Namespace) -> int:
     chosen = settings("SEGVCATCH_DIR", "SEGVCATCH_MAX_")
-    if not (math.isfinite(options.timeout) and options.timeout > 0):
-        raise UserError("--timeout must be a number of seconds above 0")
+    if not (timeout := option("--timeout", options.timeout, parse_duration)):
+        raise UserError("--timeout must be above 0")
     if options.dir is not None and not os.path.isdir(options.dir):
         raise UserError(f"--dir {options.dir}: no such folder")
     folder, pids = options.dir or chosen.dir, sorted(set(options.pids))
@@ -86,12 +88,12 @@ def run(options: argparse.Namespace) -> int:
     not_watched = sorted(set(pids) - {one.record.pid for one in asked})
     hint = "start the job with `segvcatch run --watch` or SEGVCATCH_WATCH=1, and name its dump folder with --dir"
     for pid in not_watched:
-        state = "is not watched" if processes.exists(pid) else "does not run on this host, and is not watched on another"
+        state = "is not watched" if exists(pid) else "does not run on this host, and is not watched on another"
         warn(f"pid {pid} {state}: it has no record in {folder}, so nothing was sent to it; {hint}")
     if not (asked or pids):
         warn(f"no watched process is running in {folder}; {hint}")
 
-    failures = _ask(asked, set(earlier), bool(pids), options.timeout)
+    failures = _ask(asked, set(earlier), bool(pids), timeout)
     for failure in failures:
         warn(f"the request cannot be written: {failure}")
     _print(asked, not_watched, options.json)
@@ -152,16 +154,18 @@ def _collect(folder: str, request_id: str, pending: dict[object, Asked], seen: s
     """Take those out of `pending` that have answered or ended."""
     paths = {os.path.join(folder, name) for name in os.listdir(folder)}
     for path in paths - seen:
-        with contextlib.suppress(DumpError):
+        with contextlib.suppress(DumpError):  # on a mounted bucket, a file is listed before it can be read
             dump = skim_file(path) if path.endswith(SUFFIX) else None
+            seen.add(path)
             if dump and dump.event.request == request_id and (one := pending.pop(records.process_key(dump), None)):
                 one.answer, one.answer_path, one.state = dump, path, "answered"
-    seen |= paths
     for key, one in list(pending.items()):
-        if one.record_path not in paths and not os.path.lexists(one.record_path):
-            pending.pop(key).state = "ended"
-        elif records.is_running_here(one.record) is False:
+        if has_record := one.record_path in paths or os.path.lexists(one.record_path):
+            one.last_seen = time.monotonic()
+        if records.is_running_here(one.record) is False:
             pending.pop(key).state = "killed" if os.path.lexists(one.record_path) else "ended"
+        elif not has_record and time.monotonic() - one.last_seen > _RENEWAL_SECONDS:
+            pending.pop(key).state = "ended"
 
 
 def _print(asked: list[Asked], not_watched: list[int], as_json: bool) -> None:

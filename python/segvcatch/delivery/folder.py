@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from urllib.parse import unquote
 
 from segvcatch._settings import Settings
 from segvcatch.delivery.destination import Destination, Payload, SendError, content_of, file_name
+from segvcatch.format.file_names import partial_path
 from segvcatch.format.model import Dump
-from segvcatch.store.writing import replace_file
+from segvcatch.store.reading import is_plain
+from segvcatch.store.writing import create_file, remove_file, replace_file
 
 _PREFIX = "file://"
 
@@ -35,13 +38,17 @@ def connect(url: str, settings: Settings) -> Destination:
 
     def send(payload: Payload, timeout: float) -> float:
         with writing():
-            replace_file(payload.address.removeprefix(_PREFIX), payload.body)
+            try:
+                replace_file(path := payload.address.removeprefix(_PREFIX), payload.body)
+            except FileExistsError:  # the folder lets nothing be replaced, and an earlier attempt has left this
+                if not is_plain(Path(path).read_bytes()):
+                    raise
         return 0
 
     def probe(timeout: float) -> str:
-        import tempfile
-
-        with writing(), tempfile.TemporaryFile(dir=folder):
-            return "it can be written"
+        with writing():
+            create_file(path := partial_path(os.path.join(folder, ".probe")), b"\n")
+        remove_file(path)
+        return "it can be written"
 
     return Destination("file", _PREFIX + folder, pack, send, probe)

@@ -26,7 +26,7 @@ class Request:
         """Put up the request, or keep it up. False while another's is there. Raises OSError if it cannot be written."""
         found = self._read()
         if found and found[0] == self._line:
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):  # a mounted bucket may have no times to set
                 os.utime(self.path)
             return True
         if found:

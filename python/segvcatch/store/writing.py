@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -12,6 +13,8 @@ from segvcatch.format.codec import encode
 from segvcatch.format.errors import DumpError
 from segvcatch.format.file_names import HEAD_BYTES, partial_path
 from segvcatch.format.model import Dump
+
+_CANNOT_RENAME = (errno.ENOSYS, errno.EOPNOTSUPP)  # as on Mountpoint for S3
 
 
 def to_json(dump: Dump, indent: int | None = None) -> str:
@@ -25,7 +28,8 @@ def save(dump: Dump, path: str | os.PathLike[str]) -> None:
         # The watcher notes in place that progress is back, and may have done so since the dump was read.
         with open(path, "rb", buffering=0) as old:
             _write_within_limits(dump, path)
-            dump.event.resumed = re.search(rb'"resumed":\s*true', old.read(HEAD_BYTES)) is not None
+            with contextlib.suppress(OSError):  # a mounted bucket does not keep a removed file for its readers
+                dump.event.resumed = re.search(rb'"resumed":\s*true', old.read(HEAD_BYTES)) is not None
         if not dump.event.resumed:
             return
     _write_within_limits(dump, path)
@@ -43,13 +47,41 @@ def _write_within_limits(dump: Dump, path: str | os.PathLike[str]) -> None:
 
 
 def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
-    """Put `data` at `path` in one step, readable by its owner alone."""
-    partial = partial_path(os.fspath(path))
+    """Put `data` at `path` in one step, readable by its owner alone.
+
+    Where files can be neither renamed nor removed, one that is there stays, and FileExistsError is raised.
+    """
+    path = os.fspath(path)
+    create_file(partial := partial_path(path), data)
     try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(data)
         os.replace(partial, path)
+    except BaseException as error:
+        can_remove = remove_file(partial)
+        if getattr(error, "errno", None) not in _CANNOT_RENAME:
+            raise
+        # A mounted bucket shows a new file only once it is closed. A kill at any step leaves a whole one to be found.
+        if not (can_remove and os.path.exists(path)):
+            return create_file(path, data)
+        stem, suffix = os.path.splitext(path)
+        remove_file(copy := f"{stem}.copy{suffix}")
+        create_file(copy, data)
+        os.unlink(path)
+        create_file(path, data)
+        remove_file(copy)
+
+
+def create_file(path: str, data: bytes) -> None:
+    file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    try:
+        with file:
+            file.write(data)
     except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(partial)
+        remove_file(path)
         raise
+
+
+def remove_file(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+        return True
+    return False
