@@ -68,7 +68,7 @@ FORMS = {
     "CRLF": PRETTY.replace("\n", "\r\n"),
     "CR": PRETTY.replace("\n", "\r"),
     "BOM": PRETTY.encode("utf-8-sig"),
-    **{encoding: PRETTY.encode(encoding) for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
+    **{encoding: PRETTY.encode(encoding) for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")},
     "gzip": gzip.compress(LINE.encode()),
     "gzip twice": gzip.compress(gzip.compress(LINE.encode())),
     "gzip of UTF-16": gzip.compress(PRETTY.encode("utf-16")),
@@ -112,10 +112,9 @@ def test_standard_input_gives_the_same_report_as_a_file(tmp_path):
     assert "vectorized_inner_sum" in piped.stdout
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32-le"])
 @pytest.mark.parametrize("text", ["naïve “q” €", "日本語 😀", "данные", "ü" * 300, "±§¶" * 50])
 def test_text_keeps_its_characters_wherever_its_file_is_cut(encoding, text):
-    text = text.encode(encoding, "ignore").decode(encoding)
     document = {
         "format_version": 1,
         "crash_info": {"type": "SIGSEGV"},
@@ -126,6 +125,11 @@ def test_text_keeps_its_characters_wherever_its_file_is_cut(encoding, text):
     data = json.dumps(document, ensure_ascii=False).encode(encoding)
     for end in range(len(data) - 12, len(data) + 1):
         assert parse(data[:end], "x").context == {"a": text}
+
+
+def test_a_byte_that_is_not_utf_8_is_kept_as_an_escape():
+    dump = parse(PRETTY.encode("cp1252"), "x")
+    assert dump.threads == DUMP.threads and dump.context["shard"].startswith("caf\udce9 ")
 
 
 def test_a_stray_byte_beside_a_dump_does_not_keep_it_from_being_read():

@@ -94,7 +94,7 @@ def _plain_json(data: bytes) -> Document | None:
     return document if isinstance(document, dict) else None
 
 
-def read_document(data: bytes, name: str) -> Document:
+def read_document(data: bytes, name: str, *, check_depth: bool = True) -> Document:
     """The JSON of a dump, with its version checked and its fields not yet, or raise DumpError."""
     with _as_dump_errors(name):
         if len(data) > limits.MAX_BYTES:
@@ -103,9 +103,10 @@ def read_document(data: bytes, name: str) -> Document:
         if document is None or "format_version" not in document:
             from segvcatch.store.salvage import salvage
 
-            document = salvage(data, parse_json)
+            document = salvage(data)
         _check_kind(document)
-        _check_depth(document)
+        if check_depth:  # it takes as long as parsing, and matters only to what is written out again
+            _check_depth(document)
         return document
 
 

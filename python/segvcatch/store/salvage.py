@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import binascii
+import codecs
 import json
-import math
 import re
 from collections.abc import Iterator
-from typing import Any, Callable
-
-from charset_normalizer import from_bytes
+from typing import Any
 
 from segvcatch.format.limits import Unreadable
 from segvcatch.format.model import FORMAT_VERSION
 from segvcatch.store.cut_off import close_cut_off
 from segvcatch.store.foreign import text_kind
+from segvcatch.store.reading import parse_json
 from segvcatch.store.unpacking import unpack
 
-Parse = Callable[[str], object]
-
-# All but a tail in which a cut may have split a character. Whole JSON ends in two ASCII bytes, in any encoding.
-_BEFORE_SPLIT_CHARACTER = re.compile(rb".*[\0-\x7f]{2}", re.DOTALL)
 # A dump starts with format_version, or with the first of its keys if they were sorted.
 _START = r'\{\s*"(?:format_version|breadcrumbs|capture|context|crash_info)"\s*:'
 _OWN_KEYS = ("format_version", "crash_info")
@@ -35,12 +30,12 @@ _MAX_STARTS = 8
 _MAX_WRAPPINGS = 3
 
 
-def salvage(data: bytes, parse: Parse, wrappings: int = 0) -> dict[str, Any]:
+def salvage(data: bytes, wrappings: int = 0) -> dict[str, Any]:
     text = _decode(unpack(data))
     if not text.strip():
         raise Unreadable("the file is empty")
     try:
-        whole = parse(text)
+        whole = parse_json(text)
     except ValueError:
         whole = None
     if isinstance(whole, list) and len(whole) == 1:  # as `jq --slurp` leaves it
@@ -51,21 +46,17 @@ def salvage(data: bytes, parse: Parse, wrappings: int = 0) -> dict[str, Any]:
         raise Unreadable("not a segvcatch dump: it is a JSON list; if it lists dumps, save each in a file of its own")
     inner = whole.encode(errors="replace") if isinstance(whole, str) else _from_base64(text)
     if inner and wrappings < _MAX_WRAPPINGS:
-        return salvage(inner, parse, wrappings + 1)
-    return _find_in_text(text, parse)
+        return salvage(inner, wrappings + 1)
+    return _find_in_text(text)
 
 
 def _decode(data: bytes) -> str:
-    """The text, in the Unicode encoding that JSON's rules give it or else in what Windows editors call ANSI."""
-    if whole := _BEFORE_SPLIT_CHARACTER.match(data):
-        data = whole[0] + bytes(-whole.end() % 4)  # UTF-16 and UTF-32 need whole units
-    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
-    # A dump is no prose, so judging a sample of it misleads. With one byte to judge, decoding alone decides.
-    matches = from_bytes(
-        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=encodings, preemptive_behaviour=False
-    )
-    # A crashed disk leaves zeros at the end too, and DOS its end mark.
-    return str(matches.best()).rstrip("\0\x1a").lstrip("\ufeff")
+    """A character that a cut has split is dropped. A byte that is not UTF-8 is kept as the format keeps it."""
+    try:
+        text = codecs.getincrementaldecoder(json.detect_encoding(data))("surrogateescape").decode(data)
+    except UnicodeError:
+        raise Unreadable("not a segvcatch dump: it is not JSON in UTF-8, UTF-16 or UTF-32") from None
+    return text.rstrip("\0\x1a")  # a crashed disk leaves zeros at the end, and DOS its end mark
 
 
 def _from_base64(text: str) -> bytes | None:
@@ -95,7 +86,7 @@ def _cleaned_versions(text: str) -> Iterator[str]:
         yield unprefixed
 
 
-def _find_in_text(text: str, parse: Parse) -> dict[str, Any]:
+def _find_in_text(text: str) -> dict[str, Any]:
     longest: tuple[int, str] | None = None  # of the candidates that end too soon: how far it parses, and its text
     for version in _cleaned_versions(text):
         for _, start in zip(range(_MAX_STARTS), re.finditer(_START, version)):
@@ -103,7 +94,7 @@ def _find_in_text(text: str, parse: Parse) -> dict[str, Any]:
             rest = version[start.start() :]
             candidate = rest.replace("\r", "").replace("\n", "")
             try:
-                document = _first_value(candidate, parse)
+                document = _first_value(candidate)
             except json.JSONDecodeError as error:
                 reach = len(candidate) if error.msg.startswith("Unterminated") else error.pos
                 if longest is None or reach > longest[0]:
@@ -112,7 +103,7 @@ def _find_in_text(text: str, parse: Parse) -> dict[str, Any]:
             if all(key in document for key in _OWN_KEYS):
                 return document
     if longest:
-        return _from_cut_off(longest[1], parse)
+        return _from_cut_off(longest[1])
     if re.fullmatch(r'\s*\{\s*(?:"\w*"?\s*)?', text):
         raise Unreadable(_CUT_TOO_EARLY)
     if '"module_offset"' in text or '"crash_info"' in text:
@@ -120,15 +111,15 @@ def _find_in_text(text: str, parse: Parse) -> dict[str, Any]:
     raise text_kind(text)
 
 
-def _first_value(text: str, parse: Parse) -> dict[str, Any]:
+def _first_value(text: str) -> dict[str, Any]:
     try:
-        document = parse(text)
+        document = parse_json(text)
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise
         if '"format_version"' in text[error.pos :]:
             raise Unreadable("it holds more than one dump; save each in a file of its own") from None
-        document = parse(text[: error.pos])
+        document = parse_json(text[: error.pos])
     return document if isinstance(document, dict) else {}
 
 
@@ -139,10 +130,10 @@ def _end_of_paste(text: str) -> str:
     )
 
 
-def _from_cut_off(text: str, parse: Parse) -> dict[str, Any]:
+def _from_cut_off(text: str) -> dict[str, Any]:
     closed, kept = close_cut_off(text)
     try:
-        document = parse(closed)
+        document = parse_json(closed)
     except json.JSONDecodeError as error:
         near = closed[max(error.pos - 20, 0) : error.pos + 20]
         raise Unreadable(f"its JSON is damaged: {error.msg.lower()} near {near!a}") from None

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 from itertools import takewhile
 from typing import Any
 
-from segvcatch.format import limits
 from segvcatch.format.job import identify
-from segvcatch.format.limits import Unreadable
-from segvcatch.format.model import FORMAT_VERSION, Dump
-from segvcatch.store.reading import from_document, parse_json, read_bytes, read_document
+from segvcatch.format.model import Dump
+from segvcatch.store.reading import from_document, read_bytes, read_document
 
 _BULK = ("memory_map", "sources", "breadcrumbs", "symbol_collisions", "soft_errors")
-_LONG_LIST_BYTES = 16_000
 
 
 def skim_file(path: str) -> Dump:
@@ -27,12 +24,9 @@ def skim(data: bytes, name: str, *, brief: bool = False) -> Dump:
     With `brief`, a crash also loses what only findings need, and any other event the native frames outside its
     innermost Python frame.
     """
-    document, modules = _as_written(data) or (read_document(data, name), None)
-    try:
-        document = {**document, **_event_thread_alone(document, modules, brief)}
-    except (AttributeError, LookupError, TypeError, ValueError, Unreadable):
-        document = read_document(data, name)  # the full reading says what is wrong with it
-    else:
+    document = read_document(data, name, check_depth=False)
+    with contextlib.suppress(AttributeError, LookupError, TypeError):  # building the model says what is wrong with it
+        document.update(_event_thread_alone(document, brief))
         for key in _BULK:
             document.pop(key, None)
     dump = from_document(document, name)
@@ -40,47 +34,7 @@ def skim(data: bytes, name: str, *, brief: bool = False) -> Dump:
     return dump
 
 
-def _as_written(data: bytes) -> tuple[dict[str, Any], bytes | None] | None:
-    """A dump as segvcatch writes it, without its memory map and modules, and the text of those modules.
-
-    The two lists are most of a dump. None for any other file.
-    """
-    if len(data) > limits.MAX_BYTES or not data.startswith(b'{"format_version":%d,' % FORMAT_VERSION):
-        return None
-    data, _ = _cut_list(data, b"memory_map")
-    data, modules = _cut_list(data, b"modules")
-    try:
-        document = parse_json(data.decode())
-    except (ValueError, Unreadable, MemoryError):
-        return None
-    return (document, modules) if isinstance(document, dict) and "crash_info" in document else None
-
-
-def _cut_list(data: bytes, key: bytes) -> tuple[bytes, bytes | None]:
-    """The JSON without the list of objects at `key`, and the text between that list's brackets."""
-    # Within a string these quotes would be escaped. A cut that ends too early leaves JSON that does not parse.
-    opening = b'"%s":[{' % key
-    if (start := data.find(opening)) < 0 or (end := data.find(b'}],"', start)) < 0:
-        return data, None
-    return data[:start] + data[end + len(b"}],") :], data[start + len(opening) - 1 : end + 1]
-
-
-def _modules_named(names: set[object], document: dict[str, Any], text: bytes | None) -> list[Any]:
-    if text is None:
-        return [module for module in document["modules"] if module["filename"] in names]
-    # Choosing in the text pays only for a long list. A name that is not ASCII may be escaped in several ways.
-    if len(text) > _LONG_LIST_BYTES and all(isinstance(name, str) and name.isascii() for name in names):
-        wanted = {_first_value(json.dumps(name).encode()) for name in names}
-        entries = text.replace(b'},{"base_addr":', b'}\0{"base_addr":').split(b"\0")
-        text = b",".join(entry for entry in entries if _first_value(entry.partition(b'"filename":')[2]) in wanted)
-    return _modules_named(names, {"modules": parse_json(f"[{text.decode()}]")}, None)
-
-
-def _first_value(text: bytes) -> bytes:
-    return text.partition(b',"')[0]
-
-
-def _event_thread_alone(document: dict[str, Any], modules: bytes | None, brief: bool) -> dict[str, Any]:
+def _event_thread_alone(document: dict[str, Any], brief: bool) -> dict[str, Any]:
     event = document.get("event", {})
     is_crash = event.get("kind", "crash") == "crash"
     wanted = document["crash_info"]["crashing_thread"] if is_crash else event.get("thread_id")
@@ -114,7 +68,7 @@ def _event_thread_alone(document: dict[str, Any], modules: bytes | None, brief: 
             names.add(frame.get("module"))
             for key in ("locals", "operands", *(() if is_crash else ("registers",))):
                 frame.pop(key, None)
-    return {"threads": threads, "modules": _modules_named(names - {None}, document, modules)}
+    return {"threads": threads, "modules": [module for module in document["modules"] if module["filename"] in names]}
 
 
 def _runs_python(thread: dict[str, Any]) -> bool:
