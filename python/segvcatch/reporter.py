@@ -155,7 +155,7 @@ def _upload(dump: Dump, path: str, settings: _settings.Settings, deadline: float
 
             uploader.select([Candidate.of(dump, path).by_own_reporter()])
     return [
-        f"not sent to {place.label}: {outcome.failure}; `segvcatch upload` tries again"
+        f"not sent to {place.label}: {outcome.failure}"
         for place, outcome in zip(places, deliver_to_all(uploaders, path, copy))
         if outcome.failure
     ]

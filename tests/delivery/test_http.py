@@ -170,8 +170,7 @@ def test_the_systems_folder_of_authorities_counts_beside_a_named_bundle(cli, ser
 def test_certifis_authorities_count_only_where_python_finds_none(
     cli, serve, authority, tmp_path, monkeypatch, system_has
 ):
-    for module in ("requests.utils", "requests.adapters"):
-        monkeypatch.setattr(f"{module}.DEFAULT_CA_BUNDLE_PATH", str(authority.path))
+    monkeypatch.setattr("certifi.where", lambda: str(authority.path))
     system = tmp_path / "system"
     system.mkdir()
     if system_has != "nothing":
@@ -277,7 +276,7 @@ def test_naming_a_destination_does_not_load_the_http_client(cli, serve):
     command = [sys.executable, "-X", "importtime", "-m", "segvcatch", "list"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     assert "segvcatch.delivery.posting" in imported
-    assert "requests" not in imported
+    assert "urllib3" not in imported
 
 
 def test_an_https_proxy_is_asked_for_a_tunnel_and_never_sees_the_token(cli, serve, authority):

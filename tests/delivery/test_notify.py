@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from segvcatch.delivery.webhook import Webhook
 from support import jobs
 from support.crashing import segvcatch
 from support.delivering import NULL_READ, bug, victim
@@ -102,19 +103,34 @@ def test_text_from_a_dump_mentions_no_one_and_makes_no_link(cli, serve):
     [block] = message["blocks"]
     text = block["text"]["text"]
     assert (block["text"]["type"], message["text"]) == ("plain_text", f"```\n{text}\n```")
-    assert re.findall(r"[<>\x1b]|@\w|://|www\.|\]\(|``|&(?!amp;|lt;|gt;)", text) == []
-    assert "&lt;!channel&gt; &lt;@U1&gt; @everyone" in text.replace("\u200b", "")
+    assert re.findall(r"<(?!\u200b)|[|\x1b]|@\w|://|www\.|\]\(|``|&\w+;", text) == []
+    assert "<!channel> <@U1> @everyone" in text.replace("\u200b", "")
 
 
-def test_secrets_are_masked_and_a_long_message_is_cut(cli, serve):
+def test_slack_gets_the_entities_that_it_demands():
+    message = json.loads(Webhook(f"https://hooks.slack.com{SECRET_PATH}").pack(["vector<int>&"]).content)
+    assert message["blocks"][0]["text"]["text"].replace("\u200b", "") == "vector&lt;int&gt;&amp;"
+
+
+@pytest.mark.parametrize(("ending", "sent"), [("", "/slack"), ("/?thread_id=5", "/slack?thread_id=5"), ("/slack",) * 2])
+def test_discord_is_reached_at_its_address_for_slacks_format(cli, serve, ending, sent):
+    server = serve()
+    cli.set(SEGVCATCH_NOTIFY_URL=f"{server.url}/api/webhooks/123/a-B_c{ending}")
+    add_failed_run(cli)
+    assert cli("triage", "--notify").status == 0
+    assert [request.path for request in server.requests] == [f"/api/webhooks/123/a-B_c{sent}"]
+
+
+def test_secrets_are_masked_and_a_long_message_is_cut(cli, serve, monkeypatch):
+    monkeypatch.setattr("segvcatch.delivery.webhook._MAX_CHARACTERS", 900)
     server = serve()
     for restart in range(3):
         process = jobs.Process(0, TORCHELASTIC_RESTART_COUNT=restart, started=100 * restart)
-        raises = "ValueError", f"password=hunter2222 at {server.url}{SECRET_PATH} {'<' * 200}"
+        raises = "ValueError", f"password=hunter2222 at {server.url}{SECRET_PATH} {'<@' * 200}"
         cli.add(process.dump("exception", 100 * restart + 10, raises=raises))
     cli("triage", "--notify")
     [text] = texts(server)
-    assert len(text) <= 2000 and text.endswith("…\n```")
+    assert len(text) <= 1000 and text.endswith("…\n```")
     assert "hunter2222" not in text and "s3cr3t" not in text
 
 

@@ -137,13 +137,45 @@ def test_opentelemetrys_variables_give_the_headers_and_the_resource(cli, serve):
     assert (request.headers["Authorization"], request.headers["x-tenant"]) == ("Basic dXNlcjpw", "ml")
 
 
-@pytest.mark.parametrize(("rejected", "status"), [("1", 1), ("0", 0)])
-def test_an_event_that_the_collector_drops_is_not_tried_again_and_is_not_delivered(cli, serve, rejected, status):
-    answer = {"partialSuccess": {"rejectedLogRecords": rejected, "errorMessage": "too old"}}
-    server = serve((200, {}, json.dumps(answer).encode()))
+@pytest.mark.parametrize(
+    ("path", "answers", "paths"),
+    [
+        ("/otlp", [200], ["/otlp/v1/logs"]),
+        ("/api/v2/otlp/?team=ml", [200], ["/api/v2/otlp/v1/logs?team=ml"]),
+        ("/ingest", [404, 200], ["/ingest/v1/logs", "/ingest"]),
+    ],
+)
+def test_the_url_is_a_base_unless_the_collector_knows_only_the_url_itself(cli, serve, path, answers, paths):
+    server = serve(*answers)
+    cli.set(SEGVCATCH_OTLP_URL=server.url + path)
     cli.add()
-    result = cli("upload")
-    assert (result.status, len(server.requests), "too old" in result.err) == (status, 1, bool(status))
+    assert (cli("upload").status, [request.path for request in server.requests]) == (0, paths)
+
+
+def partial_success(rejected):
+    return 200, {}, json.dumps({"partialSuccess": {"rejectedLogRecords": rejected, "errorMessage": "too old"}}).encode()
+
+
+@pytest.mark.parametrize(("answer", "reason"), [(400, "400"), (500, "500"), (partial_success("1"), "too old")])
+def test_a_rejected_event_is_reported_and_never_sent_again(cli, serve, answer, reason):
+    server, path = serve(answer, 200), cli.add()
+    first, second = cli("upload"), cli("upload", path)
+    assert (first.status, second.status, len(server.requests)) == (1, 0, 1)
+    assert reason in first.err and "not sent again" in first.err
+    assert "0 still waiting, 1 rejected" in second.out
+    cli("prune", "--max-bytes", "1")
+    assert path.exists()
+
+
+def test_a_warning_in_a_partial_success_is_a_delivery(cli, serve):
+    serve(partial_success("0")), cli.add()
+    assert "1 sent" in cli("upload").out
+
+
+def test_an_event_waits_while_the_credentials_are_wrong(cli, serve):
+    server, _ = serve(401, 200), cli.add()
+    assert (cli("upload").status, len(server.requests)) == (1, 1)
+    assert "1 sent" in cli("upload").out
 
 
 @pytest.mark.wide

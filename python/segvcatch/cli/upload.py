@@ -1,29 +1,28 @@
 """Send the dumps that are waiting to SEGVCATCH_UPLOAD_URL, SEGVCATCH_SENTRY_DSN and SEGVCATCH_OTLP_URL.
 
 A dump that a destination already has is not sent to it again, and the files are never changed. The exit status is 0
-if every dump has arrived everywhere, 1 if some are still waiting, and 2 for bad input.
+if every dump has arrived everywhere, 1 if some are still waiting or have just been rejected, and 2 for bad input.
 
 Sentry gets the cause of each run's failure, and its victims are held back. To send one of those, name it alone.
 
 examples:
   segvcatch upload                         all that wait in and below the dump folder
   segvcatch upload --dry-run dump.json     exactly what would leave this machine
-  segvcatch upload --timeout 300           wait out a long Retry-After
+  segvcatch upload --timeout 5m            wait out a long Retry-After
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import math
 import os
 import re
 from collections import Counter
 from collections.abc import Sequence
 
-from segvcatch._settings import Settings
+from segvcatch._settings import Settings, parse_timeout
 from segvcatch.cli import BAD_INPUT
-from segvcatch.cli.environment import settings
+from segvcatch.cli.environment import option, settings
 from segvcatch.delivery import destinations
 from segvcatch.delivery.destination import content_of
 from segvcatch.delivery.uploader import Outcome, Uploader, copy_to_send, deliver_to_all
@@ -51,15 +50,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dumps", nargs="*", metavar="DUMP", help="a dump, or a folder of them")
     parser.add_argument("--dry-run", action="store_true", help="print what would be sent, uncompressed; send nothing")
     parser.add_argument(
-        "--timeout", type=float, default=45, metavar="SECONDS", help="for one dump, with its retries (default: 45)"
+        "--timeout", default="45s", metavar="DURATION", help="for one dump, with its retries (default: 45s)"
     )
 
 
 def run(options: argparse.Namespace) -> int:
     chosen = settings("SEGVCATCH_DIR", "SEGVCATCH_UPLOAD_", "SEGVCATCH_SENTRY_DSN", "SEGVCATCH_OTLP_URL")
-    if not (math.isfinite(options.timeout) and 0 < options.timeout <= 86400):
-        raise UserError("--timeout must be a number of seconds, above 0 and at most 86400")
-    uploaders = [Uploader(place, chosen, ATTEMPTS, options.timeout) for place in destinations(chosen)]
+    timeout = option("--timeout", options.timeout, parse_timeout)
+    uploaders = [Uploader(place, chosen, ATTEMPTS, timeout) for place in destinations(chosen)]
     if not (uploaders or options.dry_run):
         raise UserError("there is no destination; set SEGVCATCH_UPLOAD_URL, SEGVCATCH_SENTRY_DSN or SEGVCATCH_OTLP_URL")
     paths = _chosen_paths(options.dumps, chosen)
@@ -167,8 +165,8 @@ def _print_dry_run(uploaders: Sequence[Uploader], path: str, copy: Dump) -> None
         print(content_of(copy).decode(), end="", flush=True)
     for uploader in uploaders:
         if (known := uploader.known_outcome(path, copy.id)) or not uploader.destination.takes(copy):
-            state = "has already reached" if known and known.already_delivered else "is held back from"
-            warn(f"{path} {state} {uploader.destination.label}")
+            verbs = {"already there": "has already reached", "rejected": "was rejected by"}
+            warn(f"{path} {verbs.get(known.state if known else '', 'is held back from')} {uploader.destination.label}")
             continue
         payload = uploader.destination.pack(copy)
         headers = "".join(f"; {name}: {value}" for name, value in payload.headers.items())
@@ -179,20 +177,15 @@ def _print_dry_run(uploaders: Sequence[Uploader], path: str, copy: Dump) -> None
 def _print_totals(label: str, outcomes: dict[str, Outcome]) -> None:
     failures: dict[str, list[str]] = {}
     for path, outcome in outcomes.items():
-        if outcome.failure:
-            failures.setdefault(outcome.failure, []).append(path)
+        if reason := (outcome.failure if outcome.state == "rejected" else outcome.reason):
+            failures.setdefault(reason, []).append(path)
     for reason, paths in failures.items():
         more = f" and {count(len(paths) - 1, 'more dump')}" if len(paths) > 1 else ""
         warn(f"{paths[0]}{more} did not reach {label}: {reason}")
     if any(outcome.unrecorded for outcome in outcomes.values()):
         warn("no folder could be written to record the deliveries, so the next upload sends these dumps again")
-    tally = Counter(map(_state, outcomes.values()))
-    held = f"; {tally['held']} held back, which add nothing to their runs' events" if tally["held"] else ""
-    totals = f"{tally['sent']} sent, {tally['there']} already there, {tally['waiting']} still waiting"
-    print(printable(f"{label}: {totals}{held}"))
-
-
-def _state(outcome: Outcome) -> str:
-    if outcome.failure:
-        return "waiting"
-    return "held" if outcome.held_back else "there" if outcome.already_delivered else "sent"
+    tally = Counter(outcome.state for outcome in outcomes.values())
+    held = f"; {tally['held back']} held back, which add nothing to their runs' events" if tally["held back"] else ""
+    totals = f"{tally['sent']} sent, {tally['already there']} already there, {tally['waiting']} still waiting"
+    rejected = f", {tally['rejected']} rejected" if tally["rejected"] else ""
+    print(printable(f"{label}: {totals}{rejected}{held}"))

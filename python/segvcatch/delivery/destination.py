@@ -14,8 +14,9 @@ from segvcatch.format.model import Dump
 from segvcatch.privacy.sending import mask
 from segvcatch.store.writing import to_json
 
-# "transient": try again. "dump": this dump will never be taken. "destination": none will, until the user acts.
-Scope = Literal["transient", "dump", "destination"]
+# "transient": try again. "dump": this dump waits, and others may be taken. "rejected": it must never be sent again.
+# "destination": no dump will be taken until the user acts.
+Scope = Literal["transient", "dump", "rejected", "destination"]
 
 
 class SendError(Exception):

@@ -1,12 +1,13 @@
 """Tells a webhook of each failed run, once.
 
-Every node of a job may ask, and each may see other dumps. So a list in the dump folder holds the first failure of each
-run that was told, and a run is new if none of its dumps is on the list.
+Every node of a job may ask, and each may see other dumps. So lists in the dump folder hold the first failure of each
+run that was sent, and a run is new if none of its dumps is on one.
 """
 
 from __future__ import annotations
 
 import contextlib
+import glob
 import hashlib
 import os
 import shlex
@@ -16,7 +17,7 @@ from dataclasses import dataclass, field
 
 from segvcatch.delivery.destination import SendError
 from segvcatch.delivery.sending import Sender
-from segvcatch.delivery.state import first_locked, state_folder
+from segvcatch.delivery.state import locked, state_folder, write_first
 from segvcatch.delivery.webhook import Webhook
 from segvcatch.format.errors import DumpError
 from segvcatch.jobs.results import Crash, Group, JobRun, Triage
@@ -37,12 +38,12 @@ class _Failure:
     dumps: list[Crash]  # the one to look at comes first
     is_run: bool
 
-    def ids_to_list(self, told: set[str]) -> set[str]:
+    def new_ids(self, sent_ids: set[str]) -> set[str]:
         """Empty if there is nothing new to tell."""
         ids = [hashlib.sha256(ascii((dump.id, dump.pid)).encode()).hexdigest()[:32] for dump in self.dumps]
         if self.is_run:
-            return {ids[0]} if told.isdisjoint(ids) else set()
-        return set(ids) - told
+            return {ids[0]} if sent_ids.isdisjoint(ids) else set()
+        return set(ids) - sent_ids
 
 
 @dataclass
@@ -64,16 +65,20 @@ def notify(result: Triage, url: str, dump_folder: str, timeout: float, *, in_one
     messages = list(_messages(result))
     for failures in [[one for message in messages for one in message]] if in_one_message and messages else messages:
         deadline = time.monotonic() + timeout
+        lists = _lists(webhook.key, failures, dump_folder)
         try:
-            with _ToldList(webhook.key, failures, dump_folder).held(deadline) as told:
-                if not (new := [failure for failure in failures if failure.ids_to_list(told.ids)]):
+            with locked(lists, deadline):
+                sent_ids = _ids_in(lists)
+                if not (new := [failure for failure in failures if failure.new_ids(sent_ids)]):
                     outcome.told_before += 1
                     continue
                 if sender.gave_up:
                     raise SendError(sender.gave_up, "destination")
                 sender.send(webhook.pack(_lines(new)), deadline)
                 outcome.sent += 1
-                if not told.add({id_ for failure in new for id_ in failure.ids_to_list(told.ids)}):
+                ids = sorted({id_ for failure in new for id_ in failure.new_ids(sent_ids)})
+                # Each message has a list of its own, since a mounted bucket cannot append.
+                if not write_first((f"{start}.{ids[0]}" for start in lists), "\n".join(ids).encode()):
                     outcome.unrecorded = True
         except TimeoutError:
             outcome.problems.append("another process is still sending it")
@@ -118,27 +123,16 @@ def _lines(failures: Sequence[_Failure]) -> list[str]:
     return [*lines, f"And {count(left_out, 'earlier failure')}."] if left_out > 0 else lines[:-1]
 
 
-class _ToldList:
-    def __init__(self, webhook_key: str, failures: Sequence[_Failure], dump_folder: str) -> None:
-        paths = (dump.path for failure in failures for dump in failure.dumps)
-        folders = dict.fromkeys([*(os.path.dirname(os.path.abspath(p)) for p in paths if not is_url(p)), dump_folder])
-        self._paths = [os.path.join(state_folder(folder), f"notified.{webhook_key}") for folder in folders]
-        self._locked: str | None = None
-        self.ids: set[str] = set()
+def _lists(webhook_key: str, failures: Sequence[_Failure], dump_folder: str) -> list[str]:
+    """How the names of the lists start, in each folder that may have some."""
+    paths = (dump.path for failure in failures for dump in failure.dumps)
+    folders = dict.fromkeys([*(os.path.dirname(os.path.abspath(p)) for p in paths if not is_url(p)), dump_folder])
+    return [os.path.join(state_folder(folder), f"notified.{webhook_key}") for folder in folders]
 
-    @contextlib.contextmanager
-    def held(self, deadline: float) -> Iterator[_ToldList]:
-        """Locks the first list that can be written, and reads all. Raises TimeoutError if that is not free in time."""
-        with first_locked(self._paths, deadline) as self._locked:
-            for path in self._paths:
-                with contextlib.suppress(DumpError):
-                    self.ids.update(read_bytes(path).decode(errors="replace").split())
-            yield self
 
-    def add(self, ids: set[str]) -> bool:
-        try:
-            with open(self._locked or "", "a", encoding="ascii") as file:
-                file.writelines(f"{id_}\n" for id_ in sorted(ids))
-        except OSError:
-            return False
-        return True
+def _ids_in(lists: list[str]) -> set[str]:
+    ids: set[str] = set()
+    for path in (path for start in lists for path in glob.glob(f"{glob.escape(start)}*")):
+        with contextlib.suppress(DumpError):
+            ids.update(read_bytes(path).decode(errors="replace").split())
+    return ids

@@ -4,43 +4,53 @@ from __future__ import annotations
 
 import json
 import os
-from functools import partial
 from urllib.parse import unquote, urlsplit
 
 from segvcatch._settings import Settings
-from segvcatch.delivery.destination import Destination, Payload, SendError
+from segvcatch.delivery.destination import Destination, Payload, Scope, SendError
 from segvcatch.delivery.otlp_event import export_request
-from segvcatch.delivery.posting import check_status, post, probe, retry_after
+from segvcatch.delivery.posting import Endpoint
 from segvcatch.format.model import Dump
 from segvcatch.net.urls import basic_authorization, split_login
 
 _LOGS_PATH = "/v1/logs"
 _HEADER_VARIABLES = ("OTEL_EXPORTER_OTLP_LOGS_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS")  # the first that is set counts
 _ANSWER_BYTES = 1 << 14
+_NO_SUCH_PATH = (404, 405)
+_RETRYABLE = (429, 502, 503, 504)  # OTLP forbids a retry after any other error
+# With these and with redirects, no collector has seen the event. It waits until the user has changed a setting.
+_WRONG_SETTING = (401, 403, 407, 415, *_NO_SUCH_PATH)
 
 
 def connect(url: str, settings: Settings) -> Destination:
     address, login = split_login(url)
-    if (parts := urlsplit(address)).path in ("", "/"):
-        address = parts._replace(path=_LOGS_PATH).geturl()
+    parts = urlsplit(address)
+    logs = parts._replace(path=parts.path.rstrip("/") + _LOGS_PATH).geturl()
+    if parts.path in ("", "/"):
+        address = logs
+    elif parts.path.rstrip("/").endswith(_LOGS_PATH):
+        logs = address
     variable = next(filter(os.environ.get, _HEADER_VARIABLES), _HEADER_VARIABLES[-1])
     credentials = basic_authorization(login) | _pairs_in(variable)
-    credential = "the password in SEGVCATCH_OTLP_URL" if login else variable
+    endpoint = Endpoint(logs, credentials, "the password in SEGVCATCH_OTLP_URL" if login else variable)
 
     def pack(dump: Dump) -> Payload:
         resource = _pairs_in("OTEL_RESOURCE_ATTRIBUTES")
         if service := os.environ.get("OTEL_SERVICE_NAME"):
             resource["service.name"] = service
         content = json.dumps(export_request(dump, resource), separators=(",", ":")).encode() + b"\n"
-        return Payload(address, content, {"Content-Type": "application/json"}, gzipped=False)
+        return Payload(logs, content, {"Content-Type": "application/json"}, gzipped=False)
 
     def send(payload: Payload, timeout: float) -> float:
-        response, answer = post(payload, credentials, timeout, _ANSWER_BYTES)
-        check_status(response, credential, retry_after(response) or 0)
-        _check_rejection(answer)
+        answer = endpoint.post(payload, timeout, _ANSWER_BYTES)
+        if answer.status in _NO_SUCH_PATH and logs != address:  # it is no base URL, but the whole one
+            answer = endpoint._replace(address=address).post(payload, timeout, _ANSWER_BYTES)
+        scope: Scope = "destination" if answer.status in _WRONG_SETTING or answer.is_redirect else "rejected"
+        endpoint.check(answer, scope="transient" if answer.status in _RETRYABLE else scope)
+        _check_rejection(answer.body)
         return 0
 
-    return Destination("otlp", address, pack, send, partial(probe, address, credentials, credential), takes=_is_failure)
+    return Destination("otlp", address, pack, send, endpoint.probe, takes=_is_failure)
 
 
 def _is_failure(dump: Dump) -> bool:
@@ -61,4 +71,4 @@ def _check_rejection(answer: bytes) -> None:
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         return
     if is_rejected:
-        raise SendError(f"it rejected the event: {str(reason or 'no reason given')[:200]}", "dump")
+        raise SendError(f"the collector dropped it: {str(reason or 'no reason given')[:200]}", "rejected")

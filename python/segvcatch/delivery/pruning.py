@@ -65,14 +65,9 @@ def prune(
     only_snapshots: bool = False,
 ) -> Pruned:
     """Remove what may be removed until `folder` is within the limits. The paths in `keep` stay."""
-    with contextlib.ExitStack() as stack:
+    # The lock only saves work, since two pruners agree on what must stay.
+    with locked([] if dry_run else [os.path.join(state_folder(folder), "prune.lock")], deadline):
         if not dry_run:
-            try:
-                stack.enter_context(locked(os.path.join(state_folder(folder), "prune.lock"), deadline))
-            except TimeoutError:
-                raise
-            except OSError:
-                pass  # the disk may be full. Two pruners agree on what must stay, so the lock only saves work
             _remove_abandoned_request(folder)
         return _prune(folder, settings, deadline, keep, dry_run, only_snapshots)
 

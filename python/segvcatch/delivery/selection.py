@@ -12,7 +12,6 @@ import math
 import os
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from segvcatch.delivery.state import identity, locked, state_folder
@@ -20,6 +19,7 @@ from segvcatch.format.model import Dump
 from segvcatch.format.times import seconds
 from segvcatch.jobs.failures import Failure, failure_of
 from segvcatch.store.reading import read_bytes
+from segvcatch.store.writing import replace_file
 
 # "always" is sent, "cause" once for each bug of a run, "symptom" if nothing else of its run is, and "never" is not.
 Weight = Literal["always", "cause", "symptom", "never"]
@@ -111,8 +111,8 @@ class Selection:
         path = os.path.join(state_folder(os.path.dirname(os.path.abspath(failure.path))), f"events.{self._key}")
         with contextlib.ExitStack() as stack:
             if self._remember:
-                with contextlib.suppress(OSError):  # an event too many is better than none
-                    stack.enter_context(locked(path, time.monotonic() + _LOCK_SECONDS))
+                with contextlib.suppress(TimeoutError):  # an event too many is better than none
+                    stack.enter_context(locked([f"{path}.lock"], time.monotonic() + _LOCK_SECONDS))
             self._sent.update((sent.id, sent) for sent in _read(path))
             others = [sent for sent in self._sent.values() if sent.id != own.id and sent.is_of_same_trouble(own)]
             if any(not bug or sent.bug == bug for sent in others):
@@ -120,7 +120,7 @@ class Selection:
             self._sent[own.id] = own
             if self._remember:
                 with contextlib.suppress(OSError):
-                    Path(path).write_text(json.dumps(list(self._sent.values())[-_LISTED_EVENTS:]))
+                    replace_file(path, json.dumps(list(self._sent.values())[-_LISTED_EVENTS:]).encode())
         return True
 
 

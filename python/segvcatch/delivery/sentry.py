@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import time
-from functools import partial
-from typing import TYPE_CHECKING
 
 from segvcatch._settings import Settings
 from segvcatch.delivery.destination import Destination, Payload, content_of, file_name
-from segvcatch.delivery.posting import check_status, parse_seconds, post, probe, retry_after
+from segvcatch.delivery.posting import Answer, Endpoint, parse_seconds
 from segvcatch.delivery.sentry_event import encode_event, to_bytes
 from segvcatch.format.model import Dump
 from segvcatch.net import USER_AGENT
 from segvcatch.net.urls import split_login
 
-if TYPE_CHECKING:
-    from requests import Response
-
 # Sentry takes 20 MB compressed, but the event matters more than its attachment, and the process is waiting.
 MAX_ATTACHMENT_BYTES = 8_000_000
 DEFAULT_PAUSE_SECONDS = 60  # what Sentry's protocol prescribes for a 429 that names no time
-_VARIABLE = "SEGVCATCH_SENTRY_DSN"
 _ALL_CATEGORIES = ""
 _EVENT_CATEGORIES = ("error", _ALL_CATEGORIES)
 _ATTACHMENT_CATEGORIES = ("attachment", "attachment_item")  # a quota of bytes, and one of files
@@ -32,6 +26,7 @@ def connect(dsn: str, settings: Settings) -> Destination:
     address = f"{base}/api/{project}/envelope/"
     key = login.partition(":")[0]
     credentials = {"X-Sentry-Auth": f"Sentry sentry_version=7, sentry_client={USER_AGENT}, sentry_key={key}"}
+    endpoint = Endpoint(address, credentials, "SEGVCATCH_SENTRY_DSN")
     no_attachments_until = 0.0
 
     def pack(dump: Dump) -> Payload:
@@ -47,34 +42,32 @@ def connect(dsn: str, settings: Settings) -> Destination:
         nonlocal no_attachments_until
         if payload.without_attachment and time.monotonic() < no_attachments_until:
             payload = payload.without_attachment
-        response, _ = post(payload, credentials, timeout)
-        if response.status_code == 413 and payload.without_attachment:
+        answer = endpoint.post(payload, timeout)
+        if answer.status == 413 and payload.without_attachment:
             return send(payload.without_attachment, timeout)
-        limits = _rate_limits(response)
+        limits = _rate_limits(answer)
         for category in limits.keys() & _ATTACHMENT_CATEGORIES:
             no_attachments_until = max(no_attachments_until, time.monotonic() + limits[category])
         pauses = [limits[category] for category in limits.keys() & _EVENT_CATEGORIES]
         # Sentry drops the items that are over a quota, keeps the others, and answers 429 all the same.
-        if pauses or response.status_code != 429:
-            check_status(response, _VARIABLE, max(pauses, default=0))
+        if pauses or answer.status != 429:
+            endpoint.check(answer, wait=max(pauses, default=0))
         return max(pauses, default=0)
 
-    return Destination(
-        "sentry", address, pack, send, partial(probe, address, credentials, _VARIABLE), is_issue_tracker=True
-    )
+    return Destination("sentry", address, pack, send, endpoint.probe, is_issue_tracker=True)
 
 
 def _item(header: dict[str, str], content: bytes) -> bytes:
     return to_bytes({**header, "content_type": "application/json", "length": len(content)}) + b"\n" + content + b"\n"
 
 
-def _rate_limits(response: Response) -> dict[str, float]:
+def _rate_limits(answer: Answer) -> dict[str, float]:
     """The seconds for which Sentry wants no more of each category. Its header lists SECONDS:CATEGORY;CATEGORY:SCOPE."""
-    default = retry_after(response)
+    default = answer.retry_after
     if default is None:
-        default = DEFAULT_PAUSE_SECONDS if response.status_code == 429 else 0
+        default = DEFAULT_PAUSE_SECONDS if answer.status == 429 else 0
     limits: dict[str, float] = {}
-    for limit in filter(None, response.headers.get("X-Sentry-Rate-Limits", "").replace(" ", "").split(",")):
+    for limit in filter(None, answer.headers.get("X-Sentry-Rate-Limits", "").replace(" ", "").split(",")):
         text, categories, *_ = f"{limit}:".split(":")
         seconds = parse_seconds(text)
         for category in categories.strip(";").split(";"):

@@ -1,9 +1,8 @@
 """Remembers which dump has reached which destination.
 
-The state is a hidden folder beside the dumps, with an empty file for each pair. `ID.DESTINATION.tried` is locked
-while a dump is on its way, and renamed to `ID.DESTINATION` once it has arrived. A lock ends with its process, so an
-uploader that is killed leaves nothing to repair. `ID.DESTINATION.held` marks a dump that the destination is not meant
-to get, as selection.py decides.
+The state is a hidden folder beside the dumps, with empty files named `ID.DESTINATION` and a suffix. They are only ever
+created and removed, since a mounted bucket may allow nothing else. `.tried` is locked while a dump is on its way. A
+lock ends with its process, so an uploader that is killed leaves nothing to repair.
 """
 
 from __future__ import annotations
@@ -21,8 +20,10 @@ from dataclasses import dataclass
 from segvcatch.format.model import Dump
 
 FOLDER = ".segvcatch"
-_TRIED, _HELD = ".tried", ".held"
-_MARK = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{12})(\.tried|\.held)?")
+DELIVERED, TRIED = "", ".tried"
+HELD = ".held"  # the destination is not meant to get the dump, as selection.py decides
+REJECTED = ".rejected"  # the destination refused it, and forbids another try
+_MARK = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{12})(\.tried|\.held|\.rejected)?")
 _LOCK_POLL_SECONDS = 0.02
 
 
@@ -38,43 +39,41 @@ def state_folder(dump_folder: str) -> str:
 
 
 @contextlib.contextmanager
-def locked(path: str, deadline: float) -> Iterator[None]:
-    """Hold the lock of the file at `path`, making it if need be. Raises TimeoutError if it is not free in time."""
-    _make_state_folder(os.path.dirname(path))
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o600)
-    try:
-        while not _try_lock(descriptor):
-            if time.monotonic() >= deadline:
-                raise TimeoutError
-            time.sleep(_LOCK_POLL_SECONDS)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-@contextlib.contextmanager
-def first_locked(paths: Iterable[str], deadline: float) -> Iterator[str | None]:
-    """Like `locked`, for the first of `paths` that can be written. Gives that path, or None if there is none."""
+def locked(paths: Iterable[str], deadline: float) -> Iterator[None]:
+    """Lock the first of `paths` that can be written, if any. Raises TimeoutError if it is not free in time."""
     with contextlib.ExitStack() as stack:
         for path in paths:
             try:
-                stack.enter_context(locked(path, deadline))
-            except TimeoutError:
-                raise
+                stack.callback(os.close, descriptor := _open(path))
             except OSError:
                 continue
-            yield path
-            return
-    yield None
+            while not _try_lock(descriptor):
+                if time.monotonic() >= deadline:
+                    raise TimeoutError
+                time.sleep(_LOCK_POLL_SECONDS)
+            break
+        yield
 
 
-def _make_state_folder(folder: str) -> None:
-    """It gets the dump folder's mode, so that all who share the one can use the other."""
+def _open(path: str) -> int:
+    """Makes the file and the state folder. That gets the dump folder's mode, so that all who share it can use both."""
+    folder = os.path.dirname(path)
     dump_folder = os.path.dirname(folder) or os.curdir
     os.makedirs(dump_folder, mode=0o700, exist_ok=True)
-    with contextlib.suppress(FileExistsError):
+    with contextlib.suppress(OSError):
         os.mkdir(folder, 0o700)
         shutil.copymode(dump_folder, folder)
+    return os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o600)
+
+
+def write_first(paths: Iterable[str], data: bytes = b"") -> bool:
+    """Make the first of these new files that can be made. Returns whether there was one."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            with open(_open(path), "wb") as file:
+                file.write(data)
+            return True
+    return False
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -94,32 +93,22 @@ class Delivery:
 
     def __init__(self, dump_id: str, destination_key: str, dump_folders: Iterable[str]) -> None:
         self._marks = [os.path.join(state_folder(folder), f"{dump_id}.{destination_key}") for folder in dump_folders]
-        self._claimed: str | None = None
 
-    @property
-    def is_done(self) -> bool:
-        return any(map(os.path.exists, self._marks))
+    def has(self, suffix: str) -> bool:
+        return any(os.path.exists(mark + suffix) for mark in self._marks)
 
-    @contextlib.contextmanager
-    def claim(self, deadline: float) -> Iterator[None]:
+    def claim(self, deadline: float) -> contextlib.AbstractContextManager[None]:
         """Keep other uploaders off. Raises TimeoutError if one of them holds the dump until `deadline`."""
-        with first_locked((mark + _TRIED for mark in self._marks), deadline) as path:
-            self._claimed = path and path.removesuffix(_TRIED)
-            yield
+        return locked((mark + TRIED for mark in self._marks), deadline)
 
-    def hold_back(self) -> None:
-        """Note that the dump is not waiting. A later upload may still decide to send it."""
-        with contextlib.suppress(TimeoutError), self.claim(0):
-            if self._claimed:
-                with contextlib.suppress(OSError):
-                    os.replace(self._claimed + _TRIED, self._claimed + _HELD)
-
-    def finish(self) -> bool:
-        """Note that the dump has arrived, and say whether that could be done."""
-        if self._claimed:
+    def note(self, suffix: str) -> bool:
+        """Note that the dump is no longer waiting, and say whether that could be done."""
+        if not (self.has(suffix) or write_first(mark + suffix for mark in self._marks)):
+            return False
+        for mark in self._marks:
             with contextlib.suppress(OSError):
-                os.replace(self._claimed + _TRIED, self._claimed)
-        return self.is_done
+                os.unlink(mark + TRIED)
+        return True
 
 
 @dataclass
@@ -147,7 +136,13 @@ class Ledger:
         """Whether some of those destinations lack the dump, and none of them is meant to get it."""
         marks, wanted = self._marks_and_keys(dump_id, destination_keys)
         lacking = wanted - marks
-        return bool(lacking) and all(key + _HELD in marks and key + _TRIED not in marks for key in lacking)
+        return bool(lacking) and all(key + HELD in marks and key + TRIED not in marks for key in lacking)
+
+    def is_rejected(self, dump_id: str, destination_keys: Iterable[str]) -> bool:
+        """Whether one of those destinations has refused the dump for good, and it waits for no other."""
+        marks, wanted = self._marks_and_keys(dump_id, destination_keys)
+        others = {key for key in wanted if key + REJECTED not in marks}
+        return others != wanted and (others <= marks or self.is_held_back(dump_id, others))
 
     def _marks_and_keys(self, dump_id: str, destination_keys: Iterable[str]) -> tuple[set[str], set[str]]:
         marks = self.marks.get(dump_id, set())

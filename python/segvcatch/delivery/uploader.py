@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from segvcatch._settings import Settings
 from segvcatch.delivery.destination import Destination, SendError
 from segvcatch.delivery.sending import Sender
-from segvcatch.delivery.state import Delivery, identity
+from segvcatch.delivery.state import DELIVERED, HELD, REJECTED, Delivery, identity
 from segvcatch.format.model import Dump
 from segvcatch.net import background
 from segvcatch.privacy.sending import for_sending, mask
@@ -30,10 +30,15 @@ def copy_to_send(dump: Dump, settings: Settings) -> Dump:
 
 @dataclass
 class Outcome:
-    failure: str | None = None
-    already_delivered: bool = False  # it had been delivered before
-    held_back: bool = False  # the destination is not meant to get it
+    state: Literal["sent", "already there", "waiting", "held back", "rejected"]
+    reason: str | None = None  # why this attempt failed
     unrecorded: bool = False  # it arrived, but no state could be written, so it will be sent again
+
+    @property
+    def failure(self) -> str | None:
+        """The reason, and what becomes of the dump."""
+        after = "it is not sent again" if self.state == "rejected" else "`segvcatch upload` tries again"
+        return self.reason and f"{self.reason}; {after}"
 
 
 class Uploader:
@@ -56,18 +61,21 @@ class Uploader:
         selection = Selection(self.destination.key, remember)
         for candidate in candidates:
             delivery = self._delivery(candidate.failure.path, candidate.id)
-            if not (selection.takes(candidate) or delivery.is_done):
+            if not (selection.takes(candidate) or delivery.has(DELIVERED)):
                 self._held_back.add(candidate.id)
                 if remember:
-                    delivery.hold_back()
+                    delivery.note(HELD)
 
     def known_outcome(self, path: str, dump_id: str) -> Outcome | None:
         """The outcome, if there is no need to try."""
-        if self._delivery(path, dump_id).is_done:
-            return Outcome(already_delivered=True)
+        delivery = self._delivery(path, dump_id)
+        if delivery.has(DELIVERED):
+            return Outcome("already there")
+        if delivery.has(REJECTED):
+            return Outcome("rejected")
         if dump_id in self._held_back:
-            return Outcome(held_back=True)
-        return Outcome(self._sender.gave_up) if self._sender.gave_up else None
+            return Outcome("held back")
+        return Outcome("waiting", self._sender.gave_up) if self._sender.gave_up else None
 
     def deliver(self, path: str, copy: Dump) -> Outcome:
         """Send the dump at `path` unless it is there already. `copy` is from `copy_to_send`."""
@@ -75,19 +83,24 @@ class Uploader:
             return outcome
         delivery = self._delivery(path, copy.id)
         if not self.destination.takes(copy):
-            delivery.hold_back()
-            return Outcome(held_back=True)
+            delivery.note(HELD)
+            return Outcome("held back")
         deadline = time.monotonic() + self._timeout
         payload = self.destination.pack(copy)
         try:
             with delivery.claim(deadline):
-                if not (already_delivered := delivery.is_done):
+                if outcome := self.known_outcome(path, copy.id):  # another uploader was first
+                    if outcome.state == "already there":
+                        delivery.note(DELIVERED)
+                    return outcome
+                try:
                     self._sender.send(payload, deadline)
-                return Outcome(already_delivered=already_delivered, unrecorded=not delivery.finish())
+                except SendError as error:
+                    is_rejected = error.scope == "rejected" and delivery.note(REJECTED)
+                    return Outcome("rejected" if is_rejected else "waiting", str(error))
+                return Outcome("sent", unrecorded=not delivery.note(DELIVERED))
         except TimeoutError:
-            return Outcome("another uploader is still sending it")
-        except SendError as error:
-            return Outcome(str(error))
+            return Outcome("waiting", "another uploader is still sending it")
 
 
 def deliver_to_all(uploaders: Sequence[Uploader], path: str, copy: Dump) -> list[Outcome]:
@@ -95,5 +108,5 @@ def deliver_to_all(uploaders: Sequence[Uploader], path: str, copy: Dump) -> list
     outcomes = []
     for future in [background.start(partial(uploader.deliver, path, copy)) for uploader in uploaders]:
         error = future.exception()
-        outcomes.append(Outcome(mask(repr(error))) if error else future.result())
+        outcomes.append(Outcome("waiting", mask(repr(error))) if error else future.result())
     return outcomes

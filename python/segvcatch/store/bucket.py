@@ -40,6 +40,8 @@ def client(attempts: int, timeout: float) -> S3Client:
         from botocore.exceptions import BotoCoreError
     except ImportError:
         raise UserError("S3 needs boto3; install it, or segvcatch's `s3` extra") from None
+    from segvcatch.net.urls import proxy_for
+
     config = Config(
         connect_timeout=timeout,
         read_timeout=timeout,
@@ -49,19 +51,8 @@ def client(attempts: int, timeout: float) -> S3Client:
     try:
         session = boto3.Session(botocore_session=botocore.session.Session(_CHECKSUM_DEFAULTS))
         s3 = session.client("s3", config=config)
-        if _is_exempt_from_proxy(s3.meta.endpoint_url):
+        if not proxy_for(s3.meta.endpoint_url):  # boto3 does not know no_proxy's ranges
             return session.client("s3", config=config.merge(Config(proxies={})))
         return s3
     except (BotoCoreError, ValueError) as error:
         raise UserError(f"S3 is not set up: {error}") from None
-
-
-def _is_exempt_from_proxy(endpoint: str) -> bool:
-    """boto3 does not know no_proxy's ranges, so the HTTP client is asked. It is not loaded where no proxy is set."""
-    from urllib.request import getproxies
-
-    if endpoint.partition(":")[0] not in getproxies():
-        return False
-    from segvcatch.net.client import proxy_for
-
-    return proxy_for(endpoint) is None

@@ -134,12 +134,12 @@ def _open_http(url: str, timeout: float) -> tuple[Iterator[bytes], int | None] |
     """The file's chunks and its size if that is known, or None if the server does not have it."""
     address, login = split_login(url)
     response = client.get(address, basic_authorization(login), timeout)
-    if 200 <= response.status_code < 300:
+    if 200 <= response.status < 300:
         length = response.headers.get("Content-Length", "")
         return client.read_body(response, PROGRESS_BYTES), int(length) if length.isdecimal() else None
     response.close()
-    if response.status_code != 404:
-        raise _ErrorStatus(response.status_code)
+    if response.status != 404:
+        raise _ErrorStatus(response.status)
     return None
 
 
