@@ -80,3 +80,9 @@ def short_message(line: str) -> str:
 def short_hashes(text: str) -> str:
     """Generators name their files by a hash, of which the start is enough to tell them apart."""
     return re.sub(r"\b([a-z\d]{6})[a-z\d]{26,}(?=\.\w)", r"\1…", text)
+
+
+def plural(predicate: str) -> str:
+    """What is said of one, such as "is running" or "waits in barrier", said of several."""
+    verb, space, rest = predicate.partition(" ")
+    return {"is": "are", "was": "were", "waits": "wait"}.get(verb, verb) + space + rest

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from segvcatch.format.model import CxxException, Finding, Inline, Local
+from segvcatch.format.model import CxxException, Elements, Finding, Inline, Local, PythonException
 from segvcatch.report.html import dump_page
 from segvcatch.report.markdown import bug_report
 from segvcatch.report.text import full_report, log_report, stack_text, summary
@@ -79,7 +79,8 @@ def test_crowded_log_keeps_the_arrays_and_operands_of_the_users_line_and_of_the_
     )
     text = log(dump)
     assert len(text.splitlines()) <= 50
-    assert all(part in text for part in ("kernel0", "(7, 7)", "t0: torch", "t11: torch", "and 40 more"))
+    assert all(part in text for part in ("kernel0", "(7, 7)", "t0: torch", "t1: torch", "more\n"))
+    assert max(map(len, text.splitlines())) < 220
 
 
 def test_threads_with_one_stack_and_different_data_are_shown_apart():
@@ -136,3 +137,55 @@ def test_unfolded_report_has_the_whole_message_even_if_the_last_sentence_quotes_
     dump.findings = [Finding("x", "certain", 'It said "table.c:12: no such row".')]
     assert "/src/kit" not in full(dump)
     assert "/src/kit" in full_report(dump, "a.json", unfold=True)
+
+
+@every_form
+def test_only_odd_numbers_are_remarked_on(report):
+    variables = [
+        tensor("x", 3, elements=Elements(3, nan=1, infinite=1)),
+        tensor("y", 3, elements=Elements(3, minimum=-1, maximum=9)),
+        tensor("z", 3, elements=Elements(3, minimum=0, maximum=1 << 42)),
+        Local("rate", "float", number="nan"),
+    ]
+    text = report(made_up.dump(native("at::add"), python("step", locals=variables)))
+    assert re.findall(r"\((holds.*?|NaN)\)", text) == ["holds NaN and infinity", "holds 4,398,046,511,104", "NaN"]
+
+
+def test_log_keeps_an_odd_array_among_many_and_leaves_out_scalars_that_have_no_value():
+    variables = [Local("n", "int", number="zero"), *(tensor(f"t{n}", n) for n in range(30))]
+    variables[-1].elements = Elements(29, nan=2)
+    text = log(made_up.dump(native("at::add"), python("step", locals=variables)))
+    assert "t29: torch.Tensor float32 (29,) cpu (holds NaN)" in text
+    assert "n: int" not in text
+
+
+@pytest.mark.parametrize(
+    ("relation", "title"),
+    [("handled", "Being handled by"), ("raised", "Being raised on"), ("caught", "Caught earlier by")],
+)
+def test_exception_of_the_crashing_thread_gets_one_line_unless_a_finding_quotes_it(relation, title):
+    dump = made_up.null_read()
+    own = PythonException("OSError", "File too large", relation, made_up.PID, [python("save", line=7)])
+    dump.event.exceptions = [own, *(PythonException("KeyError", "x", "handled", n) for n in range(1, 6))]
+    assert f"{title} the main thread: OSError: File too large in save (train.py:7)\n" in log(dump)
+    dump.findings = [Finding("x", "certain", "It crashed after OSError: File too large.")]
+    assert log(dump).count("File too large") == 1
+
+
+@every_form
+def test_report_of_a_symptom_ends_with_the_command_that_would_find_the_cause(report):
+    sentence = "The cause is not known: `segvcatch hunt python job.py` would stop at a bad access."
+    dump = made_up.null_read(findings=[Finding("null-dereference", "certain", "It read null.", unexplained=sentence)])
+    expected = sentence.replace("python job.py", "COMMAND") if report is markdown else sentence
+    text = report(dump).replace("`", "").partition("Full report:")[0]
+    if report is page:
+        text = re.sub(r"<[^>]*>", "", dump_page(dump).partition("</main>")[0])
+    assert text.rstrip().endswith(f"It read null. {expected}".replace("`", ""))
+    assert "not known" not in summary(dump)
+
+
+def test_log_does_not_restate_the_symptom_of_a_cause():
+    causes = [Finding("dangling-buffer", "certain", "A cause."), Finding("forked-child", "likely", "Another.")]
+    dump = made_up.null_read(findings=[*causes, Finding("null-dereference", "certain", "The symptom.")])
+    assert "Also:        Likely: Another.\n" in log(dump)
+    assert ("The symptom." in log(dump), "The symptom." in full(dump)) == (False, True)

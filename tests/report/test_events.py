@@ -1,11 +1,14 @@
 """Reports of exceptions, hangs, SIGTERM and records."""
 
+import re
+
 import pytest
 
 from segvcatch.format.model import Footprint, Growth, MemorySample, Progress, PythonException, Sender, Wait
+from segvcatch.report.conclusion import verdict
 from segvcatch.report.html.one_dump import dump_page
 from segvcatch.report.markdown import bug_report
-from segvcatch.report.text import LOG_LINES, full_report, log_report, stack_text, summary, verdict
+from segvcatch.report.text import LOG_LINES, full_report, log_report, stack_text, summary
 from support import made_up, records
 from support.diagnosing import completed, diagnosed
 
@@ -55,7 +58,7 @@ def test_a_long_chain_of_long_exceptions_fits_the_log():
 def test_an_exception_that_is_being_handled_is_shown_at_every_event(report, dump):
     dump = dump()
     dump.event.exceptions = [PythonException("KeyError", "no label", "handled", dump.pid, [made_up.python("parse")])]
-    assert "Being handled by the main thread" in report(dump)
+    assert re.search("Being handled by the main thread|It is handling KeyError", report(dump))
     assert "KeyError: no label" in report(dump)
 
 

@@ -69,6 +69,29 @@ def test_interpreter_frames_show_where_the_interpreter_itself_crashed():
     assert re.findall(r"(?m)^  (\w+_\w+)", text) == ["gc_collect_main", "memory_dealloc"]
 
 
+@pytest.mark.parametrize(
+    "binding",
+    [
+        "pybind11::cpp_function::dispatcher(_object*, _object*, _object*)",
+        "_ZZN8pybind1112cpp_function10initializeIZ4bind",
+        "nanobind::detail::nb_func_vectorcall_simple(_object*)",
+        "boost::python::objects::function::call(_object*, _object*) const",
+        "_wrap_Index_add",
+    ],
+)
+def test_frames_of_a_binding_are_folded_unless_the_crash_is_there(binding):
+    dump = made_up.dump(native("kit::add"), native(binding), python("step"))
+    assert [line.split()[0] for line in stack_text(dump).splitlines()] == ["File", "kit::add"]
+    assert binding in full_report(dump, "a.json", unfold=True)
+    assert len(stack_text(made_up.dump(native("memcpy", LIBC), native(binding), python("step"))).splitlines()) == 3
+
+
+def test_log_leaves_out_a_pools_idle_threads_and_counts_those_at_work():
+    busy = thread(native("at::sum"), *idle_worker(0).frames[1:], thread_id=9)
+    assert "other thread" not in log_report(made_up.null_read(others=[idle_worker(8)]), "a.json")
+    assert "1 other thread: in libtorch_cpu\n" in log_report(made_up.null_read(others=[idle_worker(8), busy]), "a.json")
+
+
 def test_real_crash_shows_source_lines_of_both_languages(explain):
     text = full_report(explain("lib.write_null()  # the call"), "a.json")
     assert re.search(r'job\.py", line 3, in <module>\n    lib\.write_null\(\)  # the call\n.*\n  write_null ', text)

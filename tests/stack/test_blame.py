@@ -7,9 +7,10 @@ import pytest
 
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.format import model
+from segvcatch.report.conclusion import verdict
 from segvcatch.report.html import dump_page
 from segvcatch.report.markdown import bug_report
-from segvcatch.report.text import full_report, log_report, stack_text, summary, verdict
+from segvcatch.report.text import full_report, log_report, stack_text, summary
 from segvcatch.stack.callers import caller_by_frames, calling_thread
 from support import made_up
 from support.building import build_library

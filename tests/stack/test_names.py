@@ -2,6 +2,7 @@ import pytest
 
 from segvcatch.stack.names import display_name
 from segvcatch.stack.owners import module_name, role
+from segvcatch.symbols.demangle import readable
 from support import made_up
 
 
@@ -23,6 +24,20 @@ from support import made_up
 )
 def test_name_keeps_what_tells_a_reader_something(function, shown):
     assert display_name(function) == shown
+
+
+@pytest.mark.parametrize(
+    ("symbol", "shown"),
+    [
+        ("_ZN5gtsam12_GLOBAL__N_15solveEvX", "gtsam::solve"),
+        ("_ZNK5Eigen6MatrixIdX", "Eigen::Matrix…"),
+        ("_ZNSt6vectorIX", "std::vector…"),
+        ("_ZL4load6ConfigX", "load"),
+        ("_Zip", "_Zip"),
+    ],
+)
+def test_symbol_that_cannot_be_demangled_is_cut_to_what_can_be_read(symbol, shown):
+    assert readable(symbol) == shown
 
 
 @pytest.mark.parametrize(

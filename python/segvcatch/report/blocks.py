@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from segvcatch.diagnosis.wording import thread_label
 from segvcatch.format.model import Dump, Thread
-from segvcatch.report.stack_lines import brief_stack_lines, stack_lines
+from segvcatch.report.stack_lines import brief_stack_lines, stack_lines, titled
 from segvcatch.report.terminal import Line
 from segvcatch.stack.block_sites import allocation_site, as_thread, is_from_parent, release_site, without_allocator
 
@@ -41,7 +41,7 @@ def block_traces(dump: Dump, unfold: bool = False) -> list[BlockTrace]:
 def block_lines(dump: Dump, unfold: bool = False) -> list[Line]:
     """Each stack comes after a blank line."""
     traces = block_traces(dump, unfold)
-    return [line for one in traces for line in _titled(one, stack_lines(dump, one.stack, unfold=unfold))]
+    return [line for one in traces for line in titled(one.title, stack_lines(dump, one.stack, unfold=unfold))]
 
 
 def brief_block_lines(dump: Dump, budget: int) -> list[Line]:
@@ -50,9 +50,5 @@ def brief_block_lines(dump: Dump, budget: int) -> list[Line]:
     lines: list[Line] = []
     for left, one in zip(range(len(traces), 0, -1), traces):
         room = (budget - len(lines)) // left - 2
-        lines += _titled(one, brief_stack_lines(dump, one.stack, room, keep_top=True)) if room > 0 else []
+        lines += titled(one.title, brief_stack_lines(dump, one.stack, room, keep_top=True)) if room > 0 else []
     return lines
-
-
-def _titled(trace: BlockTrace, stack: list[Line]) -> list[Line]:
-    return [[], [(trace.title, "strong"), (" (most recent call last):", "plain")], *stack]

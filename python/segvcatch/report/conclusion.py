@@ -12,6 +12,11 @@ from segvcatch.report import events
 from segvcatch.report.headline import event
 from segvcatch.stack.block_sites import hunted_block
 
+_SYMPTOMS = (
+    *("null-dereference", "unmapped-address", "protected-memory", "wild-jump", "abort-called", "deliberate-trap"),
+    *("read-only-memory", "uncaught-cxx-exception", "failed-assertion", "arithmetic-error", "misaligned-access"),
+)
+
 
 def verdict(dump: Dump) -> str:
     """The best finding's sentence. With nothing better than a hint, it says only where the event was."""
@@ -29,6 +34,16 @@ def verdict(dump: Dump) -> str:
 def verdict_lines(dump: Dump) -> list[str]:
     """The verdict, with a line for each of a hunted block's stacks."""
     return sentences(verdict(dump)) if hunted_block(dump) else [verdict(dump)]
+
+
+def unexplained(dump: Dump) -> str:
+    """The sentence that follows the verdict at the end of a report, where the best finding is only a symptom."""
+    return next((best.unexplained or "" for best in stated_findings(dump)[:1]), "")
+
+
+def further_causes(dump: Dump) -> list[Finding]:
+    """The findings after the best, without the symptom: the best explains that, and the headline has its gist."""
+    return [finding for finding in dump.findings[1:] if finding.id not in _SYMPTOMS]
 
 
 def sentences(text: str) -> list[str]:

@@ -14,10 +14,10 @@ from segvcatch.phrases import base_name, clip
 from segvcatch.privacy.sending import for_sending
 from segvcatch.report import events, memory_table, messages, threads
 from segvcatch.report.blocks import block_lines
-from segvcatch.report.conclusion import is_verdict, verdict_lines
+from segvcatch.report.conclusion import is_verdict, unexplained, verdict, verdict_lines
 from segvcatch.report.details import gaps, stack_modules, versions
 from segvcatch.report.headline import event
-from segvcatch.report.stack_lines import stack_lines, stack_title
+from segvcatch.report.stack_lines import stack_lines, titled
 from segvcatch.report.terminal import join
 from segvcatch.report.tracebacks import exception_lines
 from segvcatch.stack.owners import installed_name, package_label
@@ -76,6 +76,7 @@ def bug_report(dump: Dump) -> str:
         "### To reproduce",
         "<!-- Add the smallest script that shows this, and say how often it does. -->",
         "Made by `segvcatch symbolize --markdown`. `segvcatch explain FINDING` says what a finding means.",
+        _inline(scrub(without_command(f"{verdict(dump)} {unexplained(dump)}"))) if unexplained(dump) else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -128,18 +129,17 @@ def _memory(dump: Dump, scrub: Scrub) -> list[str]:
 
 
 def _stack(dump: Dump, group: list[Thread], role: str | None = None) -> str:
-    return join([stack_title(group, role), *stack_lines(dump, group[0])])
+    return join(titled(threads.title(group, role), stack_lines(dump, group[0]))[1:])
 
 
 def _own_stacks(dump: Dump, thread: Thread) -> str:
     """The stack of the event's thread, after those that may have called in."""
     callers = [_stack(dump, [caller], role) for caller, role in threads.callers(dump)]
-    has_role = callers or thread.wait or dump.crash_info.block
-    return "\n\n".join([*callers, _stack(dump, [thread], threads.thread_role(dump) if has_role else None)])
+    return "\n\n".join([*callers, _stack(dump, [thread], threads.brief_role(dump, thread))])
 
 
 def _other_threads(dump: Dump, scrub: Scrub, room: int) -> str:
-    if not (overview := threads.overview(dump)):
+    if not (overview := threads.overview(dump, threads.other_threads(dump))):
         return ""
     groups = threads.same_stacks(dump, threads.bystanders(dump))
     stacks = scrub("\n\n".join(_stack(dump, group, threads.state(dump, group[0])) for group in groups))

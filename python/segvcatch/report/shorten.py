@@ -16,7 +16,7 @@ MAX_BETWEEN, MAX_INNERMOST = 4, 10
 # C++ that only passes a call on, and the inner steps of dlopen().
 _GLUE = re.compile(
     r"operator\(\)|lambda|\{closure|^std::|^__gnu_cxx::|::impl::|[Dd]ispatch|callback_fn|function_ref|[wW]rap"
-    r"|::call$|^pybind11::|^_ZN\w?8pybind11|^__Pyx_|_M_invoke|_M_run|^<?rayon(_core)?::|^core::ops::function::|^_?dl_|^call_init$|dlerror_run|dlopen_"
+    r"|::call$|^pybind11::|^__Pyx_|_M_invoke|_M_run|^<?rayon(_core)?::|^core::ops::function::|^_?dl_|^call_init$|dlerror_run|dlopen_"
 )
 # The steps of an abort that say what kind it is.
 _KIND_OF_ABORT = re.compile(r"^abort$|^std::terminate$|assert_fail$|chk_fail$|::panic_fmt$|__cxa_pure_virtual")
@@ -80,7 +80,7 @@ def _native_scores(calls: dict[int, Call], run: list[int], failing: Sequence[Cal
             scores[run[position]] = 76 if _KIND_OF_ABORT.search(call.name) or position == 0 else 10
             continue
         entry = position == 0 or calls[run[position - 1]].module is not call.module
-        informative = call.name not in seen and bool(call.name) and not _GLUE.search(call.name)
+        informative = call.name not in seen and bool(call.name) and not _GLUE.search(call.label)
         score = 10.0
         if call.role != "runtime" and (informative or not depth):
             score = 95 if not depth else max(72 - 4 * depth, 30)

@@ -10,23 +10,20 @@ from segvcatch.phrases import base_name, clip, short_hashes
 from segvcatch.report.rows import Note, Row, native_place, origin_label, remarks, stack_rows
 from segvcatch.report.shorten import shorten
 from segvcatch.report.terminal import Line, Style
-from segvcatch.report.threads import title
 from segvcatch.report.variable_lists import has_data, variable_lists
 from segvcatch.stack.aborts import failing_calls
 from segvcatch.stack.calls import Call
 from segvcatch.stack.names import full_name
 
 NAME_COLUMN = 56  # a longer name pushes only its own line's place to the right
-BRIEF_NAME, BRIEF_SOURCE = 100, 160
+BRIEF_NAME, BRIEF_SOURCE, BRIEF_REMARK = 100, 160, 70
 BRIEF_ARGUMENT_LISTS = 3
 MAX_SOURCE = 400  # generated code can be one enormous line
 
 
-def stack_title(group: list[Thread], role: str | None = None) -> Line:
-    """`role` is the end of "Thread 7, which …"."""
-    if role and len(group) > 1:
-        role = role.replace("is ", "are ", 1)
-    return [(title(group) + (f", which {role}" if role else ""), "strong"), (" (most recent call last):", "plain")]
+def titled(title: str, stack: list[Line]) -> list[Line]:
+    """`stack` after a blank line and its title."""
+    return [[], [(title, "strong"), (" (most recent call last):", "plain")], *stack]
 
 
 def stack_lines(dump: Dump, thread: Thread, *, unfold: bool = False, values: bool = True) -> list[Line]:
@@ -96,7 +93,7 @@ class _Layout:
         return self._detailed is None or call in self._detailed
 
     def _name(self, call: Call) -> str:
-        name = (full_name(call.function) if self._unfold else call.name) or "?"
+        name = (full_name(call.function) if self._unfold else call.label) or "?"
         return printable(clip(name, BRIEF_NAME) if self._brief else name)
 
     def _python(self, call: Call) -> Line:
@@ -106,7 +103,7 @@ class _Layout:
             file = file.removeprefix(self._home)
         style: Style = "place" if call.is_users else "plain"
         line = "?" if frame.line is None else frame.line
-        return [("  File ", "plain"), (f'"{file}", line {line}', style), (", in ", "plain"), (call.name or "?", style)]
+        return [("  File ", "plain"), (f'"{file}", line {line}', style), (", in ", "plain"), (call.label or "?", style)]
 
     def _native(self, call: Call, name: str, column: int, package: str | None) -> Line:
         source = call.source
@@ -119,7 +116,8 @@ class _Layout:
             file = short_hashes(base_name(source.file)) if self._brief else source.file
             line.append((f"  {file}:{source.line}" if source.line else f"  {file}", "faint"))
         if notes := remarks(call):
-            line.append((f"  [{'; '.join(notes)}]", "faint" if notes == ["inlined"] else "warning"))
+            text = "; ".join(clip(note, BRIEF_REMARK) if self._brief else note for note in notes)
+            line.append((f"  [{text}]", "faint" if notes == ["inlined"] else "warning"))
         return line
 
     def _details(self, call: Call) -> list[Line]:

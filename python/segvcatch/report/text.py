@@ -14,22 +14,22 @@ from segvcatch.report.blocks import block_lines, brief_block_lines
 from segvcatch.report.conclusion import (
     claim,
     explain_command,
+    further_causes,
     is_verdict,
     sentences,
     stated_findings,
+    unexplained,
     verdict,
     verdict_lines,
 )
 from segvcatch.report.details import breadcrumb_text, gaps, run_details, stack_modules, versions
 from segvcatch.report.headline import context_text, headline, headline_with_context
-from segvcatch.report.stack_lines import brief_stack_lines, stack_lines, stack_title
+from segvcatch.report.stack_lines import brief_stack_lines, stack_lines, titled
 from segvcatch.report.terminal import Line, Style, join
 from segvcatch.report.tracebacks import brief_exception_lines, exception_lines
-from segvcatch.stack.callers import calling_thread
+from segvcatch.stack.callers import calling_thread, is_idle_worker
 from segvcatch.stack.exceptions import uncaught_chain
 from segvcatch.stack.owners import package_label
-
-__all__ = ["full_report", "log_report", "stack_text", "summary", "verdict"]
 
 LOG_LINES = 47  # of the log's 50; the reporter may add three about uploads and the dump folder
 # What the log's report gives to each part besides the stack, which gets the rest.
@@ -62,7 +62,9 @@ def stack_text(dump: Dump) -> str:
 def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) -> str:
     """The short report for the log of the dying job. The last one ends with `path`."""
     head: list[Line] = [[("segvcatch: ", "strong"), (headline_with_context(dump), _emphasis(dump))]]
-    if overview := threads.overview(dump):
+    shown = next((thread for thread, _ in threads.callers(dump)), None)  # its stack always follows
+    rest = [one for one in threads.other_threads(dump) if not (one is shown or is_idle_worker(dump, one))]
+    if overview := threads.overview(dump, rest):
         head.append([(overview, "plain")])
     crumbs = [clip(breadcrumb_text(crumb), LOG_WIDTH) for crumb in dump.breadcrumbs[-LOG_BREADCRUMBS:]]
     head += _labelled("Last events", crumbs)
@@ -72,7 +74,7 @@ def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) ->
 
     best = dump.findings[:1]
     evidence = [line for finding in best for line in _at_most(messages.evidence(dump, finding), LOG_EVIDENCE)]
-    others = _at_most([claim(finding) for finding in dump.findings[1:]], LOG_OTHER_FINDINGS)
+    others = _at_most([claim(finding) for finding in further_causes(dump)], LOG_OTHER_FINDINGS)
     tail: list[Line] = []
     for label, texts in messages.unquoted(dump, [*evidence, *others]):
         # A message starts with its point, and output ends with it.
@@ -84,11 +86,11 @@ def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) ->
     tail += _labelled("Also", others)
     for finding in best:
         tail += [BLANK] if tail else []
-        tail += _reasons(finding, evidence, _at_most(_steps(finding), LOG_ADVICE))
+        tail += _reasons(finding, evidence, _at_most(sentences(finding.advice), LOG_ADVICE))
     tail = [BLANK, *tail, BLANK, *_answer(dump)] if tail else [BLANK, *_answer(dump)]
     tail.append([(f"Full report: segvcatch symbolize {shlex.quote(os.fspath(path))}", "plain")])
     room = LOG_LINES - len(head) - len(tail)
-    raised = brief_exception_lines(dump, room)
+    raised = brief_exception_lines(dump, room, said=" ".join([verdict(dump), *evidence]))
     room -= len(raised)
     stacks = [] if uncaught_chain(dump) else _log_stacks(dump, room - len(brief_block_lines(dump, room * 3 // 5)))
     return join(head + brief_block_lines(dump, room - len(stacks)) + stacks + raised + tail, color)
@@ -100,15 +102,13 @@ def _log_stacks(dump: Dump, budget: int) -> list[Line]:
         return _missing_thread(dump)
     callers = threads.callers(dump)
     room = max(budget // 2 - 2, 1) if callers else budget - 2
-    has_role = callers or thread.wait or dump.crash_info.block
-    own = [BLANK, stack_title([thread], threads.thread_role(dump) if has_role else None)]
-    own += brief_stack_lines(dump, thread, room)
+    own = titled(threads.title([thread], threads.brief_role(dump, thread)), brief_stack_lines(dump, thread, room))
     callers = callers[: min(max((budget - len(own)) // LOG_CALLER_LINES, 1), LOG_CALLERS)]
     lines: list[Line] = []
     for caller, role in callers:
         context = _context(dump, caller) if caller is not calling_thread(dump) else []  # else it is in the headline
         room = (budget - len(own)) // len(callers) - 2 - len(context)
-        lines += [BLANK, stack_title([caller], role), *brief_stack_lines(dump, caller, max(room, 1)), *context]
+        lines += titled(threads.title([caller], role), brief_stack_lines(dump, caller, max(room, 1))) + context
     return lines + own
 
 
@@ -120,17 +120,17 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
     lines += _labelled("Last events", [breadcrumb_text(crumb) for crumb in dump.breadcrumbs])
     lines += _libraries(dump, unfold)
 
+    def stack(group: list[Thread], role: str | None) -> list[Line]:
+        return titled(threads.title(group, role), stack_lines(dump, group[0], unfold=unfold))
+
     others = threads.bystanders(dump)
     for group in [[other] for other in others] if unfold else threads.same_stacks(dump, others):
-        lines += [BLANK, stack_title(group, threads.state(dump, group[0]))]
-        lines += [*stack_lines(dump, group[0], unfold=unfold), *_context(dump, group[0])]
+        lines += stack(group, threads.state(dump, group[0])) + _context(dump, group[0])
     lines += block_lines(dump, unfold)
     for caller, role in threads.callers(dump):
-        lines += [BLANK, stack_title([caller], role), *stack_lines(dump, caller, unfold=unfold)]
-        lines += _context(dump, caller)
+        lines += stack([caller], role) + _context(dump, caller)
     if (thread := dump.event_thread) and (unfold or not uncaught_chain(dump)):  # else it only runs the hook
-        lines += [BLANK, stack_title([thread], threads.thread_role(dump))]
-        lines += stack_lines(dump, thread, unfold=unfold)
+        lines += stack([thread], threads.thread_role(dump))
         lines += _registers(thread) if unfold else [[("  (--all shows the frames that are folded)", "faint")]]
     else:
         lines += _missing_thread(dump)
@@ -143,7 +143,7 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
     for label, texts in [("Incomplete", gaps(dump)), *quoted]:
         lines += [BLANK, *_labelled(label, texts, "warning")] if texts else []
     for finding in reversed(dump.findings):
-        title, *reasons = _reasons(finding, messages.evidence(dump, finding), _steps(finding))
+        title, *reasons = _reasons(finding, messages.evidence(dump, finding), sentences(finding.advice))
         meaning = [] if is_verdict(dump, finding) else [finding.summary]
         lines += [BLANK, title, *_labelled("Meaning", meaning), *reasons]
     return join([*lines, BLANK, *_answer(dump)], color)
@@ -153,8 +153,7 @@ def _answer(dump: Dump) -> list[Line]:
     """The last line is the best finding's. A mere hint comes after a sentence that says where the event was."""
     hints = [] if stated_findings(dump) or dump.event.resumed else dump.findings[:1]
     texts = [*verdict_lines(dump), *map(claim, hints)]
-    for best in stated_findings(dump)[:1]:
-        texts[-1] += f" {best.unexplained}" if best.unexplained else ""
+    texts[-1] = f"{texts[-1]} {unexplained(dump)}".rstrip()
     return [[(sentence, _emphasis(dump))] for sentence in texts]
 
 
@@ -187,12 +186,8 @@ def _at_most(texts: Sequence[str], most: int) -> list[str]:
     return [*kept[:-1], f"{kept[-1]} (and {len(texts) - most} more)"] if len(texts) > most else kept
 
 
-def _steps(finding: Finding) -> list[str]:
-    """A sentence a line. Lines are not wrapped, so that a command can be copied and a phrase searched for."""
-    return sentences(finding.advice)
-
-
 def _reasons(finding: Finding, evidence: Sequence[str], steps: Sequence[str]) -> list[Line]:
+    """Lines are not wrapped, so that a command can be copied and a phrase searched for."""
     title = _labelled("Finding", [f"{finding.id} ({finding.confidence})"], "strong")
     title[0].append((f"  more: {explain_command(finding)}", "faint"))
     return [*title, *_labelled("Evidence", evidence), *_labelled("Next step", steps)]

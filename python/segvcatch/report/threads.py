@@ -6,7 +6,7 @@ from collections import Counter
 
 from segvcatch.diagnosis.stall.stall_wording import stuck_thread
 from segvcatch.format.model import Dump, Thread
-from segvcatch.phrases import base_name, clip, count, listing
+from segvcatch.phrases import base_name, clip, count, listing, plural
 from segvcatch.report import events
 from segvcatch.report.variable_lists import variable_lists
 from segvcatch.stack.block_sites import hunted_block
@@ -27,7 +27,7 @@ MAX_ACTIVITIES = 4
 MAX_BLOCKED = 3
 
 
-def _other_threads(dump: Dump) -> list[Thread]:
+def other_threads(dump: Dump) -> list[Thread]:
     event_thread = dump.event_thread
     return [thread for thread in dump.threads if thread is not event_thread]
 
@@ -51,7 +51,7 @@ def callers(dump: Dump) -> list[tuple[Thread, str]]:
 def bystanders(dump: Dump) -> list[Thread]:
     """The threads that neither had the event nor are among its `callers`."""
     involved = {id(thread) for thread, _ in callers(dump)}
-    return [thread for thread in _other_threads(dump) if id(thread) not in involved]
+    return [thread for thread in other_threads(dump) if id(thread) not in involved]
 
 
 def state(dump: Dump, thread: Thread) -> str | None:
@@ -78,22 +78,23 @@ def _variables(dump: Dump, thread: Thread) -> tuple[str, ...]:
     return tuple(text for frame in frames for text in variable_lists(Call(dump, frame)))
 
 
-def title(threads: list[Thread]) -> str:
-    """Such as `Thread 4121 "MainThread", holding the GIL`, or the names of a group."""
+def title(threads: list[Thread], role: str | None = None) -> str:
+    """Such as `Thread 4121 "MainThread", holding the GIL`, or the names of a group. `role` follows "which"."""
     labels = [_label(thread) for thread in threads]
     text = f"Thread {labels[0]}" if len(labels) == 1 else f"{len(labels):,} threads, {listing(labels)}"
-    return f"{text}, holding the GIL" if threads[0].holds_gil else text
+    text += ", holding the GIL" * threads[0].holds_gil
+    return f"{text}, which {role if len(labels) == 1 else plural(role)}" if role else text
 
 
 def _label(thread: Thread) -> str:
     return f'{thread.thread_id} "{clip(thread.thread_name, 60)}"' if thread.thread_name else str(thread.thread_id)
 
 
-def overview(dump: Dump) -> str | None:
-    """Such as "7 other threads: 6 idle in libgomp, 1 in queue.get (loader.py:30)"."""
+def overview(dump: Dump, threads: list[Thread]) -> str | None:
+    """Such as "7 other threads: 6 idle in libarrow, 1 in queue.get (loader.py:30)"."""
     tally: Counter[str] = Counter()
     holder = ""
-    for group in same_stacks(dump, _other_threads(dump)):
+    for group in same_stacks(dump, threads):
         tally[activity(dump, group[0])] += len(group)
         if group[0].holds_gil:
             holder = f"; thread {_label(group[0])} holds the GIL"
@@ -130,6 +131,11 @@ def _python_activity(dump: Dump, python: list[Call]) -> str:
         name = f"{module_name(dump, called.frame.file or '')}.{name}"
     place = "" if index is None else f" ({base_name(python[index].frame.file)}:{python[index].frame.line})"
     return f"in {clip(name, 60)}{place}"
+
+
+def brief_role(dump: Dump, thread: Thread) -> str | None:
+    """`thread_role`, unless the headline says it all."""
+    return thread_role(dump) if callers(dump) or thread.wait or dump.crash_info.block else None
 
 
 def thread_role(dump: Dump) -> str:

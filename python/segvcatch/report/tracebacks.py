@@ -7,15 +7,24 @@ from typing import NamedTuple
 from segvcatch.diagnosis.wording import thread_label
 from segvcatch.format.model import Dump, PythonException, Thread
 from segvcatch.phrases import clip, count
-from segvcatch.report.stack_lines import brief_stack_lines, stack_lines
+from segvcatch.report.stack_lines import brief_stack_lines, stack_lines, titled
 from segvcatch.report.terminal import Line
-from segvcatch.stack.exceptions import Chain, chains, exception_line, failing_chain
+from segvcatch.stack.exceptions import Chain, chains, exception_line, uncaught_chain
 from segvcatch.stack.places import place
 
 MAX_MESSAGE_LINES, MAX_LINE = 60, 1000
 BRIEF_MESSAGE_LINES, BRIEF_LINE, BRIEF_OTHERS = 3, 300, 3
 # A title, a frame with its source and locals, and the message.
 LEAST_LINES = 6 + BRIEF_MESSAGE_LINES
+_TITLES = {
+    "uncaught": "Uncaught exception",
+    "handled": "Being handled by {}",
+    "raised": "Being raised on {}",
+    "caught": "Caught earlier by {}",
+    "cause": "The cause of the next exception",
+    "context": "Being handled when the next one was raised",
+    "member": "A member of the exception group below",
+}
 
 
 class Traceback(NamedTuple):
@@ -38,17 +47,20 @@ class Traceback(NamedTuple):
 
 def tracebacks(dump: Dump) -> list[Traceback]:
     """All of them. The exception that matters most is the last."""
-    failing = failing_chain(dump)[:1]
-    ordered = sorted(chains(dump), key=lambda chain: any(chain[0] is one for one in failing))
-    return [one for chain in ordered for one in _of_chain(dump, chain)]
+    return [one for chain in _ordered_chains(dump) for one in chain]
+
+
+def _ordered_chains(dump: Dump) -> list[list[Traceback]]:
+    """Those of the event's thread come last."""
+    own = (dump.event_thread or Thread()).thread_id
+    ordered = sorted(chains(dump), key=lambda chain: (chain[0].relation == "uncaught", chain[0].thread_id == own))
+    return [_of_chain(dump, chain) for chain in ordered]
 
 
 def _of_chain(dump: Dump, chain: Chain) -> list[Traceback]:
-    titles = {"cause": "The cause of the next exception", "context": "Being handled when the next one was raised"}
-    titles |= {"member": "A member of the exception group below", "uncaught": "Uncaught exception"}
     thread = next((one for one in dump.threads if one.thread_id == chain[0].thread_id), None)
-    titles["handled"] = f"Being handled by {thread_label(dump, thread) if thread else 'a thread'}"
-    return [Traceback(titles.get(one.relation, "Exception"), one) for one in reversed(chain)]
+    label = thread_label(dump, thread) if thread else "a thread"
+    return [Traceback(_TITLES.get(one.relation, "Exception").format(label), one) for one in reversed(chain)]
 
 
 def exception_lines(dump: Dump, unfold: bool = False) -> list[Line]:
@@ -57,15 +69,19 @@ def exception_lines(dump: Dump, unfold: bool = False) -> list[Line]:
     return [line for one, stack in stacks for line in _block(one, stack, one.message())]
 
 
-def brief_exception_lines(dump: Dump, budget: int, *, values: bool = True) -> list[Line]:
-    """At most `budget` lines: the uncaught exception and its first cause with frames, and others on a line each."""
-    everything = tracebacks(dump)
-    chain = _of_chain(dump, failing) if (failing := failing_chain(dump)) and dump.event.kind == "exception" else []
-    shown = [chain[0], chain[-1]] if len(chain) > 1 and budget >= 2 * LEAST_LINES + BRIEF_OTHERS + 1 else chain[-1:]
-    others = [one for one in everything if not any(one.exception is each.exception for each in shown)]
+def brief_exception_lines(dump: Dump, budget: int, *, values: bool = True, said: str = "") -> list[Line]:
+    """At most `budget` lines: the uncaught exception and its first cause with frames, and others on a line each.
+
+    `said` is the rest of the report, which may already quote one of the others.
+    """
+    ordered = _ordered_chains(dump)
+    chain = ordered.pop() if uncaught_chain(dump) else []
+    shown = _ends(chain) if budget >= 2 * LEAST_LINES + BRIEF_OTHERS + 1 else chain[-1:]
+    others = [*(one for other in ordered for one in _ends(other)), *(one for one in chain if one not in shown)]
+    others = [one for one in others if exception_line(one.exception) not in said][-BRIEF_OTHERS:]
     lines: list[Line] = [[]] if others else []
-    for one in others[-BRIEF_OTHERS:]:
-        text = " ".join(filter(None, [exception_line(one.exception), place(one.exception.frames)]))
+    for one in others:
+        text = " ".join(filter(None, [exception_line(one.exception, BRIEF_LINE), place(one.exception.frames)]))
         lines.append([(f"{one.title}: ", "faint"), (text, "plain")])
     room = (budget - len(lines)) // max(len(shown), 1)
     for one in shown:
@@ -75,7 +91,10 @@ def brief_exception_lines(dump: Dump, budget: int, *, values: bool = True) -> li
     return lines
 
 
+def _ends(chain: list[Traceback]) -> list[Traceback]:
+    return [*chain[:1], *chain[1:][-1:]]
+
+
 def _block(traceback: Traceback, stack: list[Line], message: list[str]) -> list[Line]:
-    title: Line = [(traceback.title, "strong"), (" (most recent call last):", "plain")]
     said: list[Line] = [[(line, "warning")] for line in message]
-    return [[], title, *stack, *said]
+    return [*titled(traceback.title, stack), *said]

@@ -3,29 +3,42 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Sequence
 
 from segvcatch.format.model import Local
+from segvcatch.phrases import clip, listing
 from segvcatch.stack.calls import Call
 
-# A brief list has room for this many plain variables. Arrays, and what the running line names, may go beyond it.
-BRIEF_PLAIN, BRIEF_MOST = 8, 24
-# With no name and no value, these say less than the source line does.
-_LITERALS = {"str", "int", "float", "bool", "NoneType"}
+BRIEF_WIDTH = 180  # of a list in the log
+HUGE = 1 << 31
+# With no value, these say no more than the source line does.
+_SCALARS = {"str", "int", "float", "bool", "NoneType"}
+_ODD_NUMBERS = {"nan": "NaN", "infinite": "infinite", "huge": "huge"}
 
 
 def variable_lists(call: Call, *, values: bool = True, brief: bool = False) -> list[str]:
     """Such as ["locals: weight: torch.Tensor float32 (16, 16) cpu, rows: list of length 3"]."""
+    used = {*re.findall(r"\w+", call.source.source_line or ""), *(operand.name for operand in call.frame.operands)}
     variables = call.source.locals
-    shown = _most_telling(call) if brief and len(variables) > BRIEF_PLAIN else variables
-    texts = [_text(local, values) for local in shown]
-    if len(shown) < len(variables):
-        texts.append(f"and {len(variables) - len(shown)} more")
-    others = [one for one in call.frame.operands if not any(_is_same(one, local) for local in shown)]
-    operands = [_text(one, values) for one in others]
-    if set(operands) <= _LITERALS:
+    if brief and not call.frame.is_native and sum(len(_text(one, values)) for one in variables) > BRIEF_WIDTH:
+        variables = [
+            one for one in variables if not _is_bare(one, values) or (one.type == "NoneType" and one.name in used)
+        ]
+    shown = _most_relevant(variables, used, values) if brief else variables
+    operands = [one for one in call.frame.operands if not any(_is_same(one, local) for local in shown)]
+    if all(_is_bare(one, values) and (brief or not one.name) for one in operands):
         operands = []
-    lists = {"arguments" if call.frame.is_native else "locals": texts, "operands": operands}
-    return [f"{label}: {', '.join(items)}" for label, items in lists.items() if items]
+    lists = [
+        ("arguments" if call.frame.is_native else "locals", shown, len(variables)),
+        ("operands", _most_relevant(operands, used, values) if brief else operands, len(operands)),
+    ]
+    lines = []
+    for label, listed, total in lists:
+        if listed:
+            text = ", ".join(_text(one, values) for one in listed)
+            more = f", and {total - len(listed)} more" if total > len(listed) else ""
+            lines.append(f"{label}: {clip(text, BRIEF_WIDTH) if brief else text}{more}")
+    return lines
 
 
 def has_data(call: Call) -> bool:
@@ -42,7 +55,22 @@ def _text(local: Local, values: bool) -> str:
     words.append(local.device)
     if values and local.value is not None:
         words.append(f"= {local.value}")
+    elif oddity := _oddity(local):
+        words.append(f"({oddity})")
     return " ".join(filter(None, [*words, "(freed)" if local.freed else None]))
+
+
+def _oddity(local: Local) -> str:
+    """Such as "holds NaN". Empty for ordinary numbers."""
+    if not (elements := local.elements):
+        return _ODD_NUMBERS.get(local.number or "", "")
+    extreme = max(elements.minimum or 0, elements.maximum or 0, key=abs)
+    odd = {"NaN": elements.nan, "infinity": elements.infinite, f"{extreme:,}": abs(extreme) >= HUGE}
+    return f"holds {listing([text for text, is_there in odd.items() if is_there])}" if any(odd.values()) else ""
+
+
+def _is_bare(local: Local, values: bool) -> bool:
+    return local.type in _SCALARS and not (local.freed or _oddity(local) or (values and local.value is not None))
 
 
 def _is_same(operand: Local, local: Local) -> bool:
@@ -52,12 +80,17 @@ def _is_same(operand: Local, local: Local) -> bool:
     return operand.address is not None and operand.address == local.address
 
 
-def _most_telling(call: Call) -> list[Local]:
-    """What the running line uses, then the arrays and the freed objects, then the first of the others."""
-    used = {*re.findall(r"\w+", call.source.source_line or ""), *(operand.name for operand in call.frame.operands)}
+def _most_relevant(variables: Sequence[Local], used: Collection[str], values: bool) -> list[Local]:
+    """Those that fit a line, in their order. The freed and the odd go first, then what the line uses, then arrays."""
 
-    def rank(local: Local) -> int:
-        return 0 if local.name in used else 1 if local.shape is not None or local.freed else 2
+    def rank(one: Local) -> tuple[bool, ...]:
+        return not (one.freed or _oddity(one)), bool(one.name) and one.name not in used, one.shape is None
 
-    ranked = sorted(call.source.locals, key=rank)
-    return ranked[: min(max(sum(rank(local) < 2 for local in ranked), BRIEF_PLAIN), BRIEF_MOST)]
+    kept: set[int] = set()
+    room = BRIEF_WIDTH
+    for one in sorted(variables, key=rank):
+        room -= len(_text(one, values)) + len(", ")
+        if room < 0 and kept:
+            break
+        kept.add(id(one))
+    return [one for one in variables if id(one) in kept]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
+from segvcatch.format.base import replace
 from segvcatch.format.model import Block, BlockStack, Dump, Thread
 from segvcatch.known.libraries import Trait, has_trait
 from segvcatch.stack.array_functions import public_name

@@ -11,7 +11,9 @@ from itertools import takewhile
 from segvcatch.format.model import Dump, Frame, Module, Thread
 from segvcatch.known.libraries import Pool, lookup
 from segvcatch.stack.owners import role
+from segvcatch.stack.places import native_frames
 from segvcatch.stack.signals import signal_origin
+from segvcatch.stack.waits import is_blocked
 
 
 def calling_thread(dump: Dump) -> Thread | None:
@@ -123,3 +125,13 @@ def _only(threads: list[Thread]) -> Thread | None:
 
 def _narrowed(threads: list[Thread], test: Callable[[Thread], bool]) -> list[Thread]:
     return list(filter(test, threads)) or threads
+
+
+def is_idle_worker(dump: Dump, thread: Thread) -> bool:
+    """Whether the thread belongs to a pool of OpenMP, TBB or a BLAS, and runs none of its work."""
+    frames = [frame for frame in native_frames(thread) if role(dump, dump.module_at(frame.instruction)) != "runtime"]
+    if thread.runs_python or not frames:
+        return False
+    # A stripped BLAS does not name the pool's own functions.
+    is_in_pool_library = all(lookup(dump.module_at(frame.instruction)).pool for frame in frames)
+    return all(pool_of(dump, frame) for frame in frames) or (is_in_pool_library and is_blocked(dump, thread))

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from itertools import groupby, takewhile
 
 from segvcatch.format.model import Dump, Frame, Inline, Module, Thread
+from segvcatch.known.bindings import BINDING_FUNCTIONS
 from segvcatch.known.generators import Generator, generator_of
 from segvcatch.known.launchers import LAUNCHERS, SCRIPT_IN_BIN
 from segvcatch.known.libraries import Trait, has_trait
 from segvcatch.stack.names import display_name
 from segvcatch.stack.owners import installed_name, is_users_code, role
+from segvcatch.symbols.demangle import readable
 
 # What `python -c` or a console script runs.
 _STUB = re.compile(rf"^<string>$|/bin/py\.test$|{SCRIPT_IN_BIN}")
@@ -58,6 +60,16 @@ class Call:
     def name(self) -> str:
         """The function without its parameters. Empty if it is unknown."""
         return display_name(self.function) if self.frame.is_native and self.function else self.function
+
+    @property
+    def label(self) -> str:
+        """`name` as a reader sees it."""
+        return readable(self.name) if self.frame.is_native else self.name
+
+    @property
+    def is_binding(self) -> bool:
+        """Whether this is one of the steps by which pybind11 or its like gets from Python to the bound function."""
+        return self.role == "library" and readable(self.function).startswith(BINDING_FUNCTIONS)
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -110,10 +122,13 @@ def without_plumbing(dump: Dump, thread: Thread) -> list[Call]:
     here = next((run for run in runs if run[0].role not in ("runtime", "ours", "unknown")), None)
     outermost = next((run for run in reversed(runs) if run[0].role not in ("runtime", "ours", "interpreter")), None)
     starting = outermost is None and here is not None
+    # The innermost library's frame stays even if it is a binding's, since the bound function may be inlined into it.
+    library = next((call.frame for call in calls if call.role in ("library", "python")), None)
     kept: list[Call] = []
     for run in runs:
         for call in run:
             matters = call.frame is calls[0].frame or _matters(call, run, run is here, starting and run is not runs[0])
+            matters = matters and (call.frame is library or not call.is_binding)
             if matters and not (kept and _is_same_call(kept[-1], call)):
                 kept.append(call)
             elif kept:

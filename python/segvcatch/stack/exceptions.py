@@ -8,14 +8,15 @@ from segvcatch.format.model import Dump, Frame, PythonException
 from segvcatch.phrases import clip
 
 Chain = list[PythonException]
+_LINKS = ("cause", "context", "member")  # the relations of an exception to the one before it
 _TRACEBACK = "Traceback (most recent call last):"
 
 
 def chains(dump: Dump) -> list[Chain]:
-    """Each starts with an exception that is uncaught or being handled, and goes on with its causes."""
+    """Each starts with an exception that a thread raised or handled, and goes on with its causes."""
     found: list[Chain] = []
     for exception in dump.event.exceptions:
-        if exception.relation in ("uncaught", "handled") or not found:
+        if exception.relation not in _LINKS or not found:
             found.append([])
         found[-1].append(exception)
     return found
@@ -27,7 +28,8 @@ def uncaught_chain(dump: Dump) -> Chain:
 
 def failing_chain(dump: Dump) -> Chain:
     """The uncaught exception, or else the one that the main thread is handling, with its causes."""
-    return uncaught_chain(dump) or next((chain for chain in chains(dump) if chain[0].thread_id == dump.pid), [])
+    handled = (chain for chain in chains(dump) if chain[0].thread_id == dump.pid and chain[0].relation == "handled")
+    return uncaught_chain(dump) or next(handled, [])
 
 
 def exception_line(exception: PythonException, length: int = 200) -> str:

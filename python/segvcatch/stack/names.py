@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from segvcatch.symbols.demangle import short_name, tidy
+from segvcatch.symbols.demangle import readable, short_name, tidy
 
 # A name keeps its template arguments if they leave it no longer than this.
 MAX_TEMPLATED = 48
@@ -45,7 +45,7 @@ def numba_name(function: str) -> str | None:
 
 def work_name(name: str) -> str:
     """Of a display name such as `loop<lambda in add>`, the part that says what the work was."""
-    return name.removesuffix(">").partition("<lambda in ")[2] or name
+    return name.removesuffix(">").partition("<lambda in ")[2] or readable(name)
 
 
 def _group_start(text: str, end: int) -> int:

@@ -83,3 +83,17 @@ def short_name(name: str) -> str:
 def tidy(short: str) -> str:
     """Closes the gaps that Rust's `::<T>` and `::<impl T>` leave in a short name. Fingerprints are made with them."""
     return re.sub(r"(?:::){2,}", "::", short).removesuffix("::") or short
+
+
+def readable(name: str) -> str:
+    """Of a C++ symbol that could not be demangled, the scopes and the function that it starts with."""
+    if not name.startswith("_Z") or not (start := re.match(r"_Z[ZL]*(N[rVKRO]*)?(St)?(?=\d)", name)):
+        return name
+    parts, position = ["std"] if start[2] else [], start.end()
+    while length := re.match(r"L?(\d{1,3})", name[position:]):
+        position += length.end() + int(length[1])
+        parts.append(name[position - int(length[1]) : position])
+        if not start[1]:  # it has no scope, and its parameters follow
+            break
+    shown = "::".join(part for part in parts if not part.startswith("_GLOBAL__N"))
+    return shown if name[position:].startswith("E") or not start[1] else f"{shown}…"

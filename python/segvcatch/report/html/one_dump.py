@@ -8,8 +8,8 @@ from itertools import groupby
 from segvcatch.format.model import Dump, Finding, Thread
 from segvcatch.phrases import clip, count
 from segvcatch.report import memory_table, messages, threads
-from segvcatch.report.blocks import BlockTrace, block_traces
-from segvcatch.report.conclusion import is_verdict, verdict_lines
+from segvcatch.report.blocks import block_traces
+from segvcatch.report.conclusion import is_verdict, unexplained, verdict, verdict_lines
 from segvcatch.report.details import gaps, run_details, stack_modules, versions
 from segvcatch.report.headline import context_text, headline, headline_with_context
 from segvcatch.report.html.address_map import memory_picture
@@ -64,7 +64,7 @@ def dump_page(dump: Dump) -> str:
             "Threads",
             filter_box("Filter by function, file, library or thread"),
             _thread(dump, [thread], threads.thread_role(dump)) if thread else None,
-            (_block_trace(dump, one) for one in reversed(block_traces(dump))),
+            (_card(dump, one.stack, one.title, badge=one.event) for one in reversed(block_traces(dump))),
             (_thread(dump, [caller], role) for caller, role in threads.callers(dump)),
             (_thread(dump, group) for group in threads.same_stacks(dump, threads.bystanders(dump))),
         ),
@@ -72,6 +72,7 @@ def dump_page(dump: Dump) -> str:
         section("Process", fact_list([*run_details(dump), *versions(dump), ("Dump id", dump.id)])),
         section("Last events", table(("Time", "Event"), crumbs)),
         section("Libraries on the stacks", _libraries(dump)),
+        tag("p", with_code(f"{verdict(dump)} {unexplained(dump)}"), class_="lead") if unexplained(dump) else None,
     )
 
 
@@ -81,24 +82,28 @@ def _finding(dump: Dump, finding: Finding) -> Markup:
 
 
 def _traceback(dump: Dump, traceback: Traceback) -> Markup:
-    return tag(
-        "details",
-        tag("summary", tag("b", traceback.title), tag("span", " most recent call last", class_="faint")),
-        tag("div", _stack(dump, traceback.stack) or "No frames were captured.", class_="stack"),
-        tag("div", (tag("div", line) for line in traceback.message()), class_="code"),
-        class_="item crashed" if traceback.exception.relation == "uncaught" else "item",
-        open=True,
-    )
+    message = tag("div", (tag("div", line) for line in traceback.message()), class_="code")
+    return _card(dump, traceback.stack, traceback.title, message, is_alarm=traceback.exception.relation == "uncaught")
 
 
-def _block_trace(dump: Dump, trace: BlockTrace) -> Markup:
-    badge, order = tag("span", trace.event, class_="badge"), tag("span", " most recent call last", class_="faint")
+def _card(
+    dump: Dump,
+    stack: Thread,
+    title: str,
+    *below: Content,
+    badge: str | None = None,
+    activity: str | None = None,
+    is_alarm: bool = False,
+) -> Markup:
+    """A stack that folds. With an `activity`, it is folded at first."""
+    remark = tag("span", f" {activity or 'most recent call last'}", class_="faint")
     return tag(
         "details",
-        tag("summary", badge, tag("b", trace.title), order),
-        tag("div", _stack(dump, trace.stack) or "No frames were captured.", class_="stack"),
-        class_="item",
-        open=True,
+        tag("summary", badge and tag("span", badge, class_="badge"), tag("b", title), remark),
+        tag("div", _stack(dump, stack) or "No frames were captured.", class_="stack"),
+        below,
+        class_="item crashed" if is_alarm else "item",
+        open=not activity,
     )
 
 
@@ -110,21 +115,16 @@ def _memory(dump: Dump) -> Content:
 def _thread(dump: Dump, group: list[Thread], role: str | None = None) -> Markup:
     """A thread with a `role` in the event is open."""
     thread = group[0]
-    state = tag("span", role, class_="badge") if role else None
-    doing = "most recent call last" if role else threads.activity(dump, thread)
-    if not role and (waiting := threads.state(dump, thread)):
-        doing += f", {waiting.removeprefix('is ')}"
+    waiting = (threads.state(dump, thread) or "").removeprefix("is ")
+    activity = None if role else ", ".join(filter(None, [threads.activity(dump, thread), waiting]))
     context = context_text(dump, thread)
     members = [f"{member.thread_id} {member.thread_name or ''}" for member in group] if len(group) > 1 else []
-    return tag(
-        "details",
-        tag("summary", state, tag("b", threads.title(group)), tag("span", f" {doing}", class_="faint")),
-        tag("div", _stack(dump, thread) or "No frames were captured.", class_="stack"),
+    below = [
         tag("p", f"Context: {context}") if context else None,
         tag("p", f"Threads: {', '.join(members)}", class_="faint") if members else None,
-        class_="item crashed" if dump.is_crash and thread is dump.event_thread else "item",
-        open=bool(role),
-    )
+    ]
+    is_crashed = dump.is_crash and thread is dump.event_thread
+    return _card(dump, thread, threads.title(group), below, badge=role, activity=activity, is_alarm=is_crashed)
 
 
 def _stack(dump: Dump, thread: Thread) -> list[Markup]:
@@ -162,7 +162,7 @@ def _call(call: Call) -> Markup:
     line = (source.source_line or "").strip()
     return tag(
         "div",
-        tag("span", call.name or "?", class_="name", title=clip(full_name(call.function), MAX_TEXT) or None),
+        tag("span", call.label or "?", class_="name", title=clip(full_name(call.function), MAX_TEXT) or None),
         (tag("span", remark, class_="remark") for remark in remarks(call)),
         tag("span", place, class_="place"),
         tag("code", clip(line, MAX_TEXT)) if line else None,

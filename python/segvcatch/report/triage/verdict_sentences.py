@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from segvcatch.jobs.failures import Failure, Timing
 from segvcatch.jobs.hangs import Hang, stall_of
@@ -13,24 +12,13 @@ from segvcatch.jobs.process_trees import ProcessTree
 from segvcatch.jobs.results import Crash
 from segvcatch.jobs.stack_groups import Position, group_by_stack
 from segvcatch.jobs.verdict import Run, Verdict
-from segvcatch.phrases import capital, clock, count, listing, rank_list, size, span
+from segvcatch.phrases import capital, clock, count, listing, plural, rank_list, size, span
 from segvcatch.report.headline import pairs
 from segvcatch.report.triage.rank_stacks import child_name, where
 from segvcatch.stack.stalls import duration
 
 _NAMED_GROUPS = 3
 _BUSY_SHARE = 0.05  # of a core
-
-
-class Phrase(NamedTuple):
-    """What is said of one rank, and of several."""
-
-    singular: str
-    plural: str
-
-    @classmethod
-    def of(cls, text: str) -> Phrase:
-        return cls(text, text)
 
 
 class Narrator:
@@ -156,13 +144,13 @@ class Narrator:
         first = self.first
         if first.kind == "crash" and not first.is_victim:
             return f"The cause is unknown. {capital(self._who(first))} crashed: {self.finding}"
-        what = _ending(self.tree, first).singular
+        what = _ending(self.tree, first)
         return f"The cause is unknown, and no rank is blamed: {self._who(first)} {what}{self._context_of_first()}."
 
     def _others(self) -> str:
         positions = {one.tree.key: one for one in self.verdict.hang.positions} if self.verdict.hang else {}
         blamed = {tree.key for tree in self.verdict.culprits}
-        by_state: dict[Phrase, list[int]] = {}
+        by_state: dict[str, list[int]] = {}
         for tree in self.run.ranks:
             if tree is self.tree or tree.rank is None or tree.rank == self.tree.rank:
                 continue
@@ -174,9 +162,9 @@ class Narrator:
                 by_state.setdefault(state, []).append(tree.rank)
         largest = sorted(by_state.items(), key=lambda item: -len(item[1]))
         if len(largest) == 1 and (number := len(set(largest[0][1]))) > 1 and number + 1 == self.run.world_size:
-            return f"The other {number:,} ranks {largest[0][0].plural}."
+            return f"The other {number:,} ranks {plural(largest[0][0])}."
         parts = [
-            f"{rank_list(ranks)} {state.plural if len(set(ranks)) > 1 else state.singular}"
+            f"{rank_list(ranks)} {plural(state) if len(set(ranks)) > 1 else state}"
             for state, ranks in largest[:_NAMED_GROUPS]
         ]
         if rest := sum(len(ranks) for _, ranks in largest[_NAMED_GROUPS:]):
@@ -194,16 +182,16 @@ class Narrator:
         return f"{text}."
 
 
-def _state_in_hang(position: Position, is_culprit: bool) -> Phrase | None:
+def _state_in_hang(position: Position, is_culprit: bool) -> str | None:
     stack = position.innermost.stack
     if is_culprit:
-        return Phrase.of(f"hung too, {where(position)}")
+        return f"hung too, {where(position)}"
     if stack.collective:
-        return Phrase(f"waits in {stack.collective}", f"wait in {stack.collective}")
+        return f"waits in {stack.collective}"
     if not stack.place:
         return None
     place = stack.place + (", probably waiting in a collective" if stack.may_be_in_collective else "")
-    return Phrase(f"is in {place}", f"are in {place}")
+    return f"is in {place}"
 
 
 def _caveat(timing: Timing | None) -> str:
@@ -229,25 +217,25 @@ def _raised(failure: Failure, context: str) -> str:
     return f"{text}: {raised.message.rstrip('.')}." if raised.message else f"{text}."
 
 
-def _ending(tree: ProcessTree, first: Failure) -> Phrase:
+def _ending(tree: ProcessTree, first: Failure) -> str:
     """What became of a rank."""
     if (end := tree.end) is None:
-        return Phrase("is still running", "are still running")
+        return "is still running"
     if end.reaction == "signalled":
         sender = "the launcher" if end.sent_by_launcher else "a signal"
-        return Phrase(f"was ended by {sender}", f"were ended by {sender}")
+        return f"was ended by {sender}"
     if end.reaction == "child_died":
-        return Phrase.of("reported that a child process had failed")
+        return "reported that a child process had failed"
     if end.reaction:
         inside = f" in {end.stack.collective}" if end.stack.collective else ""
-        return Phrase.of(("timed out" if end.reaction == "timeout" else "lost a peer") + inside)
+        return ("timed out" if end.reaction == "timeout" else "lost a peer") + inside
     if end.kind == "killed":
-        return Phrase("was killed", "were killed")
+        return "was killed"
     if end.fingerprint == first.fingerprint and end is not first and not end.at_exit:
-        return Phrase.of("failed in the same way")
+        return "failed in the same way"
     if end.kind == "exception" and end.raised:
-        return Phrase.of(f"raised {end.raised.type}")
-    return Phrase.of("crashed at exit" if end.at_exit else "crashed")
+        return f"raised {end.raised.type}"
+    return "crashed at exit" if end.at_exit else "crashed"
 
 
 def silent_spans(run: Run) -> list[tuple[int, int]]:
