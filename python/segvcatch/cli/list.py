@@ -92,12 +92,13 @@ def _row(dump: Dump, path: str, ledgers: list[Ledger], keys: list[str]) -> dict[
         "signal": dump.crash_info.signal,
         "summary": printable(f"Running: {program(dump)} ({process(dump)})") if is_running else summary(dump),
         "delivered": any(ledger.is_delivered(identity(dump), keys) for ledger in ledgers),
+        "rejected": any(ledger.is_rejected(identity(dump), keys) for ledger in ledgers),
         "held_back": any(ledger.is_held_back(identity(dump), keys) for ledger in ledgers),
     }
 
 
 def _line(row: dict[str, Any], has_destination: bool) -> Line:
-    state = "delivered" if row["delivered"] else "held back" if row["held_back"] else ""
+    state = next((key.replace("_", " ") for key in ("delivered", "rejected", "held_back") if row[key]), "")
     if has_destination:
         state = state or ("-" if row["kind"] == "running" else "waiting")
     state = state and f"{state:11}"
