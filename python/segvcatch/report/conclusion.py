@@ -42,8 +42,9 @@ def unexplained(dump: Dump) -> str:
 
 
 def further_causes(dump: Dump) -> list[Finding]:
-    """The findings after the best, without the symptom: the best explains that, and the headline has its gist."""
-    return [finding for finding in dump.findings[1:] if finding.id not in _SYMPTOMS]
+    """The findings after the best, without the symptom, which the best explains, or one that the last sentence quotes."""
+    said = unexplained(dump)
+    return [one for one in dump.findings[1:] if one.id not in _SYMPTOMS and one.summary.rstrip(".") not in said]
 
 
 def sentences(text: str) -> list[str]:

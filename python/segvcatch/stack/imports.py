@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from segvcatch.format.model import Dump, Module
@@ -46,5 +47,10 @@ def _extension(dump: Dump, call: Call, callers: Sequence[Call]) -> Module | None
     if call.role == "library":
         return call.module
     # The loader runs the constructors of an extension's dependencies first, so it may not be on the stack itself.
-    loaded = [module for module in dump.modules if module.load_order is not None and is_extension(module)]
-    return max(loaded, key=lambda module: module.load_order or 0, default=None)
+    # It is the newest file with an extension's suffix, or a later one without, and the import statement tells which.
+    newest = sorted(dump.modules, key=lambda module: module.load_order or 0, reverse=True)
+    candidates = newest[: next((index + 1 for index, module in enumerate(newest) if is_extension(module)), None)]
+    statement = next((one.frame.source_line for one in callers if one.role == "python" and not one.is_importlib), None)
+    words = re.findall(r"\w+", statement or "")
+    named = (module for module in candidates if module.filename.partition(".")[0] in words)
+    return next(named, candidates[0] if len(candidates) == 1 else None)
