@@ -46,6 +46,12 @@ __attribute__((constructor(101))) void on_load(int /*count*/, char** arguments) 
   facts.arguments = address_of(arguments);
 }
 
+void note_earlier_log() {
+  struct stat status = {};
+  sys::stat(STDERR_FILENO, status);
+  facts.earlier_log = {status.st_dev, status.st_ino, static_cast<uint64_t>(status.st_size), clock::calendar()};
+}
+
 void before_fork() {
   // A task folder has a link for each thread, and two more.
   struct stat status = {};
@@ -58,6 +64,7 @@ void in_forked_child() {
   muting::after_fork();
   facts.fork.parent = pid_before_fork;
   facts.fork.parent_threads = threads_before_fork;
+  note_earlier_log();
   alt_stack::after_fork(facts.fork);
   actions::after_fork();
 }
@@ -91,6 +98,7 @@ std::string prepare(const std::vector<std::string>& libunwind_paths) {
   facts.armed_time = clock::calendar();
   find_glibc_addresses();
   report_to(STDERR_FILENO);
+  note_earlier_log();
   hooks::resolve({before_exit, [] { watcher::finish(true); }, watcher::carry_on});
   masks::is_own_thread = [] {
     return watch::status.process != 0 && watch::status.is_own_thread(sys::pid(), sys::tid());

@@ -79,18 +79,38 @@ View unflushed(uint64_t stream) {
                    memory::get(stream + offsetof(FILE, _IO_write_ptr)));
 }
 
-// Where this process's last write to descriptor 2 ended, or 0 if that is no log. Python opens a data file with
-// close-on-exec, and a deliberate dup2 clears it.
-uint64_t end_of_last_write(const Event& crash) {
+struct LogPosition {
+  uint64_t offset;  // where the last write through descriptor 2 ended; 0 if that is no log
+  bool appends;
+};
+
+// Python opens a data file with close-on-exec, and a deliberate dup2 clears it.
+LogPosition find_log_position(const Event& crash) {
   TextBuffer<64> path;
-  uint64_t position = 0;
+  uint64_t offset = 0;
+  uint64_t flags = 0;
   files::for_each_record(sys::File(crash.add_proc_path(path).add("fdinfo/2").c_str(), O_RDONLY), '\n', [&](View row) {
     const View name = take_until(row, ':');
-    if (name == "pos") position = parse_number(trim(row));
-    if (name == "flags" && (parse_number(trim(row), 8) & O_CLOEXEC) != 0) position = 0;
+    if (name == "pos") offset = parse_number(trim(row));
+    if (name == "flags") flags = parse_number(trim(row), 8);
     return name != "flags";
   });
-  return position;
+  return {(flags & O_CLOEXEC) == 0 ? offset : 0, (flags & O_APPEND) != 0};
+}
+
+// How much of `text`, which lies at `offset` in the log, may be from before this process.
+size_t count_earlier_bytes(View text, uint64_t offset, const struct stat& status, LogPosition position) {
+  const EarlierLog& earlier = facts.earlier_log;
+  const auto size = static_cast<uint64_t>(status.st_size);
+  if (status.st_dev == earlier.device && status.st_ino == earlier.inode) {
+    const bool was_truncated = size < earlier.bytes;
+    return was_truncated ? 0 : earlier.bytes - std::min(earlier.bytes, offset);
+  }
+  // The program has redirected stderr since. If it appends, only a line that has just been written is surely its own.
+  if (!position.appends) return 0;
+  constexpr Microseconds kTick = 10 * kMillisecond;  // by which a file's time may lag
+  const bool has_written = position.offset == size && clock::from_timespec(status.st_mtim) + kTick >= earlier.time;
+  return has_written ? first(text, text.find_last_not_of("\r\n")).rfind('\n') + 1 : text.size();
 }
 
 // Opens the file anew, so that no offset moves. Returns false if stderr is no file that can be read.
@@ -99,10 +119,17 @@ bool read_log(const Event& crash, View& text, Microseconds& age) {
   struct stat status = {};
   if (!sys::stat(crash.add_proc_path(path).add("fd/2").c_str(), status) || !S_ISREG(status.st_mode)) return false;
   const sys::File log(path.c_str(), O_RDONLY);
-  const uint64_t end = std::min<uint64_t>(end_of_last_write(crash), status.st_size);
+  const LogPosition position = find_log_position(crash);
+  const uint64_t end = std::min<uint64_t>(position.offset, status.st_size);
   const uint64_t size = std::min<uint64_t>(end, sizeof raw);
   if (sys::call(SYS_pread64, log.fd(), raw, size, end - size) != static_cast<long>(size)) return false;
-  text = size < end ? without_first_line(View(raw, size)) : View(raw, size);
+  text = View(raw, size);
+  const View earlier = first(text, count_earlier_bytes(text, end - size, status, position));
+  // What follows an unfinished progress bar is a line of its own.
+  const View unfinished = skip(earlier, earlier.rfind('\n') + 1);
+  const bool starts_within_line = earlier.empty() ? size < end : !unfinished.empty() && !contains(unfinished, "\r");
+  text = skip(text, earlier.size());
+  if (starts_within_line) text = without_first_line(text);
   const bool is_last_write = end == static_cast<uint64_t>(status.st_size);
   if (is_last_write) age = std::max<Microseconds>(crash.time - clock::from_timespec(status.st_mtim), 0);
   return true;
@@ -120,32 +147,6 @@ Span callers_frame(const Stack& stack) {
   for (size_t i = 0; i < stack.native().size(); ++i) {
     const NativeFrame& frame = stack.native()[i];
     if (modules::find(frame.instruction()) != libc) return {frame.sp, std::max(frame.caller_sp, frame.sp) - frame.sp};
-  }
-  return {};
-}
-
-// Qt 5 still holds its fatal message, as a QString: a header, and UTF-16 right after it.
-View read_qstring(uint64_t address) {
-  struct {
-    int32_t references, size, capacity;
-    int64_t offset;
-  } header = {};
-  constexpr int32_t kShortest = 8;
-  uint16_t units[kMaxBytes / 2];
-  if (!memory::read(address, header) || header.references != 1 || header.offset != sizeof header ||
-      header.size < kShortest || static_cast<size_t>(header.size) >= std::size(units)) {
-    return {};
-  }
-  const size_t bytes = (header.size + 1) * sizeof *units;
-  if (memory::read_some(address + sizeof header, units, bytes) != bytes || units[header.size] != 0) return {};
-  std::transform(units, units + header.size, raw, [](uint16_t unit) { return unit < 0x80 ? unit : '?'; });
-  return View(raw, header.size);
-}
-
-View held_message(Span frame) {
-  constexpr uint64_t kSearchedBytes = 512;
-  for (uint64_t at = 0; at < std::min(frame.size, kSearchedBytes); at += kWord) {
-    if (const View text = read_qstring(memory::get(frame.address + at)); !text.empty()) return text;
   }
   return {};
 }
@@ -181,8 +182,7 @@ void load(const Event& crash, const Fault& fault, const Stack& stack) {
   files::access.attempt([&] { has_log = read_log(crash, text, age); });
   if (has_log) {
     if (age < kOldest && keep(before_other_handlers(text, fault), "stderr", age)) return;
-  } else if (const Span frame = callers_frame(stack);
-             keep(held_message(frame), "stack") || keep(last_formatted(frame), "stack")) {
+  } else if (keep(last_formatted(callers_frame(stack)), "stack")) {
     return;
   }
   keep(unflushed(memory::address_of(stdout)), "stdout_buffer");

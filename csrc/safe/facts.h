@@ -15,6 +15,14 @@ struct KnownDescriptor {
   ino_t inode;
 };
 
+// What stderr's file held when this process was armed or forked. That much is not its output.
+struct EarlierLog {
+  dev_t device;
+  ino_t inode;
+  uint64_t bytes;
+  Microseconds time;
+};
+
 // The fork that made this process.
 struct ForkRecord {
   pid_t parent;  // 0 if there was none since the import
@@ -28,6 +36,7 @@ struct Facts {
   View version, python_version, executable, prefix, base_prefix, libc_version;
   bool under_valgrind;
   KnownDescriptor report_to;
+  EarlierLog earlier_log;
 
   // Addresses in glibc and on the first stack.
   uint64_t abort_message_at, loader_state, environ_at, stack_top, arguments;
