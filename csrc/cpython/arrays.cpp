@@ -1,5 +1,7 @@
 #include "cpython/arrays.h"
 
+#include "cpython/arrow.h"
+#include "cpython/pandas.h"
 #include "cpython/tensors.h"
 
 namespace segvcatch::cpython {
@@ -29,8 +31,6 @@ struct DtypeFields {
   int64_t item_size_in_2;
 };
 
-bool is_ndarray(Object object) { return base_named(type_of(object), "numpy.ndarray") != 0; }
-
 // As str(dtype) gives it, but for the unit of a time and the fields of a record.
 void add_dtype_name(const DtypeFields& dtype, int64_t item_size, Text& name) {
   constexpr int32_t kFirstUserType = 256;
@@ -56,8 +56,45 @@ void add_dtype_name(const DtypeFields& dtype, int64_t item_size, Text& name) {
   }
 }
 
-bool read_ndarray(Object object, Array& array) {
-  const auto fields = get<ArrayFields>(object + layout.object.header_bytes);
+using Reader = bool (*)(Object, Array&);
+
+struct ArrayType {
+  View name;    // tp_name
+  View module;  // how the full name starts, where tp_name leaves that out
+  Reader read;
+};
+
+constexpr ArrayType kArrayTypes[] = {{"numpy.ndarray", "", read_ndarray},
+                                     {"torch._C.TensorBase", "", read_tensor},
+                                     {"torch._C._TensorBase", "", read_tensor},
+                                     {"pyarrow.lib.Array", "", read_arrow_array},
+                                     {"pyarrow.lib.ChunkedArray", "", read_arrow_chunks},
+                                     {"pyarrow.lib.Table", "", read_arrow_table},
+                                     {"pyarrow.lib.RecordBatch", "", read_arrow_table},
+                                     {"Index", "pandas.", read_pandas_index},
+                                     {"Series", "pandas.", read_pandas_series},
+                                     {"DataFrame", "pandas.", read_pandas_frame}};
+
+Reader find_reader(Object object) {
+  Object type = type_of(object);
+  for (int i = 0; i < kMaxBases && type != 0; ++i, type = get(type + layout.type.base)) {
+    TextBuffer<64> name;
+    memory::read_string(get(type + layout.type.name), name);
+    for (const ArrayType& known : kArrayTypes) {
+      TextBuffer<64> full_name;
+      if (known.name == name.view() && add_type_name(type, full_name) && starts_with(full_name.view(), known.module))
+        return known.read;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+bool is_ndarray(Object object) { return base_named(type_of(object), "numpy.ndarray") != 0; }
+
+bool read_ndarray(Object ndarray, Array& array) {
+  const auto fields = get<ArrayFields>(ndarray + layout.object.header_bytes);
   if (base_named(type_of(fields.dtype), "numpy.dtype") == 0) return false;
   const auto dtype = get<DtypeFields>(fields.dtype + layout.object.header_bytes);
   array.item_size = dtype.alignment_in_1 != 0 ? dtype.item_size_in_1 : dtype.item_size_in_2;
@@ -66,11 +103,15 @@ bool read_ndarray(Object object, Array& array) {
   array.has_shape = true;
   add_dtype_name(dtype, array.item_size, array.dtype);
   array.device.add("cpu");
-  array.locate(fields.data, fields.strides, 1);
+  if (array.read_strides(fields.strides, 1)) array.locate(fields.data);
   return true;
 }
 
-}  // namespace
+void Array::set_shape(std::initializer_list<int64_t> sizes) {
+  has_shape = true;
+  dimensions = sizes.size();
+  std::copy(sizes.begin(), sizes.end(), shape);
+}
 
 int64_t Array::read_shape(uint64_t sizes) {
   const size_t bytes = dimensions * sizeof *shape;
@@ -82,40 +123,37 @@ int64_t Array::read_shape(uint64_t sizes) {
   return count;
 }
 
-void Array::locate(uint64_t first_element, uint64_t strides, int64_t stride_unit) {
+bool Array::read_strides(uint64_t steps, int64_t bytes_in_step) {
+  for (size_t i = 0; i < dimensions; ++i) {
+    int64_t step = 0;
+    if (!memory::read(steps + i * sizeof step, step) || __builtin_mul_overflow(step, bytes_in_step, &strides[i]))
+      return false;
+  }
+  return true;
+}
+
+void Array::locate(uint64_t first_element) {
   address = start = first_element;
   if (item_size <= 0 || __builtin_add_overflow(first_element, item_size, &end)) return;
   for (size_t i = 0; i < dimensions; ++i) {
     int64_t reach = 0;
-    if (shape[i] == 0 || !memory::read(strides + i * sizeof reach, reach) ||
-        __builtin_mul_overflow(reach, stride_unit, &reach) || __builtin_mul_overflow(reach, shape[i] - 1, &reach)) {
-      return;
-    }
+    if (shape[i] == 0 || __builtin_mul_overflow(strides[i], shape[i] - 1, &reach) || reach == INT64_MIN) return;
     uint64_t& edge = reach < 0 ? start : end;
     if (__builtin_add_overflow(edge, reach, &edge)) return;
   }
   has_buffer = true;
 }
 
-bool is_array(Object object) { return is_ndarray(object) || is_tensor(object); }
+bool is_array(Object object) { return find_reader(object) != nullptr; }
 
 bool read_array(Object object, Array& array) {
-  return is_ndarray(object) ? read_ndarray(object, array) : is_tensor(object) && read_tensor(object, array);
+  const Reader read = find_reader(object);
+  return read != nullptr && read(object, array);
 }
 
-bool read_any_int(Object object, int64_t& value) {
-  if (read_int(object, value)) return true;
-  const uint64_t field = object + layout.object.header_bytes;
-  if (has_type_named(object, "numpy.int32")) {
-    value = get<int32_t>(field);
-  } else if (has_type_named(object, "numpy.uint32")) {
-    value = get<uint32_t>(field);
-  } else if (has_type_named(object, "numpy.int64")) {
-    value = get<int64_t>(field);
-  } else {
-    return has_type_named(object, "numpy.uint64") && memory::read(field, value) && value >= 0;
-  }
-  return true;
+void add_class_name(uint64_t instance, Text& name) {
+  constexpr uint64_t kWord = sizeof(uint64_t);
+  memory::read_string(get(get(get(instance) - kWord) + kWord), name);
 }
 
 }  // namespace segvcatch::cpython

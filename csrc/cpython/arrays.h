@@ -1,5 +1,7 @@
-// What a NumPy array or a torch tensor says of itself. Its elements are never read.
+// What an array of NumPy, torch, Arrow or pandas says of itself.
 #pragma once
+
+#include <initializer_list>
 
 #include "cpython/objects.h"
 
@@ -7,6 +9,7 @@ namespace segvcatch::cpython {
 
 struct Array {
   static constexpr size_t kMaxDimensions = 64;  // NumPy 2's limit
+  static constexpr size_t kMaxBlocks = 32;
 
   TextBuffer<64> dtype;  // either is empty if unknown
   TextBuffer<32> device;
@@ -20,19 +23,30 @@ struct Array {
   uint64_t start = 0;
   uint64_t end = 0;
   int64_t item_size = 0;
-  int64_t storage_bytes = -1;  // of a tensor
+  int64_t strides[kMaxDimensions] = {};  // in bytes
+  int64_t storage_bytes = -1;            // of a tensor
+  bool exceeds_storage = false;
 
+  // A DataFrame keeps its elements in these NumPy arrays instead.
+  Object blocks[kMaxBlocks] = {};
+  size_t block_count = 0;
+
+  void set_shape(std::initializer_list<int64_t> sizes);
   // Reads `dimensions` sizes. Returns how many elements that makes, or -1 if they make no sense.
   int64_t read_shape(uint64_t sizes);
-  // Sets the buffer, given the shape and the item size. Each of `strides` counts steps of `stride_unit` bytes.
-  void locate(uint64_t first_element, uint64_t strides, int64_t stride_unit);
+  bool read_strides(uint64_t steps, int64_t bytes_in_step);
+  // Sets the buffer, given the shape, the strides and the item size.
+  void locate(uint64_t first_element);
 };
 
 bool is_array(Object object);  // by its type alone
 // Returns false for any other object, and for one whose fields do not fit together.
 bool read_array(Object object, Array& array);
 
-// Reads NumPy's whole numbers too.
-bool read_any_int(Object object, int64_t& value);
+bool is_ndarray(Object object);
+bool read_ndarray(Object ndarray, Array& array);
+
+// The mangled name of a C++ object's class, from the type_info that precedes its vtable's functions.
+void add_class_name(uint64_t instance, Text& name);
 
 }  // namespace segvcatch::cpython

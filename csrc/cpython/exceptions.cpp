@@ -1,6 +1,7 @@
 #include "cpython/exceptions.h"
 
 #include "cpython/line_table.h"
+#include "cpython/locals.h"
 
 namespace segvcatch::cpython {
 
@@ -14,6 +15,32 @@ Object handled_exception(uint64_t thread_state) {
   uint64_t entry = get(thread_state + layout.thread.handled);
   for (int i = 0; i < kMaxGenerators && entry != 0; ++i, entry = get(entry + layout.handled.previous)) {
     if (const Object value = get(entry + layout.handled.value); is_exception(value)) return value;
+  }
+  return 0;
+}
+
+Raised raised_exception(uint64_t thread_state) {
+  const Object value = get(thread_state + layout.thread.raised);
+  const Object type = is_exception(value) || layout.thread.raised_type == 0
+                          ? type_of(value)
+                          : get(thread_state + layout.thread.raised_type);
+  const bool is_class =
+      has_type_flag(type, layout.type.is_type) && (get(type + layout.type.flags) & layout.type.is_exception) != 0;
+  return {is_class ? type : 0, value};
+}
+
+Object held_exception(uint64_t thread_state) {
+  constexpr size_t kFramesSearched = 16;
+  Kept<Frame> frames;
+  frames.clear();
+  walk_frames(thread_state, Deadline::after(10 * kMillisecond), frames, kFramesSearched);
+  for (size_t i = 0; i < frames.size(); ++i) {
+    Locals locals;
+    read_locals(frames[i], locals);
+    for (const Local& local : locals) {
+      if (is_exception(local.value) && has_type_named(get(local.value + layout.exception.traceback), "traceback"))
+        return local.value;
+    }
   }
   return 0;
 }
@@ -32,9 +59,10 @@ Object members_of(Object exception) {
 
 void add_exception_message(Object exception, Text& message) {
   constexpr int64_t kMaxArguments = 4;
-  const Object arguments = get(exception + layout.exception.arguments);
-  for (int64_t i = 0; i < std::min(size_of(arguments), kMaxArguments); ++i) {
-    const Object argument = item_of(arguments, i);
+  const Object arguments = is_exception(exception) ? get(exception + layout.exception.arguments) : exception;
+  const bool is_tuple = has_type_flag(arguments, layout.type.is_tuple);
+  for (int64_t i = 0; i < (is_tuple ? std::min(size_of(arguments), kMaxArguments) : 1); ++i) {
+    const Object argument = is_tuple ? item_of(arguments, i) : arguments;
     int64_t number = 0;
     // Anything else may be the program's data, which a dump holds only on request.
     const bool is_number = read_int(argument, number);

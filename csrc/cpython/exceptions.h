@@ -8,6 +8,15 @@ namespace segvcatch::cpython {
 bool is_exception(Object object);
 Object handled_exception(uint64_t thread_state);  // 0 if the thread is in no `except` or `finally` block
 
+// What native code has set, and not yet returned to Python.
+struct Raised {
+  Object type;   // 0 if there is none
+  Object value;  // the exception, or up to 3.11 what it will be made from
+};
+Raised raised_exception(uint64_t thread_state);
+// The first that was raised once, of those that the innermost frames hold in variables; else 0.
+Object held_exception(uint64_t thread_state);
+
 struct Link {
   Object exception;  // 0 if there is none
   View relation;     // "cause" or "context"
@@ -17,7 +26,7 @@ Link earlier_exception(Object exception);
 // The members of an exception group, as a tuple; else 0.
 Object members_of(Object exception);
 
-// Close to what str() gives for a class that does not define its own.
+// Close to what str() gives for a class that does not define its own. It also takes a Raised's value.
 void add_exception_message(Object exception, Text& message);
 
 struct TracebackEntry {

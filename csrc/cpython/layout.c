@@ -44,6 +44,7 @@ static void describe_objects(struct PythonLayout* layout) {
   layout->str.ascii_data = sizeof(PyASCIIObject);
   layout->str.compact_data = sizeof(PyCompactUnicodeObject);
   layout->str.data_pointer = offsetof(PyUnicodeObject, data);
+  BITS_OF(PyASCIIObject, state, interned, layout->str.interned_unit);
   BITS_OF(PyASCIIObject, state, kind, layout->str.kind_unit);
   BITS_OF(PyASCIIObject, state, compact, layout->str.compact_bit);
   BITS_OF(PyASCIIObject, state, ascii, layout->str.ascii_bit);
@@ -215,6 +216,12 @@ static void describe_threads(struct PythonLayout* layout) {
 static void describe_exceptions(struct PythonLayout* layout) {
   layout->type.is_exception = Py_TPFLAGS_BASE_EXC_SUBCLASS;
   layout->thread.handled = offsetof(PyThreadState, exc_info);
+#if SINCE(12)
+  layout->thread.raised = offsetof(PyThreadState, current_exception);
+#else
+  layout->thread.raised = offsetof(PyThreadState, curexc_value);
+  layout->thread.raised_type = offsetof(PyThreadState, curexc_type);
+#endif
   layout->handled.value = offsetof(_PyErr_StackItem, exc_value);
   layout->handled.previous = offsetof(_PyErr_StackItem, previous_item);
   layout->exception.arguments = offsetof(PyBaseExceptionObject, args);

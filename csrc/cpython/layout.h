@@ -36,7 +36,7 @@ struct PythonLayout {
   } type;
   struct {
     size_t length, state, ascii_data, compact_data, data_pointer;
-    uint32_t kind_unit, compact_bit, ascii_bit;
+    uint32_t interned_unit, kind_unit, compact_bit, ascii_bit;
   } str;
   struct {
     size_t int_header, int_digits, float_value, bytes_data, tuple_items, list_items, cell_content, module_dict;
@@ -75,6 +75,7 @@ struct PythonLayout {
   } cframe;
   struct {
     size_t next, pthread, current_frame, cframe, status, handled;
+    size_t raised, raised_type;  // up to 3.11 the type is apart, and `raised` may be only the arguments for it
     uint32_t holds_gil_bits;
   } thread;
   // An entry in a thread's stack of the exceptions that it is handling.

@@ -7,7 +7,6 @@ using memory::get;
 
 constexpr uint64_t kWord = sizeof(uint64_t);
 constexpr uint64_t kMaxDictEntries = 1 << 17;  // more than there are threads or modules
-constexpr int kMaxBases = 32;
 
 bool is_named(Object type, View name) {
   TextBuffer<64> found;
@@ -109,11 +108,18 @@ bool str_equals(Object object, View ascii) {
   return (is_ascii ? length == ascii.size() : length <= ascii.size()) && add_str(object, text) && text.view() == ascii;
 }
 
+bool is_interned(Object str) { return (get<uint32_t>(str + layout.str.state) & layout.str.interned_unit * 3) != 0; }
+
+bool is_negative(Object integer) {
+  const uint64_t header = get(integer + layout.value.int_header);
+  return layout.value.int_is_tagged ? header % 4 == 2 : static_cast<int64_t>(header) < 0;
+}
+
 bool read_int(Object object, int64_t& value) {
   constexpr int kDigitBits = 30;
   if (!has_type_flag(object, layout.type.is_int)) return false;
   const uint64_t header = get(object + layout.value.int_header);
-  const bool negative = layout.value.int_is_tagged ? header % 4 == 2 : static_cast<int64_t>(header) < 0;
+  const bool negative = is_negative(object);
   const uint64_t untagged_count = negative ? 0 - header : header;
   const uint64_t count = layout.value.int_is_tagged ? header >> 3 : untagged_count;
   if (count > 3) return false;

@@ -9,6 +9,8 @@ namespace segvcatch::cpython {
 
 using Object = uint64_t;
 
+constexpr int kMaxBases = 32;
+
 // Set once at import.
 inline PythonLayout layout;
 inline PythonRuntime runtime;
@@ -25,6 +27,8 @@ bool is_freed(Object object);
 // In UTF-8. A surrogate that stands for an undecodable byte becomes that byte again.
 bool add_str(Object object, Text& text);
 bool str_equals(Object object, View ascii);
+bool is_interned(Object str);  // as the names and the one-word literals in source code are
+bool is_negative(Object integer);
 bool read_int(Object object, int64_t& value);
 int64_t size_of(Object object);
 Object item_of(Object tuple_or_list, int64_t index);

@@ -52,11 +52,20 @@ Object bound_object(Object callable) {
                                                                           : 0;
 }
 
+// A plain native function may be bound to its module or class, or to its binding library's record of it.
+bool is_instance(Object receiver) {
+  TextBuffer<256> type;
+  return add_type_name(type_of(receiver), type) && base_named(type_of(receiver), "module") == 0 &&
+         !has_type_flag(receiver, layout.type.is_type) && type.view() != "PyCapsule" &&
+         !starts_with(type.view(), "pybind11");
+}
+
 // The instruction's inputs, numbered from the lowest.
 class Operation {
  public:
   Operation(const Frame& frame, const Bytecode& bytecode, const Instruction& instruction, NameTest is_secret)
-      : instruction_(instruction),
+      : is_secret_(is_secret),
+        instruction_(instruction),
         count_(count_inputs(instruction)),
         bottom_(bytecode.depth_at(instruction.start) - count_),
         address_(stack_base(frame) + bottom_ * sizeof(Object)),
@@ -80,7 +89,7 @@ class Operation {
     return is_busy || is_confirmed();
   }
 
-  void list(Operands& operands, NameTest is_secret) const {
+  void list(Operands& operands) const {
     operands.mentions_secret = expressions_.mentions_secret();
     const OpcodeRole role = instruction_.role();
     int32_t first = role == kAssigns || may_hold_result() ? 1 : 0;
@@ -88,10 +97,10 @@ class Operation {
       add_receiver(operands);
       first = instruction_.opcode->detail;
     }
-    if (role == kCallsUnpacked) return add_unpacked(first, is_secret, operands);
+    if (role == kCallsUnpacked) return add_unpacked(first, operands);
     for (int32_t i = first; i < (role == kCallsWithKeywords ? count_ - 1 : count_); ++i)
-      add(input(i), name(i), operands);
-    if (role == kAssigns) add(input(0), name(0), operands);
+      add_with_arrays(input(i), name(i), operands);
+    if (role == kAssigns) add_with_arrays(input(0), name(0), operands);
   }
 
  private:
@@ -139,46 +148,53 @@ class Operation {
     return true;
   }
 
-  // The module or the private record to which a plain native function is bound is no operand.
   void add_receiver(Operands& operands) const {
     Object receiver = has_self_slot() ? input(1) : bound_object(callable());
     if (receiver == 0 && (callable() == callee().owner || is_array(callable()))) receiver = callable();
-    if (receiver == 0 || base_named(type_of(receiver), "module") != 0 || has_type_flag(receiver, layout.type.is_type))
-      return;
     const bool is_owner = callee().owner != 0 ? receiver == callee().owner : is_plain_method_call();
-    if (is_owner || has_self_slot() || is_array(receiver))
-      add(receiver, is_owner ? callee().owner_name() : View(), operands);
+    if (is_instance(receiver)) add_with_arrays(receiver, is_owner ? callee().owner_name() : View(), operands);
   }
 
-  void add_unpacked(int32_t index, NameTest is_secret, Operands& operands) const {
-    const Object values = may_be_replaced(index) ? 0 : input(index);
-    for (int64_t i = 0; i < kItemsSearched && item_of(values, i) != 0; ++i) add_item(values, i, name(index), operands);
-    DictItems keywords = DictItems::of_dict(index + 1 < count_ ? input(index + 1) : 0);
-    for (Object key = 0, value = 0; operands.count < Operands::kMaxCount && keywords.next(key, value);) {
-      TextBuffer<Expression::kMaxBytes> keyword;
-      operands.mentions_secret |= add_str(key, keyword) && is_secret(keyword.view());
-      add(value, {}, operands);
+  void add_unpacked(int32_t index, Operands& operands) const {
+    const auto add_each = [&](Object value, View spelling) { add_with_arrays(value, spelling, operands); };
+    if (!may_be_replaced(index)) for_each_item(input(index), name(index), operands, add_each);
+    if (index + 1 < count_) for_each_item(input(index + 1), name(index + 1), operands, add_each);
+  }
+
+  // Visits the first items of a list, tuple or dict, with their names. A key that is not from the source is data, and
+  // names nothing.
+  template <typename Visit>
+  void for_each_item(Object container, View spelling, Operands& operands, Visit visit) const {
+    DictItems items = DictItems::of_dict(container);
+    for (int64_t i = 0; i < kItemsSearched; ++i) {
+      TextBuffer<sizeof(Operand)> item_name;
+      TextBuffer<Expression::kMaxBytes> word;
+      Object key = 0;
+      Object value = item_of(container, i);
+      if (value == 0 && !items.next(key, value)) return;
+      operands.mentions_secret |= add_str(key, word) && is_secret_(word.view());
+      if (key == 0) item_name.add(spelling).add('[').number(i).add(']');
+      if (word.size() != 0 && is_interned(key)) item_name.add(spelling).add("['").add(word.view()).add("']");
+      visit(value, spelling.empty() ? View() : item_name.view());
     }
   }
 
-  void add_item(Object sequence, int64_t index, View sequence_name, Operands& operands, bool with_arrays = true) const {
-    TextBuffer<sizeof(Operand)> item_name;
-    if (!sequence_name.empty()) item_name.add(sequence_name).add('[').number(index).add(']');
-    add(item_of(sequence, index), item_name.view(), operands, with_arrays);
+  void add_with_arrays(Object value, View spelling, Operands& operands) const {
+    add(value, spelling, operands);
+    const size_t most = operands.count + kArraysOfOneOperand;
+    for_each_item(value, spelling, operands, [&](Object item, View item_name) {
+      if (operands.count < most && is_array(item)) add(item, item_name, operands);
+    });
   }
 
-  // NOLINTNEXTLINE(misc-no-recursion): it goes one level down
-  void add(Object value, View spelling, Operands& operands, bool with_arrays = true) const {
+  void add(Object value, View spelling, Operands& operands) const {
     if (value == 0 || operands.count == Operands::kMaxCount) return;
     Operand& operand = operands.items[operands.count++];
     operand.value = value;
     operand.name.add(spelling.empty() && is_array(value) ? expressions_.name_of(value) : spelling);
-    const size_t most = operands.count + kArraysOfOneOperand;
-    for (int64_t i = 0; with_arrays && i < kItemsSearched && operands.count < most && item_of(value, i) != 0; ++i) {
-      if (is_array(item_of(value, i))) add_item(value, i, spelling, operands, false);
-    }
   }
 
+  const NameTest is_secret_;
   const Instruction instruction_;
   const int32_t count_;
   const int32_t bottom_;
@@ -196,7 +212,7 @@ void read_operands(const Frame& frame, bool is_busy, NameTest is_secret, Operand
   const int32_t count = count_inputs(current);
   if (count <= 0 || count > std::min(kMaxInputs, bytecode.depth_at(current.start))) return;
   const Operation operation(frame, bytecode, current, is_secret);
-  if (operation.is_under_way(is_busy)) operation.list(operands, is_secret);
+  if (operation.is_under_way(is_busy)) operation.list(operands);
 }
 
 }  // namespace segvcatch::cpython

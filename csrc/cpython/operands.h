@@ -22,9 +22,10 @@ struct Operands {
   const Operand* end() const { return items + count; }
 };
 
-// Only for a thread's innermost frame: a call of a Python function takes its arguments off the stack. A method's object
-// comes first, and the arrays in a list or tuple come after it. It gives none unless the operation is still under way.
-// `is_busy` says that the thread is known not to be resting between two instructions, as it does to wait for the GIL.
+// Only for a frame that has called native code: a call of a Python function takes its arguments off the stack. A
+// method's object comes first, and the arrays in a list, tuple or dict come after it. It gives none unless the
+// operation is still under way. `is_busy` says that the thread is known not to be resting between two instructions, as
+// it does to wait for the GIL.
 void read_operands(const Frame& frame, bool is_busy, NameTest is_secret, Operands& operands);
 
 }  // namespace segvcatch::cpython

@@ -169,15 +169,7 @@ Device find_device(const Fields& fields, const StorageFields& storage) {
   return fields.storage() != 0 && flag_first.type == storage.device_type ? flag_first : flag_last;
 }
 
-// The mangled name of its C++ class, from the type_info that precedes the vtable's functions.
-void add_class_name(uint64_t impl, Text& name) { memory::read_string(get(get(get(impl) - kWord) + kWord), name); }
-
 }  // namespace
-
-bool is_tensor(Object object) {
-  const Object type = type_of(object);
-  return base_named(type, "torch._C.TensorBase") != 0 || base_named(type, "torch._C._TensorBase") != 0;
-}
 
 bool read_tensor(Object tensor, Array& array) {
   Fields fields = {};
@@ -209,7 +201,9 @@ bool read_tensor(Object tensor, Array& array) {
   }
   array.item_size = type->item_size;
   array.storage_bytes = storage.bytes;
-  array.locate(storage.data + offset * static_cast<uint64_t>(type->item_size), fields.strides, type->item_size);
+  if (array.read_strides(fields.strides, type->item_size))
+    array.locate(storage.data + offset * static_cast<uint64_t>(type->item_size));
+  array.exceeds_storage = array.end - storage.data > static_cast<uint64_t>(storage.bytes);
   return true;
 }
 

@@ -5,7 +5,6 @@
 
 namespace segvcatch::cpython {
 
-bool is_tensor(Object object);
 bool read_tensor(Object tensor, Array& array);
 
 }  // namespace segvcatch::cpython

@@ -1,6 +1,6 @@
 #include "cpython/values.h"
 
-#include "cpython/arrays.h"
+#include <cmath>
 
 namespace segvcatch::cpython {
 namespace {
@@ -55,7 +55,62 @@ bool add_short_text(Object object, Text& text) {
   return true;
 }
 
+// The number in one of NumPy's scalars, which follows the header.
+template <typename T>
+T scalar_in(Object object) {
+  return get<T>(object + layout.object.header_bytes);
+}
+
+// Close enough to classify it.
+double from_half(uint16_t bits) {
+  constexpr int kInfinity = 0x7c00;
+  const int magnitude = bits & 0x7fff;
+  if (magnitude >= kInfinity) return magnitude == kInfinity ? INFINITY : NAN;
+  return bits == magnitude ? magnitude : -magnitude;
+}
+
+bool read_real(Object object, double& value) {
+  if (int64_t whole = 0; read_any_int(object, whole)) {
+    value = static_cast<double>(whole);
+  } else if (has_type_flag(object, layout.type.is_int)) {
+    value = is_negative(object) ? -1 : kHugeNumber;
+  } else if (has_type_named(object, "numpy.uint64")) {
+    value = static_cast<double>(scalar_in<uint64_t>(object));
+  } else if (has_type_named(object, "float") || has_type_named(object, "numpy.float64")) {
+    value = get<double>(object + layout.value.float_value);
+  } else if (has_type_named(object, "numpy.float32")) {
+    value = scalar_in<float>(object);
+  } else if (has_type_named(object, "numpy.float16")) {
+    value = from_half(scalar_in<uint16_t>(object));
+  } else {
+    return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+bool read_any_int(Object object, int64_t& value) {
+  if (read_int(object, value)) return true;
+  TextBuffer<32> type;
+  memory::read_string(get(type_of(object) + layout.type.name), type);
+  const bool is_signed = starts_with(type.view(), "numpy.int");
+  if (!is_signed && !starts_with(type.view(), "numpy.uint")) return false;
+  const uint64_t bits = parse_number(skip(type.view(), type.view().find('t') + 1));
+  if (bits == 0 || bits > 64) return false;
+  uint64_t raw = 0;
+  if (memory::read_some(object + layout.object.header_bytes, &raw, bits / 8) != bits / 8) return false;
+  value = is_signed ? static_cast<int64_t>(raw << (64 - bits)) >> (64 - bits) : static_cast<int64_t>(raw);
+  return is_signed || value >= 0;
+}
+
+View classify_number(Object object) {
+  double value = 0;
+  if (has_type_named(object, "bool") || !read_real(object, value)) return {};
+  if (!std::isfinite(value)) return std::isnan(value) ? "nan" : "infinite";
+  if (value <= 0) return value < 0 ? "negative" : "zero";
+  return value >= kHugeNumber ? "huge" : "";
+}
 
 bool add_short_value(Object object, Text& text) {
   int64_t whole = 0;

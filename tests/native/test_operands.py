@@ -47,7 +47,7 @@ CASES = {
     "keywords": ("sorted(self.rows, key=one)", ["self.rows: list 2", "one: ctypes._FuncPtr"]),
     "method": ("rows = [trap]; rows.sort(key=one)", ["rows: list 0", "one: ctypes._FuncPtr"]),
     "method_of_an_attribute": ("self.rows.extend(trap)", ["self.rows: list 2", TRAP_]),
-    "stored_method": ("self.add = [].extend; self.add(trap)", [TRAP_]),
+    "stored_method": ("self.add = [].extend; self.add(trap)", ["list 0", TRAP_]),
     "unpacked": ("pair = (text, data); two(*pair)", ["pair[0]: str", "pair[1]: bytes 4"]),
     "unpacked_among_others": ("three(n, *self.rows)", ["int", "bytes 1", "bytes 2"]),
     "unpacked_keywords": ("sorted(*[data], *[], **{'key': one})", ["bytes 4", "ctypes._FuncPtr"]),

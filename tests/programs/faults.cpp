@@ -35,6 +35,11 @@ EXPORT void call(Work work) {
   NO_TAIL_CALL;
 }
 
+EXPORT void fault_after(void (*function)(void*, void*), void* first, void* second) {
+  function(first, second);
+  fault();
+}
+
 EXPORT int divide(int dividend, int divisor) { return dividend / divisor; }
 
 EXPORT void illegal_instruction() {

@@ -20,15 +20,21 @@ class ExceptionWriter {
   // Writes the exception, and then those that led to it.
   void write_chain(Object exception, View relation, pid_t thread) {
     while (add(exception)) {
-      write(exception, relation, thread);
+      write({cpython::type_of(exception), exception}, relation, thread);
       const Object members = cpython::members_of(exception);
       for (int64_t i = 0; i < kMaxMembers; ++i) {
-        if (const Object member = cpython::item_of(members, i); add(member)) write(member, "member", thread);
+        if (const Object member = cpython::item_of(members, i); add(member))
+          write({cpython::type_of(member), member}, "member", thread);
       }
       const cpython::Link link = cpython::earlier_exception(exception);
       exception = link.exception;
       relation = link.relation;
     }
+  }
+
+  void write_raised(cpython::Raised raised, pid_t thread) {
+    if (cpython::is_exception(raised.value)) return write_chain(raised.value, "raised", thread);
+    if (raised.type != 0) write(raised, "raised", thread);
   }
 
  private:
@@ -39,11 +45,12 @@ class ExceptionWriter {
            seen_.add(exception) != nullptr;
   }
 
-  void write(Object exception, View relation, pid_t thread) {
+  void write(cpython::Raised raised, View relation, pid_t thread) {
+    const Object exception = raised.value;
     TextBuffer<256> type;
     TextBuffer<kMaxPath> message;
-    cpython::add_type_name(cpython::type_of(exception), type);
-    if (exception == capture_.event.exception) {
+    cpython::add_type_name(raised.type, type);
+    if (exception != 0 && exception == capture_.event.exception) {
       message.add(capture_.event.exception_message);
     } else {
       cpython::add_exception_message(exception, message);
@@ -60,7 +67,7 @@ class ExceptionWriter {
   void write_traceback(Object exception, bool is_events) {
     Kept<cpython::TracebackEntry> entries;
     entries.clear();
-    cpython::walk_traceback(exception, entries);
+    if (cpython::is_exception(exception)) cpython::walk_traceback(exception, entries);
     const LocalsMode locals = capture_.event.kind == EventKind::kKilled ? LocalsMode::kNone : capture_.settings.locals;
     for (size_t i = entries.size(); i > 0; --i) {
       const cpython::TracebackEntry& entry = entries[i - 1];
@@ -97,6 +104,12 @@ Object exception_that_ended_the_script(const Event& event) {
   return has_ended ? cpython::module_global("sys", "last_value") : 0;
 }
 
+// Python forgets an exception when its handler ends, unless the program, pytest or a prompt has kept it.
+Object caught_exception(const Event& event, const cpython::ThreadState& state) {
+  const Object held = cpython::held_exception(state.address);
+  return held == 0 && state.thread == event.pid ? cpython::module_global("sys", "last_value") : held;
+}
+
 void write_exceptions(Json& json, const Capture& capture) {
   const Event& event = capture.event;
   ExceptionWriter writer(json, capture);
@@ -105,10 +118,13 @@ void write_exceptions(Json& json, const Capture& capture) {
   } else {
     writer.write_chain(exception_that_ended_the_script(event), "uncaught", event.pid);
   }
-  for (const cpython::ThreadStates& states : {cpython::states_of(event.thread), cpython::all_states()}) {
-    for (const cpython::ThreadState& state : states) {
-      writer.write_chain(cpython::handled_exception(state.address), "handled", state.thread);
-    }
+  for (const cpython::ThreadState& state : cpython::states_of(event.thread)) {
+    if (event.is_crash()) writer.write_raised(cpython::raised_exception(state.address), state.thread);
+    writer.write_chain(cpython::handled_exception(state.address), "handled", state.thread);
+    if (event.is_crash()) writer.write_chain(caught_exception(event, state), "caught", state.thread);
+  }
+  for (const cpython::ThreadState& state : cpython::all_states()) {
+    writer.write_chain(cpython::handled_exception(state.address), "handled", state.thread);
   }
 }
 

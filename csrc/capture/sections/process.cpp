@@ -176,6 +176,7 @@ void write_process(Json& json, const Capture& capture) {
     write_pid_namespace(json);
     write_lineage(json, capture);
     write_limits(json, event);
+    write_open_files(json, capture);
     write_memory_use(json);
     write_environment(json, environment);
   });

@@ -55,6 +55,28 @@ void write_array(Json& json, const cpython::Array& array) {
   });
 }
 
+// The range of one number is that number, which is kept only if it is odd. That of a few is much of a secret key, while
+// a batch of tokens has a secret's name too.
+void write_elements(Json& json, const cpython::Elements& elements, bool is_secret) {
+  if (elements.read == 0) return;
+  json.object("elements", [&] {
+    json.number("read", elements.read);
+    if (elements.nan != 0) json.number("nan", elements.nan);
+    if (elements.infinite != 0) json.number("infinite", elements.infinite);
+    const bool is_odd = elements.minimum < 0 || elements.maximum >= cpython::kHugeNumber;
+    constexpr int64_t kLongerThanKeys = 16;
+    if (elements.integers < (is_secret ? kLongerThanKeys : 2) && (is_secret || !is_odd)) return;
+    json.number("minimum", elements.minimum);
+    json.number("maximum", elements.maximum);
+  });
+}
+
+bool runs_python(const Stack& stack) {
+  bool found = false;
+  stack.for_each([](const NativeFrame&, size_t) {}, [&](const cpython::Frame&, size_t) { found = true; });
+  return found;
+}
+
 struct Variable {
   View name;
   cpython::Object object;
@@ -62,7 +84,7 @@ struct Variable {
   bool is_secret;
 };
 
-void write_variable(Json& json, const Variable& variable, bool with_value) {
+void write_variable(Json& json, const Variable& variable, bool with_value, cpython::ElementReader* elements) {
   json.object({}, [&] {
     TextBuffer<256> type;
     cpython::add_type_name(cpython::type_of(variable.object), type);
@@ -71,7 +93,11 @@ void write_variable(Json& json, const Variable& variable, bool with_value) {
     json.address("address", variable.object);
     json.flag("argument", variable.is_argument);
     if (cpython::is_freed(variable.object)) return json.flag("freed", true);
-    if (cpython::Array array; cpython::read_array(variable.object, array)) write_array(json, array);
+    if (cpython::Array array; cpython::read_array(variable.object, array)) {
+      write_array(json, array);
+      if (elements != nullptr) write_elements(json, elements->summarize(array), variable.is_secret);
+    }
+    if (!variable.is_secret) json.string_if_any("number", cpython::classify_number(variable.object));
     // The length of a password is part of it.
     const bool hides_length =
         variable.is_secret && cpython::has_type_flag(variable.object, cpython::layout.type.is_bytes);
@@ -85,7 +111,7 @@ void write_variable(Json& json, const Variable& variable, bool with_value) {
 
 }  // namespace
 
-void write_locals(Json& json, const cpython::Frame& frame, bool with_values) {
+void write_locals(Json& json, const cpython::Frame& frame, bool with_values, cpython::ElementReader* elements) {
   cpython::Locals locals;
   cpython::read_locals(frame, locals);
   json.list("locals", [&] {
@@ -93,7 +119,7 @@ void write_locals(Json& json, const cpython::Frame& frame, bool with_values) {
       TextBuffer<256> name;
       cpython::add_str(local.name, name);
       write_variable(json, {name.view(), local.value, local.is_argument, secrets::is_secret_name(name.view())},
-                     with_values);
+                     with_values, elements);
     }
   });
 }
@@ -102,16 +128,15 @@ VariableWriter::VariableWriter(const Capture& capture, const Stack& stack, Varia
     : mode_(capture.settings.locals), deadline_(budget.deadline) {
   const Stack& event_stack = capture.workspace.event_stack;
   const bool is_events = &stack == &event_stack;
-  bool is_related = false;
   const NativeFrame* outermost[3] = {};  // of those inside the innermost Python frame
   size_t count = 0;
   const auto native = [&](const NativeFrame& frame, size_t /*omitted*/) {
     const Module* module = modules::find(frame.instruction());
-    if (python_depth_ != 0) return;
-    outermost[count++ % std::size(outermost)] = &frame;
-    if (is_guess(frame.trust) || is_runtime(module)) return;
-    is_busy_ = true;
-    is_related = is_related || (module != nullptr && is_on_stack(module, event_stack));
+    if (python_depth_ == 0) outermost[count++ % std::size(outermost)] = &frame;
+    if (python_depth_ >= kFramesWithLocals || is_guess(frame.trust) || is_runtime(module)) return;
+    is_busy_ |= python_depth_ == 0;
+    bool& is_related = calls_related_[python_depth_];
+    is_related = is_related || (!is_events && module != nullptr && is_on_stack(module, event_stack));
   };
   const auto python = [&](const cpython::Frame& frame, size_t omitted) {
     if (python_depth_ == 0) innermost_ = frame;
@@ -120,30 +145,35 @@ VariableWriter::VariableWriter(const Capture& capture, const Stack& stack, Varia
   stack.for_each(native, python);
   is_releasing_ = python_depth_ != 0 && std::any_of(std::begin(outermost), std::end(outermost), is_deallocating);
   is_busy_ |= is_events && capture.event.is_crash() && !capture.workspace.fault.was_sent();
+  const bool is_related = calls_related_[0];
+  // A pool's thread has no Python frames: its input is that of a thread which waits in the same library.
+  if (capture.event.is_crash() && (is_events || (is_related && !runs_python(event_stack))))
+    elements_ = &budget.elements;
   if (!is_events) bytes_left_ = is_related ? &budget.related_bytes : &budget.other_bytes;
-  is_bystander_ = !is_events && !is_related;
+  is_unrelated_ = !is_events && !is_related;
 }
 
 void VariableWriter::write_frame_variables(Json& json, const cpython::Frame& frame, size_t index) {
   if (mode_ == LocalsMode::kNone || index >= kFramesWithLocals) return;
-  if ((bytes_left_ != nullptr && *bytes_left_ == 0) || (is_bystander_ && deadline_.passed())) {
+  if ((bytes_left_ != nullptr && *bytes_left_ == 0) || (is_unrelated_ && deadline_.passed())) {
     return soft_errors::add("locals", "there are too many threads to record the variables of them all");
   }
   const size_t before = json.bytes();
-  write_locals(json, frame, has_values());
-  if (index == 0 && !is_releasing_) write_operands(json, frame);
+  if (index == 0 ? !is_releasing_ : calls_related_[index]) write_operands(json, frame, index != 0 || is_busy_);
+  write_locals(json, frame, has_values(), elements_);
   const size_t bytes = json.bytes() - before;
   bytes_written_ += bytes;
   if (bytes_left_ != nullptr) *bytes_left_ -= std::min(*bytes_left_, bytes);
 }
 
-void VariableWriter::write_operands(Json& json, const cpython::Frame& frame) const {
+void VariableWriter::write_operands(Json& json, const cpython::Frame& frame, bool is_busy) const {
   cpython::Operands operands;
-  cpython::read_operands(frame, is_busy_, secrets::is_secret_name, operands);
+  cpython::read_operands(frame, is_busy, secrets::is_secret_name, operands);
   if (operands.count == 0) return;
   json.list("operands", [&] {
     for (const cpython::Operand& operand : operands) {
-      write_variable(json, {operand.name.view(), operand.value, false, operands.mentions_secret}, has_values());
+      write_variable(json, {operand.name.view(), operand.value, false, operands.mentions_secret}, has_values(),
+                     elements_);
     }
   });
 }

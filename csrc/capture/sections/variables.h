@@ -2,6 +2,7 @@
 #pragma once
 
 #include "capture/capture.h"
+#include "cpython/elements.h"
 
 namespace segvcatch::sections {
 
@@ -14,11 +15,13 @@ struct VariableBudget {
   size_t related_bytes = 256 << 10;
   size_t other_bytes = 256 << 10;
   Deadline deadline;  // for the others, and for searching a very deep stack
+  cpython::ElementReader elements;
 
-  explicit VariableBudget(Deadline due) : deadline(due) {}
+  explicit VariableBudget(Deadline due) : deadline(due), elements(due.at_most(250 * kMillisecond)) {}
 };
 
-void write_locals(Json& json, const cpython::Frame& frame, bool with_values);
+void write_locals(Json& json, const cpython::Frame& frame, bool with_values,
+                  cpython::ElementReader* elements = nullptr);
 
 class VariableWriter {
  public:
@@ -32,13 +35,16 @@ class VariableWriter {
   void write_sample_index(Json& json) const;
 
  private:
-  void write_operands(Json& json, const cpython::Frame& frame) const;
+  void write_operands(Json& json, const cpython::Frame& frame, bool is_busy) const;
 
   LocalsMode mode_;
   Deadline deadline_;
-  size_t* bytes_left_ = nullptr;  // null for the event's thread, which has no limit
+  size_t* bytes_left_ = nullptr;                // null for the event's thread, which has no limit
+  cpython::ElementReader* elements_ = nullptr;  // null for a thread that cannot have given the crashing code its input
   size_t bytes_written_ = 0;
-  bool is_bystander_ = false;
+  // For each Python frame of another thread, whether it has called one of the event's libraries.
+  bool calls_related_[kFramesWithLocals] = {};
+  bool is_unrelated_ = false;
   bool is_busy_ = false;
   bool is_releasing_ = false;
   cpython::Frame innermost_ = {};

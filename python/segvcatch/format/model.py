@@ -372,7 +372,7 @@ class BlockStack(Record):
     thread_id: int = sent(0)  # the thread may have ended since, or be one of the parent's from before a fork
     frames: list[Frame] = sent(list)  # innermost first
     truncated: bool = sent(False)  # outer frames are missing, and were not counted
-    function: Optional[str] = sent(None)  # the entry point of a release: "free", "realloc", "operator delete", …
+    function: Optional[str] = sent(None)  # the entry point of a release: "free" or "realloc"
 
 
 @record
@@ -382,7 +382,7 @@ class Block(Record):
     ALWAYS = ("address", "size")
     address: Address = sent(NULL)
     size: int = sent(0)  # as the program asked for it
-    function: Optional[str] = sent(None)  # the allocator's entry point: "malloc", "realloc", "operator new", …
+    function: Optional[str] = sent(None)  # the allocator's entry point: "malloc", "realloc", "PyObject_Malloc", …
     error: str = sent("")  # "overflow", "use-after-free", "double-free", or "damage" that was found after the write
     offset: Optional[int] = sent(None)  # of the access or of the first damaged byte; negative before the start
     found_at: Optional[str] = sent(None)  # "access", "free" or "exit"
