@@ -8,10 +8,12 @@
 #include <fstream>
 #include <string>
 
-#include "cpython/arrays.h"
+#include "cpython/elements.h"
+#include "cpython/exceptions.h"
 #include "cpython/line_table.h"
 #include "cpython/locals.h"
 #include "cpython/operands.h"
+#include "cpython/pandas.h"
 #include "cpython/sample_index.h"
 #include "cpython/values.h"
 #include "dump/json.h"
@@ -67,13 +69,21 @@ void make_python_heap() {
       {"PurePath", 0},
       {"_MapDatasetFetcher", 0},
       {"builtin_function_or_method", layout.type.is_method_descriptor},
-      {"member_descriptor", 0}};
+      {"member_descriptor", 0},
+      {"pyarrow.lib.Array", 0},
+      {"pyarrow.lib.ChunkedArray", 0},
+      {"pyarrow.lib.Table", 0},
+      {"numpy.int8", 0},
+      {"range", 0},
+      {"ValueError", layout.type.is_exception},
+      {"traceback", 0}};
   const auto type_at = [](size_t index) { return kArena + kInputBytes + index * kTypeBytes; };
   for (size_t i = 0; i < std::size(types); ++i) {
     word_at(type_at(i) + layout.object.type) = type_at(0);
     word_at(type_at(i) + layout.type.name) = memory::address_of(types[i].first);
     word_at(type_at(i) + layout.type.flags) = types[i].second;
     word_at(type_at(i) + layout.type.call) = i % 2 == 0 ? 1 : 0;
+    word_at(type_at(i) + layout.type.basic_size) = 64;
     word_at(type_at(i) + layout.type.dict_offset) = layout.object.header_bytes;
   }
   for (uint64_t at = kArena; at < kArena + kInputBytes; at += 8) {
@@ -86,17 +96,29 @@ void make_python_heap() {
   cpython::runtime.modules = word_at(kArena);
 }
 
+void summarize(const cpython::Array& array) {
+  const cpython::Elements elements = cpython::ElementReader(Deadline::after(kSecond)).summarize(array);
+  check(elements.nan >= 0 && elements.infinite >= 0 && elements.nan <= elements.read - elements.infinite);
+  check(elements.integers == 0 || elements.minimum <= elements.maximum);
+}
+
 void read_object(cpython::Object object) {
   TextBuffer<256> text;
   cpython::add_type_name(cpython::type_of(object), text);
   cpython::add_short_value(object, text);
+  cpython::classify_number(object);
+  cpython::add_exception_message(object, text);
   cpython::is_freed(object);
   cpython::length_of(object);
   cpython::attribute_of(object, "_name");
+  for (const auto read : {cpython::read_pandas_index, cpython::read_pandas_series, cpython::read_pandas_frame}) {
+    if (cpython::Array array; read(object, array)) summarize(array);
+  }
   cpython::Array array;
   if (!cpython::read_array(object, array)) return;
   check(array.dimensions <= std::size(array.shape));
   check(!array.has_buffer || (array.start <= array.address && array.address < array.end));
+  summarize(array);
 }
 
 void read_variables(const cpython::Frame& frame) {
@@ -127,6 +149,25 @@ void fuzz_python(View data) {
     read_variables(frames[i]);
   }
   read_object(word_at(kArena + 24));
+  read_object(cpython::raised_exception(kArena).value);
+  read_object(cpython::held_exception(kArena));
+}
+
+// The first words are an array's type, its shape and its strides, and the rest its elements.
+void fuzz_elements(View data) {
+  constexpr std::pair<const char*, int> kTypes[] = {{"int8", 1},    {">u8", 8},       {"bfloat16", 2},
+                                                    {"float64", 8}, {"complex64", 8}, {">c16", 16}};
+  fill_arena(data);
+  maps::add({kArena, kArena + kArenaBytes, 0, 0, "", {'r', 'w', '-', 'p'}, false});
+  const auto [dtype, item_size] = kTypes[word_at(kArena) % std::size(kTypes)];
+  cpython::Array array;
+  array.dtype.add(dtype);
+  array.device.add("cpu");
+  array.item_size = item_size;
+  array.dimensions = word_at(kArena + 8) % 5;
+  if (array.read_shape(kArena + 16) < 0 || !array.read_strides(kArena + 48, 1)) return;
+  array.locate(kArena + 128);
+  summarize(array);
 }
 
 // A frame and a code object that are whole, around made-up bytecode and objects. The first words of the heap are the
@@ -244,6 +285,8 @@ void fuzz_secrets(View data) {
   secrets::set_private_text(secret);
   TextBuffer<512> masked;
   secrets::mask(data, masked);
+  masked.clear();
+  secrets::mask_source(data, masked);
   std::string bytes(data);
   secrets::scrub(bytes.data(), bytes.size());
   check(secret.size() < 8 || contains(secret, View("\0", 1)) || contains(secret, "*") || !contains(bytes, secret));
@@ -259,8 +302,8 @@ extern "C" int LLVMFuzzerInitialize(int* /*count*/, char*** /*arguments*/) {
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
-  constexpr void (*kReaders[])(View) = {fuzz_maps, fuzz_elf,     fuzz_python,       fuzz_line_tables,
-                                        fuzz_json, fuzz_secrets, fuzz_running_frame};
+  constexpr void (*kReaders[])(View) = {fuzz_maps, fuzz_elf,     fuzz_python,        fuzz_line_tables,
+                                        fuzz_json, fuzz_secrets, fuzz_running_frame, fuzz_elements};
   if (size > 0) kReaders[static_cast<uint8_t>(data[0]) % std::size(kReaders)](View(data + 1, size - 1));
   return 0;
 }

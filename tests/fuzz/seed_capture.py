@@ -3,14 +3,16 @@
 import ctypes
 import dis
 import random
+import struct
 import subprocess
 import sys
 from pathlib import Path
 
-MAPS, ELF, PYTHON, LINE_TABLES, JSON, SECRETS, RUNNING_FRAME = range(7)
+MAPS, ELF, PYTHON, LINE_TABLES, JSON, SECRETS, RUNNING_FRAME, ELEMENTS = range(8)
 # The fuzzer's types, in its order.
 TYPES = ["type", "code", "str", "bytes", "int", "dict", "tuple", "list", "float", "cell", "Thread", "ndarray", "dtype"]
 TYPES += ["TensorBase", "PurePath", "_MapDatasetFetcher", "builtin_function_or_method", "member_descriptor"]
+TYPES += ["Array", "ChunkedArray", "Table"]
 HEAP_WORDS, FIRST_WORDS = 256, 23
 
 
@@ -54,6 +56,23 @@ class Heap:
         dtype = self.object("dtype", 0, ord("f"), 0, 8)
         return self.object("ndarray", 4096, 2, self.add(3, 4), self.add(32, 8), 0, dtype)
 
+    def instance_of(self, mangled, *fields):
+        name = self.add(*memoryview(mangled.ljust(24, b"\0")).cast("Q"))
+        return self.add(self.add(self.add(0, name), 0) + 1, *fields)
+
+    def arrow(self):
+        """An array, a column of that one chunk, and a table of that one column."""
+
+        def vector(*targets):
+            start = self.add(*(word for target in targets for word in (target, 0)))
+            return start, start + 2 * len(targets), start + 2 * len(targets)
+
+        kind = self.instance_of(b"N5arrow9Int64TypeE")
+        array = self.add(0, self.add(kind, 0, 3, 0, 1, *vector(0, self.add(0, 0x100, 4096, 32))))
+        column = self.add(*vector(array), kind, 0, 3)
+        table = self.add(0, self.instance_of(b"N5arrow6SchemaE", 0, 0, self.add(*vector(0))), 0, 3, *vector(column))
+        return [self.object(name, each, 0, each) for name, each in zip(TYPES[-3:], (array, column, table))]
+
     def tensor(self):
         name = self.add(*memoryview(b"N3c1010TensorImplE".ljust(24, b"\0")).cast("Q"))
         vtable = self.add(self.add(0, name), 0) + 1
@@ -87,6 +106,11 @@ def running_frames():
     return [start + bytes([each.offset // 2]) + code.co_code for each in dis.get_instructions(code)]
 
 
+def arrow_objects():
+    heap = Heap()
+    return [heap.to_bytes([0, 0, 0, each]) for each in heap.arrow()]
+
+
 def write_opcodes():
     table = ctypes.create_string_buffer(1 << 16)
     ctypes.PyDLL("./probe.so").segvcatch_describe_opcodes(table)
@@ -101,6 +125,8 @@ def main(folder):
         *((ELF, tiny_library(folder, style)) for style in ("gnu", "sysv")),
         *((PYTHON, object_soup(generator)) for _ in range(200)),
         *((RUNNING_FRAME, frame) for frame in running_frames()),
+        *((PYTHON, heap) for heap in arrow_objects()),
+        *((ELEMENTS, struct.pack("10q", kind, 3, 4, 1, 300, 0, -16, 0, 64, 0) + b"\xff" * 99) for kind in range(6)),
         (LINE_TABLES, bytes([1, 0, 0, 0, 40, 0, 0, 0]) + getattr(main.__code__, "co_linetable", b"\2\1" * 30)),
         (JSON, 'a"\\\n é模😀'.encode() + b"\xed\xa0\x80\xff"),
         (SECRETS, b'--api-key x https://a:b@c/?token=d {"password": "e f"} hf_0123456789abcdefghij'),
