@@ -5,7 +5,7 @@
 namespace segvcatch::tasks {
 
 Status status_of(const Event& event, pid_t thread) {
-  Status status = {};
+  Status status = {0, sys::kAllSignals, 0};
   files::for_each_record(sys::File(ThreadFile(event, thread, "status").c_str(), O_RDONLY), '\n', [&](View row) {
     const View name = take_until(row, ':');
     const View value = trim(row);

@@ -15,9 +15,9 @@ struct ThreadFile : TextBuffer<96> {
 };
 
 struct Status {
-  char state;  // as ps shows it: 'R' is running and 'Z' has exited. 0 if unknown
-  sys::SignalSet blocked;
-  uint32_t sleeps;  // how often it has given up the processor
+  char state;              // as ps shows it: 'R' is running and 'Z' has exited. 0 if unknown
+  sys::SignalSet blocked;  // all if unknown, as under gVisor
+  uint32_t sleeps;         // how often it has given up the processor
 };
 
 Status status_of(const Event& event, pid_t thread);
