@@ -58,6 +58,10 @@ void write_masked(Json& json, View key, View text) {
   json.string(key, masked.view());
 }
 
+void write_masked_if_any(Json& json, View key, View text) {
+  if (!text.empty()) write_masked(json, key, text);
+}
+
 void write_thread_context(Json& json, uint64_t pthread) {
   if (context::has_entries(pthread)) write_entries(json, pthread, false);
 }

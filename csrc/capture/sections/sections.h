@@ -29,6 +29,7 @@ void write_soft_errors(Json& json);
 // Writes as much of `span` as can be read, scrubbed of secrets; nothing if none can.
 void write_memory(Json& json, View key, Span span);
 void write_masked(Json& json, View key, View text);
+void write_masked_if_any(Json& json, View key, View text);
 void write_block(Json& json, const Capture& capture);       // within crash_info
 void write_open_files(Json& json, const Capture& capture);  // within process
 void write_sender(Json& json, const Event& event, pid_t sender, uid_t uid);

@@ -1,6 +1,6 @@
 #include "capture/sections/stack_frames.h"
 
-#include "capture/sections/sections.h"
+#include "dump/secrets.h"
 #include "unwind/modules.h"
 
 namespace segvcatch::sections {
@@ -45,7 +45,9 @@ void write_python_frame(Json& json, const Capture& capture, const cpython::Frame
   write_python_place(json, text);
   TextBuffer<512> line;
   if (!starts_with(text.file.view(), "<frozen") && cpython::add_cached_line(text.file.view(), text.line, line)) {
-    write_masked(json, "source_line", trim(line.view()));
+    TextBuffer<2 * sizeof line> masked;
+    secrets::mask_source(trim(line.view()), masked);
+    json.string("source_line", masked.view());
   }
   note_source(capture.workspace.sources, text.file.view());
 }

@@ -108,10 +108,10 @@ void write_thread(Json& json, const Capture& capture, const ThreadToWrite& threa
   if (name.size() == 0) name.add(thread.id == capture.event.pid && pthread != 0 ? "MainThread" : kernel_name.view());
   json.object({}, [&] {
     json.number("thread_id", thread.id);
-    json.string_or_null("thread_name", name.view());
+    name.size() != 0 ? write_masked(json, "thread_name", name.view()) : json.null("thread_name");
     VariableWriter variables(capture, thread.stack, thread.variable_budget);
     const bool has_all_frames = write_frames(json, capture, thread, variables, deadline);
-    json.string_if_any("kernel_name", kernel_name.view());
+    write_masked_if_any(json, "kernel_name", kernel_name.view());
     json.flag("holds_gil", holds_gil);
     json.string("stopped_by", thread.stopped_by);
     json.flag("unwound", has_all_frames && thread.stack.is_unwound());

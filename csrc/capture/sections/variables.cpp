@@ -88,7 +88,7 @@ void write_variable(Json& json, const Variable& variable, bool with_value, cpyth
   json.object({}, [&] {
     TextBuffer<256> type;
     cpython::add_type_name(cpython::type_of(variable.object), type);
-    json.string("name", variable.name);
+    write_masked(json, "name", variable.name);
     json.string_or_null("type", type.view());
     json.address("address", variable.object);
     json.flag("argument", variable.is_argument);

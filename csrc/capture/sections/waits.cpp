@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/wait.h>
 
+#include "capture/sections/sections.h"
 #include "capture/threads/lock_owners.h"
 #include "capture/threads/open_files.h"
 #include "safe/memory.h"
@@ -46,7 +47,7 @@ void write_descriptors(Json& json, const Capture& capture, pid_t thread, const S
     for (const int fd : descriptors) {
       name.clear();
       open_files::add_name(capture.event, {thread, fd}, name);
-      json.string_if_any({}, name.view());
+      write_masked_if_any(json, {}, name.view());
     }
   });
   TextBuffer<128> peer;
@@ -57,14 +58,14 @@ void write_descriptors(Json& json, const Capture& capture, pid_t thread, const S
   } else if (descriptors.size() == 1) {
     open_files::add_peer(capture, {thread, descriptors[0]}, name.view(), peer);
   }
-  json.string_if_any("peer", peer.view());
+  write_masked_if_any(json, "peer", peer.view());
 }
 
 // Returns false if the call has no path, as when fstat is made with newfstatat.
 bool write_path(Json& json, uint64_t address) {
   Path path;
   if (!memory::read_string(address, path) || path.size() == 0) return false;
-  json.list("files", [&] { json.string({}, path.view()); });
+  json.list("files", [&] { write_masked(json, {}, path.view()); });
   return true;
 }
 

@@ -61,7 +61,7 @@ void write_lineage(Json& json, const Capture& capture) {
       json.object({}, [&] {
         json.number("pid", ancestor.stat.pid);
         json.number("start_ticks", static_cast<int64_t>(ancestor.stat.start_ticks));
-        json.string_if_any("name", ancestor.stat.name);
+        write_masked_if_any(json, "name", ancestor.stat.name);
         json.flag("watched", ancestor.watched);
         json.flag("same_rank", ancestor.same_rank);
       });

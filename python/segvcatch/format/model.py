@@ -59,7 +59,7 @@ class Local(Record):
     """A variable of a Python frame, an operand of its call, or an argument of a native function."""
 
     ALWAYS = ("name", "type")
-    name: str = sent("")
+    name: str = sent("", Send.TEXT)
     type: Optional[str] = sent(None)  # None if the object could not be read
     argument: bool = sent(False)
     # As Python would print it, cut short; only with SEGVCATCH_LOCALS=values.
@@ -224,8 +224,9 @@ class Module(Record):
     file_change: Optional[str] = sent(None)
     symbols: Optional[str] = sent(None)  # the best that was found: "lines", "names", "exports" or "none"
     symbols_advice: Optional[str] = sent(None)  # what is missing and how to get it
-    # These two are read from the file only where they may bear on the crash.
+    # These three are read from the file only where they may bear on the crash.
     built_in: list[BuiltIn] = sent(list)
+    interposed: list[str] = sent(list)  # its functions whose calls on the crashing stack went to another module
     numpy_abi: Optional[int] = sent(None)  # the latest major version of NumPy whose C API it knows where to find
 
 
@@ -296,6 +297,10 @@ class PythonException(Record):
     relation: str = sent("")
     thread_id: Optional[int] = sent(None)
     frames: list[Frame] = sent(list)  # its traceback, innermost first
+
+    @property
+    def starts_chain(self) -> bool:
+        return self.relation not in ("cause", "context", "member")
 
 
 @record
