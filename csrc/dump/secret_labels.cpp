@@ -60,6 +60,11 @@ bool is_plain(View value) {
   return !is_secret_label(value);
 }
 
+bool is_opaque(View value) {
+  return value.size() >= names::kShortestOpaqueLiteral && std::any_of(value.begin(), value.end(), is_digit) &&
+         value.find_first_of(" {") == View::npos;
+}
+
 struct Literal {
   View contents;
   size_t after;
@@ -74,7 +79,7 @@ size_t quote_size(View text) {
 // The string that starts at `position`. Its quotes may be escaped, as in the repr of a repr. It may have no end.
 std::optional<Literal> literal_at(View text, size_t position) {
   constexpr const char* kShellQuotes[] = {R"('"'"')", R"('\'')"};  // how a shell spells a quote within quotes
-  position += leading(first(skip(text, position), 3), [](char c) { return is_among(c, "bBfFrRuUL8"); }).size();
+  position += leading(first(skip(text, position), 3), [](char c) { return is_among(c, "bBfFrRuUL8$"); }).size();
   const size_t opening = quote_size(skip(text, position));
   if (opening == 0) return std::nullopt;
   const size_t slashes = opening - 1;
@@ -156,12 +161,12 @@ class Scan {
   }
 
   void run_code() {
-    // Two slashes divide in Python, but not after the end of a statement.
-    constexpr const char* kComments[] = {"#", "/*", "; //", ", //"};
     for (size_t position = 0; position < text_.size();) {
-      if (prefix_size(from(position), kComments) > 0) return Scan(marks_, from(position), Kind::kText).run_text();
+      if (starts_comment(position)) return Scan(marks_, from(position), Kind::kText).run_text();
       if (const std::optional<Literal> literal = literal_at(text_, position)) {
-        Scan(marks_, literal->contents, Kind::kLiteral).run_text();
+        Scan contents(marks_, literal->contents, Kind::kLiteral);
+        contents.run_text();
+        if (contents.lacks_value_) hide_added_literal(literal->after);
         if (is_name(literal->contents)) after_name(start_of(literal->contents), literal->contents);
         position = literal->after;
       } else {
@@ -183,6 +188,23 @@ class Scan {
   void hide_value(View value) {
     marks_.hide(value);
     hidden_end_ = end_of(value);
+  }
+
+  // Two slashes divide in Python, but not after the end of a statement.
+  bool starts_comment(size_t position) const {
+    const View rest = from(position);
+    const bool follows_statement = is_among(at(text_, position - 1), ";,{})");
+    return starts_with(rest, "#") || starts_with(rest, "/*") ||
+           (follows_statement && starts_with(skip(rest, leading(rest, is_blank).size()), "//"));
+  }
+
+  size_t after_spaces(size_t position) const {
+    return position + leading(from(position), [](char c) { return c == ' '; }).size();
+  }
+
+  void hide_added_literal(size_t position) {
+    if (is_among(at(text_, after_spaces(position)), "+%")) position = after_spaces(after_spaces(position) + 1);
+    if (const auto literal = literal_at(text_, position)) hide_value(literal->contents);
   }
 
   void after_name(size_t start, View name) {
@@ -222,7 +244,7 @@ class Scan {
       return;
     }
     if (label.sign.empty() && starts_with(from(label.value), "--")) return;
-    const bool opens_block = label.sign == ":" && is_code() && !label.is_quoted &&
+    const bool opens_block = is_code() && end_of(label.name) == text_.find(':') &&
                              prefix_size(from(leading(text_, is_blank).size()), names::kBlockKeywords) > 0;
     if (label.is_flag || !(starts_with(label.sign, "::") || opens_block)) after_sign(label);
   }
@@ -230,10 +252,18 @@ class Scan {
   void after_comma(const Label& label) {
     const bool is_c_pair = is_code() && (ends_with_any(before(label), names::kCStringCalls) ||
                                          starts_with(label.name, names::kCOptionPrefix));
-    if (!(label.is_quoted || is_c_pair) || (label.is_weak && !label.is_flag) || label.stands_in) return;
+    if (!(label.is_quoted || is_c_pair) || (label.is_weak && !label.is_flag) || label.stands_in)
+      return hide_bare_item(label);
     stand_in_end_ = end_of(label.name) + names::kNearbyCharacters;
     const size_t position = label.value + leading(from(label.value), is_space).size();
     hide_loose_literal(label, position, is_c_pair || opens_call(before(label)));
+  }
+
+  // Of a list that is printed without quotes.
+  void hide_bare_item(const Label& label) {
+    if (!label.is_flag || is_code() || !(ends_with(before(label), "[") || ends_with(before(label), ", "))) return;
+    const View item = between(label.value, word_end(label.value));
+    if (is_among(at(item, item.size() - 1), ",]") && !starts_with(item, "--")) hide_value(first(item, item.size() - 1));
   }
 
   void after_sign(const Label& label) {
@@ -241,11 +271,13 @@ class Scan {
     const bool compares = label.sign == "!=" || (label.sign == "==" && (is_code() || end_of(label.sign) < label.value));
     const std::optional<Literal> literal = literal_at(text_, label.value);
     if (literal && !(spares_word && is_plain(literal->contents))) hide_value(literal->contents);
-    if (compares || label.stands_in || (label.is_weak && is_code())) return;
-    if (is_code()) {
+    if (compares || label.stands_in) return;
+    if (is_code() && label.is_weak) {
+      hide_in_expression(label.value, Extent::kArgument, true);
+    } else if (is_code()) {
       const View digits = leading(from(label.value), is_digit);
       if (digits.size() >= names::kShortestLooseValue) marks_.hide(digits);
-      const bool is_statement = label.has_gap && label.sign == "=" && label.start < text_.find('(');
+      const bool is_statement = label.has_gap && label.sign == "=" && label.start < text_.find_first_of("({");
       hide_in_expression(label.value, is_statement ? Extent::kStatement : Extent::kArgument);
     } else if (!literal) {
       hide_bare_value(label, spares_word);
@@ -257,25 +289,24 @@ class Scan {
     const std::optional<Literal> literal = literal_at(text_, position);
     if (!literal) return;
     const View value = literal->contents;
-    if (label.is_flag) {
-      const bool is_flag = starts_with(value, "--") || (value.size() == 2 && value[0] == '-' && is_letter(value[1]));
-      if (!is_flag && !(label.is_weak && is_plain(value))) hide_value(value);
-    } else if (is_sure ||
-               (value.size() >= names::kShortestLooseValue && !is_among(value[0], " ,)]}") && !is_plain(value))) {
-      hide_value(value);
-    }
+    if (starts_with(value, "--") || (value.size() == 2 && value[0] == '-' && is_letter(value[1]))) return;
+    if (!label.is_flag && label.start < std::max(hidden_end_, expression_end_))
+      return;  // a secret that reads like a name
+    const bool is_likely =
+        value.size() >= names::kShortestLooseValue && !is_among(value[0], " ,)]}") && !is_plain(value);
+    if (label.is_flag ? label.is_weak && is_plain(value) : !is_sure && !is_likely) return;
+    hide_value(value);
+    if (is_code()) hide_in_expression(position, Extent::kArgument);
   }
 
   size_t word_end(size_t start) const {
     size_t end = start;
-    while (end < text_.size() && !ends_word(from(end))) ++end;
+    while (end < text_.size() && !ends_word(from(end))) end += starts_with(from(end), "\\ ") ? 2 : 1;
     return start + without_trailing(between(start, end), "\\").size();
   }
 
   bool refers_to_a_secret(View word, View name) const {
-    const bool is_field = starts_with(word, "{") &&
-                          at(word, 1 + leading(skip(word, 1), is_name_character).size()) == '}' &&
-                          word.find('}') + 1 == word.size();
+    const bool is_field = word == "{" || (starts_with(word, "{") && is_name(skip(word, 1)));
     const bool is_reference = prefix_size(word, names::kCodePrefixes) > 0 || last_part(word) == last_part(name);
     return (kind_ == Kind::kLiteral && is_field) || is_one_of(word, names::kHarmlessValues) ||
            (is_reference && is_name(word));
@@ -297,9 +328,10 @@ class Scan {
     const size_t brackets = leading(from(callee_end), [](char c) { return is_among(c, "([{"); }).size();
     if (brackets > 0 && literal_at(text_, callee_end + brackets)) return hide_in_expression(label.value, Extent::kCall);
     size_t end = word_end(label.value);
-    View word = without_trailing(between(label.value, end), ",;)");
+    View word = without_trailing(between(label.value, end), ",;)]}");
+    lacks_value_ = label.value == text_.size() || between(label.value, end) == "%s";
     if (is_one_in_any_case(word, names::kAuthorizationSchemes) && end_of(word) == end && word != label.name) {
-      const size_t credential = end + leading(from(end), [](char c) { return c == ' '; }).size();
+      const size_t credential = after_spaces(end);
       if (word_end(credential) > credential) {
         end = word_end(credential);
         word = {};
@@ -309,15 +341,17 @@ class Scan {
     constexpr View kCookie = "cookie";
     const bool is_cookie = equals_in_any_case(last(label.name, kCookie.size()), kCookie);
     while (is_cookie && end > label.value && starts_with(from(end - 1), "; ")) end = word_end(end + 1);
-    if (label.is_flag && label.sign == "=") end = item_end(label, end);
+    const bool is_item = label.is_flag || ends_with(before(label), ", '") || ends_with(before(label), ", \"");
+    if (is_item && label.sign == "=") end = item_end(label, end);
     hide_value(between(label.value, end));
     if (!starts_with(from(end), " = ")) return;
     if (const auto literal = literal_at(text_, end + 3)) hide_value(literal->contents);  // the word was an annotation
   }
 
   // Hides the literals up to the expression's end, but for those that are keys or have a name of their own.
-  void hide_in_expression(size_t position, Extent extent) {
-    if (position < expression_end_) return;
+  void hide_in_expression(size_t position, Extent extent, bool is_weak = false) {
+    size_t& end = is_weak ? weak_end_ : expression_end_;
+    if (position < std::max(end, expression_end_)) return;
     int depth = 0;
     bool is_key = false;
     View callee;
@@ -328,7 +362,8 @@ class Scan {
       if (const std::optional<Literal> literal = literal_at(text_, position)) {
         position = literal->after;
         is_key |= depth > 0 && (previous == '=' || at(text_, position) == ':');
-        if (!is_key && literal->contents.size() >= names::kShortestInnerLiteral) marks_.hide(literal->contents);
+        const View value = literal->contents;
+        if (!is_key && (is_weak ? is_opaque(value) : value.size() >= names::kShortestInnerLiteral)) marks_.hide(value);
         is_key = false;
         callee = {};
         continue;
@@ -342,17 +377,19 @@ class Scan {
       callee = name;
       position += std::max<size_t>(name.size(), 1);
     }
-    expression_end_ = position;
+    end = position;
   }
 
   const Marks& marks_;
   const View text_;
   const Kind kind_;
   View program_;
-  // Names before these two places need no second look, which keeps the time linear.
+  // Names before these places need no second look, which keeps the time linear.
   size_t hidden_end_ = 0;
   size_t expression_end_ = 0;
+  size_t weak_end_ = 0;
   size_t stand_in_end_ = 0;
+  bool lacks_value_ = false;  // it ends with a secret's name, as in "?token=" + "x"
 };
 
 }  // namespace

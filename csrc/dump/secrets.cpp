@@ -177,6 +177,7 @@ size_t command_end(View text, size_t start, View& string) {
 // The size of the sequence that starts `text`, or 0. `string` becomes what a command carries, such as a link's URL.
 size_t sequence_size(View text, View& string) {
   if (starts_with(text, "\xc2\x9b")) return control_sequence_end(text, 2);
+  if (starts_with(text, "\\e[")) return control_sequence_end(text, 3);
   const size_t size = escape_size(text);
   const char kind = at(text, size);
   if (size == 0) return 0;

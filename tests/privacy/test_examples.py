@@ -27,6 +27,7 @@ Command '('login', '--api-key', '§')' timed out after 5 seconds
 Command '[b'login', b'--token', b'§']' died with <Signals.SIGKILL: 9>.
 Command 'login --password § && train' returned non-zero exit status 1.
 Command 'login --token="§"' returned non-zero exit status 1.
+ran [login, --password, §, --lr, 3] and ['env', 'API_KEY=§', 'train'], with {'token': None}
 ["login","--password","§","--hf-token=§"]
 RuntimeError('[\'login\', \'--password\', \'§\'] failed "badly"')
 ['mysql', '-u', 'ann', '-p§'] ['sshpass', '-p', '§', 'ssh', '-p', '22'] ['wandb', 'login', '§']
@@ -38,7 +39,7 @@ environ['API_KEY'] = '§'
 CREATE USER ann WITH PASSWORD '§'
 b'connecting\nkey=§ now'
 \x1b[36mpassword\x1b[0m=\x1b[35m§ x
-\033[1mkey\033[0m: \033[1m"§"\033[0m
+\033[1mkey\e[0m: \033[1m"§"\033[0m
 \\u001b[36mtoken\\u001b[0m \\u001b[1m=\\u001b[0m '§'
 --max-tokens 512 --tokenizer gpt2 --token-file /run/token max_tokens=5 sort_keys=True
 --use-auth-token --epochs 3 ['--use-auth-token', '--epochs', '3'] ['mkdir', '-p', 'out']
@@ -68,11 +69,14 @@ token = os.environ.get("HF_TOKEN", "§") or "§"
 password = "§" + "§"
 user, password = "§", "§"
 connect("host=db password=§ port=5")
-run(["login", "--password", "§", "--token=§", "--lr", "0.003"])
+run(["login", "--password", "§" + "§", "--token=§", "--lr", "0.003"])
 os.system("PGPASSWORD=§ psql")
 parser.add_argument("--password", type=str, default="§")
 ftp.login("§", "§"); client.set_password("§")
-wandb.login(key="§")
+wandb.login(key="§"); KEY = bytes.fromhex("§")
+os.system("login --password " + "§"); get("https://x.test/?token=%s" % "§")
+for row in rows: send({password: "§"})
+struct login login = {.password = "§", .host = "db.test"};  // or password=§
 if password == "§" and mode == "train":
 static const char *password = "§";
 char api_key[32] = "§"; /* token: § */
@@ -105,6 +109,7 @@ HIDDEN = [
     f"s3://id:a/{SECRET}@bucket https://me:p@{SECRET}@db cut at postgres://ann:{SECRET}...",
     f"Authorization: Basic {SECRET}\nCookie: a=b; session={SECRET}",
     f'password="""a"{SECRET}""" password=a&{SECRET} password=a\'{SECRET} password: str = "{SECRET}"',
+    f"login --password a\\ {SECRET} --token $'a {SECRET}'",
     f"credentials=Login(password='{SECRET}')",
     f"eyJ{SECRET}xx.e30.{SECRET}, AKIA{SECRET}A",
 ]
@@ -146,9 +151,10 @@ def mask_all(request, crash):
 
 
 def test_secrets_are_masked_and_the_rest_is_kept(mask_all):
+    """One of the secrets reads like a secret's name. What is masked already stays as it is."""
     expected = [text.replace("§", "***") for text in SPELLED_OUT]
-    filled = [text.replace("§", SECRET) for text in SPELLED_OUT]
-    assert mask_all([*filled, *expected]) == [*expected, *expected]
+    filled = [text.replace("§", secret) for secret in (SECRET, "hunter2SECRET") for text in SPELLED_OUT]
+    assert mask_all([*filled, *expected]) == 3 * expected
 
 
 def test_no_quoting_or_colour_hides_a_secret(mask_all):

@@ -15,9 +15,9 @@ Literal = tuple[int, int, int]  # where its contents start and end, and where it
 
 _NAME = re.compile(r"[\w.-]+", re.ASCII)
 # The other patterns are compiled when they are first needed, which for most dumps is never.
-_OPENING = r"""[bBfFrRuUL8]{0,3}(\\{0,15})(["'])"""
+_OPENING = r"""[bBfFrRuUL8$]{0,3}(\\{0,15})(["'])"""
 _SEPARATOR = r"""(?a)(\\{0,15}["'])?(?:\]|\[\w*\])?([ \t]*)([=:][=:>]*|!=|,)?[ \t]*"""
-_WORD = r"""(?a)(?:[^ \t\r\n&"'`]|&(?![\w.-]{1,40}=)|["'`](?=[A-Za-z0-9]))*"""
+_WORD = r"""(?a)(?:\\ |[^ \t\r\n&"'`]|&(?![\w.-]{1,40}=)|["'`](?=[A-Za-z0-9]))*"""
 _SHELL_QUOTES = ("'\"'\"'", "'\\''")  # how a shell spells a quote within quotes
 _PROGRAM_FLAGS = [row.split() for row in names.PROGRAM_FLAGS]
 _PROGRAMS = {program for program, _ in _PROGRAM_FLAGS}
@@ -104,6 +104,11 @@ def _is_plain(value: str) -> bool:
     return is_words and not is_secret_name(value)
 
 
+def _is_opaque(value: str) -> bool:
+    is_long = len(value) >= names.SHORTEST_OPAQUE_LITERAL
+    return is_long and any(digit in value for digit in "0123456789") and " " not in value and "{" not in value
+
+
 def _last_part(name: str) -> str:
     return name.rpartition(".")[2]
 
@@ -130,11 +135,12 @@ class _Scan:
     def __init__(self, text: str, offset: int, found: list[Range], is_code: bool = False, is_literal: bool = False):
         self._text, self._offset, self._found = text, offset, found
         self._is_code, self._is_literal = is_code, is_literal
-        self._is_block = text.lstrip(" \t").startswith(names.BLOCK_KEYWORDS)
-        self._first_bracket = text.find("(") % (len(text) + 1)
+        self._block_colon = text.find(":") if text.lstrip(" \t").startswith(names.BLOCK_KEYWORDS) else -1
+        self._first_bracket = min(text.find(bracket) % (len(text) + 1) for bracket in "({")
+        self._lacks_value = False  # it ends with a secret's name, as in "?token=" + "x"
         self._program = ""
         # Names before these places need no second look, which keeps the time linear.
-        self._hidden_end = self._expression_end = 0
+        self._hidden_end = self._expression_end = self._weak_end = 0
         self._stand_in_end = 0
 
     def run(self) -> None:
@@ -145,7 +151,10 @@ class _Scan:
                 return
             if self._is_code and (literal := _literal(text, at)):
                 start, end, at = literal
-                _Scan(text[start:end], self._offset + start, self._found, is_literal=True).run()
+                contents = _Scan(text[start:end], self._offset + start, self._found, is_literal=True)
+                contents.run()
+                if contents._lacks_value and (added := _literal(text, _end(" *[+%] *", text, at))):
+                    self._hide_value(*added[:2])
                 if _NAME.fullmatch(text, start, end):
                     self._after_name(start, end)
             elif name := (_NAME.match if self._is_code else _NAME.search)(text, at):
@@ -157,7 +166,7 @@ class _Scan:
 
     def _starts_comment(self, at: int) -> bool:
         """Two slashes divide in Python, but not after the end of a statement."""
-        return self._text.startswith(("#", "/*", "; //", ", //"), at)
+        return bool(_match(r"#|/\*|(?<=[;,{})])[ \t]*//", self._text, at))
 
     def _hide(self, start: int, end: int) -> None:
         if start < end:
@@ -188,7 +197,7 @@ class _Scan:
             self._after_label(_Label(text, start, end, is_programs_flag or name.startswith("-"), is_weak, stands_in))
 
     def _after_label(self, label: _Label) -> None:
-        opens_block = label.sign == ":" and self._is_code and self._is_block and not label.is_quoted
+        opens_block = self._is_code and label.start + len(label.name) == self._block_colon
         if label.sign == ",":
             self._after_comma(label)
         elif label.sign:
@@ -207,6 +216,10 @@ class _Scan:
             self._stand_in_end = label.start + len(label.name) + names.NEARBY_CHARACTERS
             opens_call = bool(re.search(r"""(?a)\w\(b?\\*["']\Z""", label.before))
             self._hide_loose_literal(label, _end(r"[ \t\r\n]*", self._text, label.value), is_c_pair or opens_call)
+        elif label.is_flag and not self._is_code and label.before.endswith(("[", ", ")):  # a list without quotes
+            item = self._text[label.value : self._word_end(label.value)]
+            if item.endswith((",", "]")) and not item.startswith("--"):
+                self._hide_value(label.value, label.value + len(item) - 1)
 
     def _after_sign(self, label: _Label) -> None:
         text, at = self._text, label.value
@@ -214,9 +227,11 @@ class _Scan:
         compares = label.sign == "!=" or (label.sign == "==" and (self._is_code or text[at - 1] != "="))
         if (literal := _literal(text, at)) and not (spares_word and _is_plain(text[literal[0] : literal[1]])):
             self._hide_value(*literal[:2])
-        if compares or label.stands_in or (label.is_weak and self._is_code):
+        if compares or label.stands_in:
             return
-        if self._is_code:
+        if self._is_code and label.is_weak:
+            self._hide_in_expression(at, is_weak=True)
+        elif self._is_code:
             self._hide(at, _end(f"[0-9]{{{names.SHORTEST_LOOSE_VALUE},}}", text, at))
             is_statement = label.has_gap and label.sign == "=" and label.start < self._first_bracket
             self._hide_in_expression(at, is_statement=is_statement)
@@ -228,13 +243,19 @@ class _Scan:
         if not (literal := _literal(self._text, at)):
             return
         value = self._text[literal[0] : literal[1]]
+        if re.match(r"--|-[a-zA-Z]\Z", value):
+            return
         if label.is_flag:
-            is_secret = not re.match(r"--|-[a-zA-Z]\Z", value) and not (label.is_weak and _is_plain(value))
+            is_secret = not (label.is_weak and _is_plain(value))
+        elif label.start < max(self._hidden_end, self._expression_end):  # a secret that reads like a name
+            return
         else:
             is_long = len(value) >= names.SHORTEST_LOOSE_VALUE
             is_secret = is_sure or (is_long and value[0] not in " ,)]}" and not _is_plain(value))
         if is_secret:
             self._hide_value(*literal[:2])
+            if self._is_code:
+                self._hide_in_expression(at)
 
     def _word_end(self, at: int) -> int:
         return at + len(self._text[at : _end(_WORD, self._text, at)].rstrip("\\"))
@@ -245,7 +266,8 @@ class _Scan:
             self._hide_in_expression(at, is_call=True)
             return
         end = self._word_end(at)
-        word = text[at:end].rstrip(",;)")
+        word = text[at:end].rstrip(",;)]}")
+        self._lacks_value = at == len(text) or text[at:end] == "%s"
         if word.lower() in names.AUTHORIZATION_SCHEMES:
             credential = _end(" *", text, end)
             if text[at:end] == word and (after := self._word_end(credential)) > credential and word != name:
@@ -254,7 +276,7 @@ class _Scan:
             return
         while name.lower().endswith("cookie") and end > at and text.startswith("; ", end - 1):
             end = self._word_end(end + 1)
-        if label.is_flag and label.sign == "=":
+        if label.sign == "=" and (label.is_flag or label.before.endswith((", '", ', "'))):
             end = self._item_end(label.start, end)
         self._hide_value(at, end)
         if text.startswith(" = ", end) and (literal := _literal(text, end + 3)):  # the word was an annotation
@@ -270,14 +292,16 @@ class _Scan:
         return end + len(text[end:close].partition(" -")[0])
 
     def _refers_to_a_secret(self, word: str, name: str) -> bool:
-        if self._is_literal and re.fullmatch(r"(?a)\{[\w.-]*\}", word):
+        if self._is_literal and re.fullmatch(r"(?a)\{[\w.-]*", word):
             return True
         is_reference = word.startswith(names.CODE_PREFIXES) or _last_part(word) == _last_part(name)
         return word in names.HARMLESS_VALUES or (is_reference and bool(_NAME.fullmatch(word)))
 
-    def _hide_in_expression(self, at: int, is_call: bool = False, is_statement: bool = False) -> None:
+    def _hide_in_expression(
+        self, at: int, is_call: bool = False, is_statement: bool = False, is_weak: bool = False
+    ) -> None:
         """Hides the literals up to the expression's end, but for those that are keys or have a name of their own."""
-        if at < self._expression_end:
+        if at < (self._weak_end if is_weak else 0) or at < self._expression_end:
             return
         text, depth, is_key = self._text, 0, False
         callee = ""
@@ -286,7 +310,8 @@ class _Scan:
             if literal := _literal(text, at):
                 start, end, at = literal
                 is_key = is_key or (depth > 0 and (previous == "=" or text.startswith(":", at)))
-                if not is_key and end - start >= names.SHORTEST_INNER_LITERAL:
+                may_be_secret = _is_opaque(text[start:end]) if is_weak else end - start >= names.SHORTEST_INNER_LITERAL
+                if may_be_secret and not is_key:
                     self._hide(start, end)
                 is_key, callee = False, ""
             elif name := _NAME.match(text, at):
@@ -301,4 +326,7 @@ class _Scan:
                 if depth < 0 or character in "\n#;" or (depth == 0 and is_over):
                     break
                 callee, at = "", at + 1
-        self._expression_end = at
+        if is_weak:
+            self._weak_end = at
+        else:
+            self._expression_end = at

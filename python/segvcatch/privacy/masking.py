@@ -45,7 +45,7 @@ _SPELLED = _one_of(names.ESCAPE_SPELLINGS)
 _BELL = rf"\x07|\\{{1,8}}{_one_of(names.BELL_SPELLINGS)}"
 _ESCAPE = rf"(?:\x1b|\\{{1,8}}{_SPELLED})"
 _SEQUENCE = (
-    rf"(?:{_ESCAPE}\[|\x9b)[0-?]*[ -/]*[@-~]"
+    rf"(?:{_ESCAPE}\[|\\e\[|\x9b)[0-?]*[ -/]*[@-~]"
     rf"|{_ESCAPE}[\]PX^_](?P<string>(?:(?!{_ESCAPE}|{_BELL})[^\n])*)"
     rf"(?:{_BELL}|\x1b\\|(?P<slashes>\\{{1,8}}){_SPELLED}(?P=slashes){{2}})"
     rf"|{_ESCAPE}(?:[()][0-~]|[0-Z\]-~])"

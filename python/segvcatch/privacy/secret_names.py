@@ -44,6 +44,7 @@ WEAK_NAMES = ("key", "signature", "login")
 LONGEST_PLAIN_WORD = 9  # in lower-case letters. Underscores may join such words.
 SHORTEST_LOOSE_VALUE = 6  # that no = or : ties to the name, as in PASSWORD 'x'; also of a number in code
 SHORTEST_INNER_LITERAL = 4  # in the expression that is assigned to the name. A shorter one is a separator or a mode.
+SHORTEST_OPAQUE_LITERAL = 12  # the same after a weak name, where it must also have a digit and no blank
 HARMLESS_VALUES = ("None", "True", "False", "null", "true", "false", "lambda", "%s")
 CODE_PREFIXES = ("args.", "self.", "cfg.", "config.", "os.")  # of an unquoted value that only refers to a secret
 # A program, and the word after which it takes a secret.
