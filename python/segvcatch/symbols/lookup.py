@@ -12,10 +12,10 @@ from segvcatch.symbols.dwarf import Call
 from segvcatch.symbols.elf import Elf
 from segvcatch.symbols.limits import DAMAGE, OutOfTime, check_time
 from segvcatch.symbols.locate import Library
-from segvcatch.symbols.symtab import Symbol, find_symbols
 
 if TYPE_CHECKING:
     from segvcatch.symbols.dwarf.units import DebugInfo
+    from segvcatch.symbols.symtab import Symbol
 
 
 def debug_info(library: Library, elf: Elf, deadline: float | None) -> DebugInfo:
@@ -74,6 +74,8 @@ class Lookup:
         return {address: Name(*found) for address in addresses if (found := known[hex(address)])}
 
     def _symbols(self, addresses: list[int]) -> Iterator[tuple[int, Symbol]]:
+        from segvcatch.symbols.symtab import find_symbols
+
         for section in (".symtab", ".gnu_debugdata", ".dynsym"):
             for elf in self._library.with_section(section):
                 if not addresses:

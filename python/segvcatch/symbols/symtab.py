@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -52,27 +51,29 @@ def find_symbols(elf: Elf, table_name: str, addresses: list[int]) -> dict[int, S
 def _nearby_entries(table: Section, addresses: list[int]) -> Iterator[tuple[int, int, int, int, int]]:
     """The entries that may hold an address: those that start in its 64 KB or the 64 KB before, and all larger ones.
 
-    libtorch has half a million entries. Sifting them by columns of single bytes runs no Python code for each, and lets
-    a few others through.
+    libtorch has half a million entries. Filtering them by columns of single bytes runs no Python code for each, and
+    lets a few others through.
     """
     blocks = {(address >> 16) - before for address in addresses for before in (0, 1)}
-    low_bytes, high_bytes = (_byte_set({(block >> shift) & 0xFF for block in blocks}) for shift in (0, 8))
+    # A block's two bytes share a bit, so that one block's low byte seldom passes with another's high byte.
+    low_bits, high_bits = bytearray(256), bytearray(256)
+    for block in blocks:
+        low, high = block & 0xFF, block >> 8 & 0xFF
+        high_bits[high] = 1 << high % 8
+        low_bits[low] |= high_bits[high]
     for offset in range(0, table.size, _ENTRIES_AT_ONCE * _ENTRY.size):
         data = table.read(offset, _ENTRIES_AT_ONCE * _ENTRY.size)
-        is_near = _column(data, _VALUE_AT + 2, low_bytes) & _column(data, _VALUE_AT + 3, high_bytes)
-        is_large = _column(data, _SIZE_AT + 2, _NOT_ZERO) | _column(data, _SIZE_AT + 3, _NOT_ZERO)
-        for chosen in re.finditer(b"\1", (is_near | is_large).to_bytes(_ENTRIES_AT_ONCE, "little")):
-            yield _ENTRY.unpack_from(data, chosen.start() * _ENTRY.size)
+        near = _column(data, _VALUE_AT + 2, low_bits) & _column(data, _VALUE_AT + 3, high_bits)
+        large = _column(data, _SIZE_AT + 2) | _column(data, _SIZE_AT + 3)
+        chosen, index = (near | large).to_bytes(_ENTRIES_AT_ONCE, "little").translate(_NOT_ZERO), -1
+        while (index := chosen.find(1, index + 1)) >= 0:
+            yield _ENTRY.unpack_from(data, index * _ENTRY.size)
 
 
-def _byte_set(values: set[int]) -> bytes:
-    """A table for `bytes.translate`, which turns each of `values` into 1 and the rest into 0."""
-    return bytes(value in values for value in range(256))
-
-
-def _column(entries: bytes, position: int, wanted: bytes) -> int:
-    """A number with a byte for each entry, which is 1 if the entry's byte at `position` is `wanted`."""
-    return int.from_bytes(entries[position :: _ENTRY.size].translate(wanted), "little")
+def _column(entries: bytes, position: int, translation: bytearray | None = None) -> int:
+    """A number that is made of each entry's byte at `position`."""
+    column = entries[position :: _ENTRY.size]
+    return int.from_bytes(column.translate(translation) if translation else column.rstrip(b"\0"), "little")
 
 
 def _choose(start: int, entries: list[tuple[int, int]], strings: Section) -> Symbol:
@@ -84,11 +85,11 @@ def _choose(start: int, entries: list[tuple[int, int]], strings: Section) -> Sym
         is_resolver = info & 15 == _STT_GNU_IFUNC  # it bears the name of the function that it chooses
         is_internal = name.startswith("_") and any(name.endswith(f"_{other}") for other in names)  # _IO_fwrite
         is_obsolete = bool(version) and not version.startswith("@")  # cfree@GLIBC_2.2.5, beside free
-        standing = (not name, is_resolver, is_internal, is_obsolete, _BINDING_RANK.get(info >> 4, 2))
-        ranked.append((standing, len(name) - len(name.lstrip("_")), len(name), name))
-    (standing, *_, best), *others = sorted(ranked)
+        preference = (not name, is_resolver, is_internal, is_obsolete, _BINDING_RANK.get(info >> 4, 2))
+        ranked.append((preference, len(name) - len(name.lstrip("_")), len(name), name))
+    (preference, *_, best), *others = sorted(ranked)
     # An alias that was made on purpose is weak, obsolete, reserved to the C library, or holds the other name.
-    is_weak = standing[-1] == _BINDING_RANK[_STB_WEAK]
-    peers = [name for rank, *_, name in others if name.startswith("_Z") or (rank == standing and not is_weak)]
+    is_weak = preference[-1] == _BINDING_RANK[_STB_WEAK]
+    peers = [name for rank, *_, name in others if name.startswith("_Z") or (rank == preference and not is_weak)]
     folded_with = [name for name in peers if not name.startswith("__") and best not in name]
     return Symbol(start, best, folded_with)

@@ -54,6 +54,7 @@ _UNSIGNED = frozenset(
 )
 # The size of the length, or 0 for LEB128.
 BLOCKS = {dw.FORM_block1: 1, dw.FORM_block2: 2, dw.FORM_block4: 4, dw.FORM_block: 0, dw.FORM_exprloc: 0}
+_CODE_ATTRIBUTES = (dw.AT_low_pc, dw.AT_ranges)
 
 _LEB = rb"[\x80-\xff]{0,9}[\0-\x7f]"
 # A code; then a tag, a flag, and pairs of a name and a form. DW_FORM_implicit_const, "!", carries its value.
@@ -88,7 +89,7 @@ def read_form(data: bytes, position: int, form: int, sizes: dict[int, int]) -> t
 class Abbreviation:
     """The layout of one kind of entry, with what it takes to step over such an entry quickly."""
 
-    __slots__ = ("attributes", "has_children", "has_code", "sibling_at", "steps", "tag", "tail")
+    __slots__ = ("attributes", "ends_with_sibling", "has_children", "has_code", "steps", "tag", "tail")
 
     def __init__(self, data: bytes, sizes: dict[int, int]) -> None:
         self.tag, position = unsigned(data, 0)
@@ -97,7 +98,6 @@ class Abbreviation:
         self.attributes: list[tuple[int, int, int]] = []  # name, form, and the value of an implicit constant
         self.steps: list[tuple[int, int]] = []  # each form of varying size, after a count of bytes before it
         self.tail = 0  # the bytes after the last step
-        self.sibling_at = 0  # how far from the entry's end a 4-byte DW_AT_sibling lies, if it is the last attribute
         position += 1
         while True:
             name, form = data[position], data[position + 1]
@@ -107,18 +107,18 @@ class Abbreviation:
                 name, position = unsigned(data, position)
                 form, position = unsigned(data, position)
             if not name:
-                return
+                break
             constant = 0
             if form == dw.FORM_implicit_const:
                 constant, position = signed(data, position)
             self.attributes.append((name, form, constant))
-            self.has_code = self.has_code or name in (dw.AT_low_pc, dw.AT_ranges)
-            self.sibling_at = 4 if name == dw.AT_sibling and form == dw.FORM_ref4 else 0
+            self.has_code = self.has_code or name in _CODE_ATTRIBUTES
             if form in sizes:
                 self.tail += sizes[form]
             else:
                 self.steps.append((self.tail, form))
                 self.tail = 0
+        self.ends_with_sibling = self.attributes[-1:] == [(dw.AT_sibling, dw.FORM_ref4, 0)]
 
 
 class Abbreviations(dict[int, Abbreviation]):

@@ -22,8 +22,8 @@ def within(ranges: Iterable[Range], addresses: list[int], lowest: int) -> list[i
     """Those of the sorted `addresses` that lie in `ranges`. Code that was discarded starts below `lowest`."""
     found: set[int] = set()
     for start, end in ranges:
-        if start >= lowest:
-            found.update(addresses[bisect_left(addresses, start) : bisect_left(addresses, end)])
+        if start >= lowest and (first := bisect_left(addresses, start)) < (last := bisect_left(addresses, end)):
+            found.update(addresses[first:last])
     return sorted(found)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
@@ -17,6 +18,7 @@ Value = tuple[int, int]  # a form, and what `read_form` gives
 Attributes = dict[int, Value]
 
 MAX_ORIGINS = 8  # from a concrete instance to its declaration takes three
+_read_reference = struct.Struct("<I").unpack_from
 _TYPE_UNITS = (dw.UT_type, dw.UT_split_type)
 # The bytes of a type's signature, or of a split unit's id.
 _HEADER_EXTRAS = dict.fromkeys((*_TYPE_UNITS, dw.UT_skeleton, dw.UT_split_compile), 8)
@@ -120,9 +122,10 @@ class Unit:
     def _siblings(self, position: int) -> list[tuple[int, Abbreviation]]:
         """The entries from `position` to the end of their level. Most of the time goes here."""
         data, sizes, abbreviations, ends = self.data, self.sizes, self._abbreviations, self._ends
+        size, expression = len(data), dw.FORM_exprloc
         found = []
         entered: list[int] = []
-        while position < len(data):
+        while position < size:
             entry, code = position, data[position]
             if code < 0x80:
                 position += 1
@@ -137,13 +140,18 @@ class Unit:
                 continue
             abbreviation = abbreviations[code]
             for before, form in abbreviation.steps:
-                position = read_form(data, position + before, form, sizes)[1]
+                position += before
+                if form == expression and data[position] < 0x80:
+                    position += 1 + data[position]
+                else:
+                    position = read_form(data, position, form, sizes)[1]
             position += abbreviation.tail
             if not entered:
                 found.append((entry, abbreviation))
             if abbreviation.has_children:
-                if abbreviation.sibling_at:
-                    position = max(position, int.from_bytes(data[position - 4 : position], "little"))
+                if abbreviation.ends_with_sibling:
+                    if (sibling := _read_reference(data, position - 4)[0]) > position:
+                        position = sibling
                 elif entry in ends:
                     position = ends[entry]
                 else:
