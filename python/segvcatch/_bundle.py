@@ -1,85 +1,87 @@
-"""The bundle: every module of the package, compiled by the build into one file, from which the reporter imports.
+"""Imports the package's modules from the bundle, one file of code that cmake/write_bundle.py compiles with the wheel.
 
-That saves searching for each of some 150 modules while a process waits to die, and compiling them where the installer
-made no bytecode. Code from the bundle runs only if this Python would compile the same source, as with a checked
-hash-based .pyc file (PEP 552). Any other module is imported as usual.
-
-Run this file to make the bundle again, beside it or at the path given.
+A process waits for the reporter, which thus need not search for some 150 modules, compile their regular expressions,
+or compile the modules where the installer made no bytecode. A module's code runs only if it was compiled from the same
+source for the same Python, as with a checked .pyc file (PEP 552). Any other module is imported as usual.
 """
 
 from __future__ import annotations
 
+import _sre  # type: ignore[import-not-found, unused-ignore]
 import marshal
 import os
+import re
 import sys
 import zlib
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from importlib.util import MAGIC_NUMBER, spec_from_file_location
+from importlib.util import MAGIC_NUMBER
 from types import CodeType
 
-_PACKAGE = os.path.dirname(os.path.abspath(__file__))
-_SITE = os.path.dirname(_PACKAGE)
-PATH = os.path.join(_PACKAGE, "modules.bundle")
-_HEADER_BYTES = 4  # the size of the index, which the modules' code follows
+FILE_NAME = "modules.bundle"
+HEADER_BYTES = 4  # the size of the index, which the entries follow
+PATTERNS = "re"  # the entry that holds the regular expressions
+PATTERN_ENGINE = b"%d" % _sre.MAGIC  # stands for that entry's source
+_PACKAGE = os.path.dirname(__file__)
 
 
-def _checksum(source: bytes, code: bytes) -> int:
-    return zlib.crc32(code, zlib.crc32(source, zlib.crc32(MAGIC_NUMBER)))
+def checksum(source: bytes, compiled: bytes) -> int:
+    return zlib.crc32(compiled, zlib.crc32(source, zlib.crc32(MAGIC_NUMBER)))
 
 
 class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, code: bytes) -> None:
-        super().__init__(name, path)
-        self._code = code
+    compiled: bytes
 
     def get_code(self, name: str) -> CodeType:
-        code: CodeType = marshal.loads(self._code)
+        code: CodeType = marshal.loads(self.compiled)
         return code
 
 
-class _Finder:
+class _Bundle:
     def __init__(self) -> None:
-        self._file = open(PATH, "rb")  # noqa: SIM115  # it serves until the process ends
-        index = self._file.read(int.from_bytes(self._file.read(_HEADER_BYTES), "little"))
-        self._index: dict[str, tuple[str, int, int, int]] = marshal.loads(index)
-        self._start = _HEADER_BYTES + len(index)
+        self._file = os.open(f"{_PACKAGE}/{FILE_NAME}", os.O_RDONLY)
+        index = os.read(self._file, int.from_bytes(os.read(self._file, HEADER_BYTES), "little"))
+        # For each entry: its source's file and size, then its own offset, size and checksum.
+        self._index: dict[str, tuple[str, int, int, int, int]] = marshal.loads(index)
+        self._start = HEADER_BYTES + len(index)
+
+    def _compiled(self, name: str, source: bytes) -> bytes | None:
+        *_, offset, size, expected = self._index[name]
+        compiled = os.pread(self._file, size, self._start + offset)
+        return compiled if checksum(source, compiled) == expected else None
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in self._index:
+        if name == PATTERNS or name not in self._index:
             return None
-        file_name, offset, size, checksum = self._index[name]
+        file_name, size, *_ = self._index[name]
+        loader = _Loader(name, f"{_PACKAGE}/{file_name}")
         try:
-            with open(source_path := f"{_SITE}/{file_name}", "rb", buffering=0) as source:
-                code = os.pread(self._file.fileno(), size, self._start + offset)
-                if _checksum(source.read(), code) != checksum:
-                    return None
+            source = os.open(loader.path, os.O_RDONLY)
+            try:
+                compiled = self._compiled(name, os.read(source, size + 1))  # one more, in case it has grown
+            finally:
+                os.close(source)
         except OSError:
             return None
-        return spec_from_file_location(name, source_path, loader=_Loader(name, source_path, code))
+        if not compiled:
+            return None
+        loader.compiled = compiled
+        spec = ModuleSpec(name, loader, origin=loader.path)
+        spec.has_location = True
+        if file_name.endswith("__init__.py"):
+            spec.submodule_search_locations = [os.path.dirname(loader.path)]
+        return spec
+
+    def load_patterns(self) -> None:
+        """`re` has no public way to keep a compiled pattern. Its cache goes by a pattern's text, so none is stale."""
+        if compiled := self._compiled(PATTERNS, PATTERN_ENGINE):
+            for (pattern, flags), program in marshal.loads(compiled).items():
+                vars(re)["_cache"][type(pattern), pattern, flags] = _sre.compile(pattern, *program)
 
 
 def install() -> None:
-    """Import from the bundle from now on, if there is one."""
-    try:  # noqa: SIM105
-        sys.meta_path.insert(0, _Finder())
-    except (OSError, EOFError, ValueError, TypeError):
-        pass
-
-
-def write(path: str) -> None:
-    from pathlib import Path
-
-    index, body = {}, bytearray()
-    for file in sorted(Path(_PACKAGE).rglob("*.py")):
-        # A traceback finds a relative file name on sys.path, wherever the package is installed.
-        file_name, source = file.relative_to(_SITE).as_posix(), file.read_bytes()
-        code = marshal.dumps(compile(source, file_name, "exec", dont_inherit=True, optimize=0))
-        name = file_name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        index[name] = file_name, len(body), len(code), _checksum(source, code)
-        body += code
-    head = marshal.dumps(index)
-    Path(path).write_bytes(len(head).to_bytes(_HEADER_BYTES, "little") + head + body)
-
-
-if __name__ == "__main__":
-    write(sys.argv[1] if sys.argv[1:] else PATH)
+    """Use the bundle from now on. One that is missing or damaged only saves no time."""
+    with suppress(Exception):
+        bundle = _Bundle()
+        bundle.load_patterns()
+        sys.meta_path.insert(0, bundle)
