@@ -67,7 +67,7 @@ def serve() -> None:
     """The worker: reads a dump and options, and writes each thread's frames as soon as it has them."""
     import resource
 
-    from segvcatch.symbols.unwind.restacking import restack
+    from segvcatch.symbols.unwind.stack_walk import restack
     from segvcatch.symbols.unwind.tables import Tables
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
