@@ -26,7 +26,7 @@ DEBUG_ROOT = "/usr/lib/debug"
 MAX_BUILD_ID_DIGITS = 128
 
 
-def _checked(build_id: str | None) -> str | None:
+def _valid_build_id(build_id: str | None) -> str | None:
     """A build id becomes part of paths and URLs, so it may hold nothing but hex digits."""
     digits = (build_id or "").lower()
     return digits if 4 <= len(digits) <= MAX_BUILD_ID_DIGITS and not digits.strip("0123456789abcdef") else None
@@ -39,7 +39,7 @@ def is_file_of(module: Module, elf: Elf) -> bool:
     return bool(module.content_id) and elf.content_id == module.content_id
 
 
-def other_names(path: str) -> list[str]:
+def usr_aliases(path: str) -> list[str]:
     """`path`, and its other spelling on a system where /lib is a link to /usr/lib."""
     alias = path.removeprefix("/usr") if path.startswith("/usr/") else "/usr" + path
     return [path, alias] if min(path, alias, key=len).startswith(("/lib", "/bin/", "/sbin/")) else [path]
@@ -78,17 +78,17 @@ class Library:
         self.damage = self.damage or f"{path} cannot be read: {cause}"
 
     def is_new(self, path: str) -> bool:
-        """Whether `path` is an ordinary file that has not been admitted yet under any name."""
+        """Whether `path` is an ordinary file that has not been added yet under any name."""
         status = status_of(path) if is_local(path) else None
         return status is not None and not any(os.path.samestat(status, elf.status) for elf in self.files)
 
-    def admit(self, elf: Elf | None, belongs: Callable[[Elf], bool]) -> bool:
+    def add_if_matching(self, elf: Elf | None, matches: Callable[[Elf], bool]) -> bool:
         """Keep `elf` if it belongs here and its sections can be listed."""
         if not elf:
             return False
         is_ours = False
         try:
-            if is_ours := belongs(elf):
+            if is_ours := matches(elf):
                 _ = elf.named
                 self.files.append(elf)
                 return True
@@ -115,30 +115,30 @@ class Finder:
 
     def find(self, module: Module, needs_code: bool = False) -> Library:
         """Every local file of `module`, then those in wheels and on servers if something is still missing."""
-        library, build_id = Library(module), _checked(module.code_id)
+        library, build_id = Library(module), _valid_build_id(module.code_id)
 
-        def belongs(elf: Elf) -> bool:
+        def matches(elf: Elf) -> bool:
             return is_file_of(module, elf)
 
         name = posixpath.basename(module.path)
-        self._try(library, [module.path, *self.places.files_named(name)], belongs)
-        self._try(library, self._by_build_id(build_id), belongs)
+        self._try_paths(library, [module.path, *self.places.files_named(name)], matches)
+        self._try_paths(library, self._by_build_id(build_id), matches)
         if not library.binary or not library.debug_files:
-            self._try_wheels(library, name, belongs)
+            self._try_wheels(library, name, matches)
         for elf in list(library.files):
             self._follow_debug_link(library, elf)
         if build_id and self.options.debuginfod:
             if not library.debug_files:
-                library.admit(self._servers.fetch(build_id, "debuginfo", module.filename), belongs)
+                library.add_if_matching(self._servers.fetch(build_id, "debuginfo", module.filename), matches)
             if not library.binary and (needs_code or not library.with_section(".symtab")):
-                library.admit(self._servers.fetch(build_id, "executable", module.filename), belongs)
+                library.add_if_matching(self._servers.fetch(build_id, "executable", module.filename), matches)
         library.supplement = self._supplement(library)
         return library
 
-    def _try(self, library: Library, paths: Iterable[str], belongs: Callable[[Elf], bool]) -> None:
+    def _try_paths(self, library: Library, paths: Iterable[str], matches: Callable[[Elf], bool]) -> None:
         for path in paths:
             if library.is_new(path):
-                library.admit(open_elf(path, self.options.deadline), belongs)
+                library.add_if_matching(open_elf(path, self.options.deadline), matches)
 
     def _by_build_id(self, build_id: str | None) -> Iterator[str]:
         if not build_id:
@@ -154,7 +154,7 @@ class Finder:
                 yield cache.file_path(f"{build_id}.{kind}")
             yield os.path.join(elfutils_cache, build_id, kind)
 
-    def _try_wheels(self, library: Library, name: str, belongs: Callable[[Elf], bool]) -> None:
+    def _try_wheels(self, library: Library, name: str, matches: Callable[[Elf], bool]) -> None:
         members = [
             member
             for member in self.places.members_named(name)
@@ -162,7 +162,7 @@ class Finder:
         ]
         for member in sorted(members, key=lambda member: member.info.file_size != library.module.file_size):
             try:
-                if library.admit(member.unpack(self.options.cache_bytes, self.options.deadline), belongs):
+                if library.add_if_matching(member.unpack(self.options.cache_bytes, self.options.deadline), matches):
                     library.member = library.member or member
                     return
             except DAMAGE as error:
@@ -179,15 +179,15 @@ class Finder:
             return
         name, checksum = link
 
-        def belongs(debug: Elf) -> bool:
+        def matches(debug: Elf) -> bool:
             # The build id is enough, and dwz changes a file's checksum.
             return debug.build_id == elf.build_id if debug.build_id and elf.build_id else debug.crc32() == checksum
 
         folder = os.path.dirname(elf.path)
-        folders = [folder, f"{folder}/.debug", *(DEBUG_ROOT + alias for alias in other_names(folder))]
-        self._try(library, [*(f"{each}/{name}" for each in folders), *self.places.files_named(name)], belongs)
+        folders = [folder, f"{folder}/.debug", *(DEBUG_ROOT + alias for alias in usr_aliases(folder))]
+        self._try_paths(library, [*(f"{each}/{name}" for each in folders), *self.places.files_named(name)], matches)
         if not library.debug_files and name != posixpath.basename(elf.path):
-            self._try_wheels(library, name, belongs)
+            self._try_wheels(library, name, matches)
 
     def _supplement(self, library: Library) -> Elf | None:
         try:
@@ -195,10 +195,10 @@ class Finder:
             link = library.supplement_link = debug.supplement_link() if debug else None
         except DAMAGE:
             return None
-        if not debug or not link or not (identity := _checked(link[1])):
+        if not debug or not link or not (identity := _valid_build_id(link[1])):
             return None
 
-        def belongs(elf: Elf) -> bool:
+        def matches(elf: Elf) -> bool:
             # In DWARF 5's form the supplement has no build id, but a link of its own with no path.
             return elf.build_id == identity or elf.supplement_link() == ("", identity)
 
@@ -206,7 +206,7 @@ class Finder:
         beside = [os.path.join(os.path.dirname(path), link[0]) for path in (debug.path, os.path.realpath(debug.path))]
         for path in [*beside, *self._by_build_id(identity), *self.places.files_named(posixpath.basename(link[0]))]:
             if not found.files:
-                self._try(found, [path], belongs)
+                self._try_paths(found, [path], matches)
         if not found.files and self.options.debuginfod:
-            found.admit(self._servers.fetch(identity, "debuginfo", library.module.filename), belongs)
+            found.add_if_matching(self._servers.fetch(identity, "debuginfo", library.module.filename), matches)
         return next(iter(found.files), None)

@@ -50,7 +50,7 @@ class Lookup:
         self._record = cache.load_record(self._key) if library.files else {}
 
     @contextmanager
-    def _adding(self, deadline: float | None) -> Iterator[None]:
+    def _updating_cache(self, deadline: float | None) -> Iterator[None]:
         """Takes in what other processes have found meanwhile, and afterwards keeps what was added."""
         if not self._library.files:
             yield
@@ -67,7 +67,7 @@ class Lookup:
         """The deadline only limits the wait for another process: names are looked up however late it is."""
         known = self._record.setdefault("names", {})
         if _missing(addresses, known):
-            with self._adding(deadline):
+            with self._updating_cache(deadline):
                 missing = sorted(_missing(addresses, known))
                 known.update(dict.fromkeys(map(hex, missing)))
                 known.update((hex(address), self._name(symbol)) for address, symbol in self._symbols(missing))
@@ -103,7 +103,7 @@ class Lookup:
         """The calls at each address, innermost first. If time runs out, the last addresses get none."""
         known = self._record.setdefault("calls", {})
         if self._library.debug_files and _missing(addresses, known):
-            with self._adding(deadline):
+            with self._updating_cache(deadline):
                 self._add_calls(addresses, known, deadline)
         return {address: [Call(*call) for call in calls] for address in addresses if (calls := known.get(hex(address)))}
 

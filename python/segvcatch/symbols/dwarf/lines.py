@@ -12,7 +12,7 @@ from segvcatch.symbols.dwarf.numbers import fixed, initial_length, signed, unsig
 from segvcatch.symbols.dwarf.units import Attributes, Unit
 from segvcatch.symbols.limits import BrokenFile, check_time
 
-_NOWHERE = 1 << 65
+_PAST_ALL_ADDRESSES = 1 << 65
 
 
 class Row(NamedTuple):
@@ -94,7 +94,7 @@ class LineTable:
     def rows_for(self, addresses: list[int]) -> dict[int, Row]:
         """The last row at or before each of the sorted `addresses`."""
         rows: dict[int, Row] = {}
-        position, wanted = self._program, [*addresses, _NOWHERE]
+        position, wanted = self._program, [*addresses, _PAST_ALL_ADDRESSES]
         while position < len(self._data) and len(wanted) > 1:
             check_time(self._unit.info.deadline)
             position = self._run_sequence(position, wanted, rows)
@@ -163,8 +163,8 @@ class LineTable:
             if address > target:
                 if target < 0:
                     is_discarded = address < self._unit.info.elf.lowest_code
-                    index = len(wanted) - 1 if is_discarded else bisect_left(wanted, min(address, _NOWHERE))
-                while wanted[index] < min(address, _NOWHERE):
+                    index = len(wanted) - 1 if is_discarded else bisect_left(wanted, min(address, _PAST_ALL_ADDRESSES))
+                while wanted[index] < min(address, _PAST_ALL_ADDRESSES):
                     rows[wanted.pop(index)] = Row(row_file, row_line, row_address, row_prologue)
                 if len(wanted) == 1:
                     return len(data)

@@ -27,33 +27,33 @@ _MAX_CHARACTERS = 200  # a template's name may have thousands
 
 def type_name(holder: Entry) -> str:
     """The type that `holder` has, such as "const char *". A part that cannot be read is "?"."""
-    name = _Speller().spell(holder, "")
+    name = _TypeNamer().name(holder, "")
     return name if len(name) <= _MAX_CHARACTERS else name[: _MAX_CHARACTERS - 3] + "..."
 
 
-class _Speller:
+class _TypeNamer:
     def __init__(self) -> None:
         self._parts_left = _MAX_PARTS
 
-    def spell(self, holder: Entry, declarator: str, qualifiers: tuple[str, ...] = ()) -> str:
+    def name(self, holder: Entry, declarator: str, qualifiers: tuple[str, ...] = ()) -> str:
         """`declarator` is what has been spelled of the types that are made from this one."""
         self._parts_left -= 1
         entry = holder.follow(dw.AT_type) if self._parts_left > 0 else None
         if not entry:
             name = "?" if dw.AT_type in holder.attributes else "void"
         elif entry.tag in QUALIFIERS:
-            return self.spell(entry, declarator, (*qualifiers, QUALIFIERS[entry.tag]))
+            return self.name(entry, declarator, (*qualifiers, QUALIFIERS[entry.tag]))
         elif own_name := entry.name:
             is_scoped = entry.tag in (*_KEYWORDS, dw.TAG_typedef)
             name = "::".join([*scopes_of(*entry.holder_of(dw.AT_name)), own_name]) if is_scoped else own_name
         elif entry.tag in INDIRECTIONS:
             # A qualifier of the parameter itself says nothing about the value.
             after = _words(*qualifiers, declarator) if declarator and any(qualifiers) else declarator
-            return self.spell(entry, INDIRECTIONS[entry.tag] + after)
+            return self.name(entry, INDIRECTIONS[entry.tag] + after)
         elif entry.tag in (dw.TAG_subroutine_type, dw.TAG_array_type):
             suffix = self._parameters(entry) if entry.tag == dw.TAG_subroutine_type else _dimensions(entry)
             inherited = qualifiers if entry.tag == dw.TAG_array_type else ()
-            return self.spell(entry, (f"({declarator})" if declarator else "") + suffix, inherited)
+            return self.name(entry, (f"({declarator})" if declarator else "") + suffix, inherited)
         elif entry.tag == dw.TAG_ptr_to_member_type:
             name = "pointer to member"
         else:
@@ -62,7 +62,7 @@ class _Speller:
 
     def _parameters(self, function: Entry) -> str:
         parameters = function.children(dw.TAG_formal_parameter, dw.TAG_unspecified_parameters)[:_MAX_PARTS]
-        names = (self.spell(each, "") if each.tag == dw.TAG_formal_parameter else "..." for each in parameters)
+        names = (self.name(each, "") if each.tag == dw.TAG_formal_parameter else "..." for each in parameters)
         return f"({', '.join(names)})"
 
 

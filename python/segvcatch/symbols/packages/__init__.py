@@ -58,7 +58,9 @@ def _installers(dump: Dump, places: Places, deadline: float | None) -> dict[str,
     if not all(is_known(path, version) for path, _, version in files):
         with cache.updating(key, deadline) as known:
             new = {
-                path: version for path, module, version in files if not is_known(path, version) and _holds(path, module)
+                path: version
+                for path, module, version in files
+                if not is_known(path, version) and _is_same_build(path, module)
             }
             if new:
                 known.update((path, [new[path], owner]) for path, owner in _owners(list(new), deadline))
@@ -79,7 +81,7 @@ def _owners(paths: list[str], deadline: float | None) -> Iterator[tuple[str, lis
             yield path, [owner.name, owner.version, owner.kind, owner.url] if owner else None
 
 
-def _holds(path: str, module: Module) -> bool:
+def _is_same_build(path: str, module: Module) -> bool:
     """After an upgrade the same path belongs to another version, which is not the one that crashed."""
     if module.file_change == "overwritten" or not (elf := open_elf(path)):
         return False

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from segvcatch.format.model import Package
 from segvcatch.symbols.files import names_in, read_regular
-from segvcatch.symbols.locate import other_names
+from segvcatch.symbols.locate import usr_aliases
 from segvcatch.symbols.packages.listings import MAX_LISTING_BYTES, search_listings
 
 DATABASE = "var/lib/dpkg"
@@ -29,13 +29,13 @@ def owners(root: str, paths: list[str], deadline: float | None) -> Iterator[tupl
     folder = os.path.join(root, DATABASE, "info")
     listings = {name[:-5]: f"{folder}/{name}" for name in names_in(folder) if name.endswith(".list")}
     status = b"\n" + read_regular(os.path.join(root, DATABASE, "status"), MAX_LISTING_BYTES) + b"\n\n"
-    for path, listing in search_listings(listings, paths, _spell, deadline):
+    for path, listing in search_listings(listings, paths, _search_strings, deadline):
         name = listing.partition(":")[0]  # every architecture of a package has the same version
         yield path, Package(name, _version(status, name), "deb")
 
 
-def _spell(path: str) -> list[bytes]:
-    return sorted((b"\n%b\n" % os.fsencode(name) for name in other_names("/" + path)), key=len)
+def _search_strings(path: str) -> list[bytes]:
+    return sorted((b"\n%b\n" % os.fsencode(name) for name in usr_aliases("/" + path)), key=len)
 
 
 def _version(status: bytes, name: str) -> str | None:

@@ -21,18 +21,18 @@ def _stem(name: str) -> str:
 
 
 def search_listings(
-    listings: dict[str, str], paths: list[str], spell: Callable[[str], list[bytes]], deadline: float | None
+    listings: dict[str, str], paths: list[str], search_strings: Callable[[str], list[bytes]], deadline: float | None
 ) -> Iterator[tuple[str, str]]:
     """Each of `paths` that is listed, with the name of its package.
 
-    `listings` gives the path of each package's list, and `spell` the ways in which a list may spell a path. There
+    `listings` gives the path of each package's list, and `search_strings` the ways in which a list may spell a path. There
     may be thousands, so those go first whose names are like a file's or its top folder's.
     """
     stems = {_stem(part) for path in paths for part in (path, os.path.basename(path))}
     # By the end of their folder, as one search for that rules out all the files in it.
     wanted: dict[bytes, dict[str, list[bytes]]] = {}
     for path in paths:
-        spellings = spell(path)
+        spellings = search_strings(path)
         wanted.setdefault(spellings[0].rpartition(b"/")[0].partition(b"/")[2], {})[path] = spellings
     for name in sorted(
         listings, key=lambda name: ("-dev" in name, _stem(name) not in stems, "lib" not in name, len(name))

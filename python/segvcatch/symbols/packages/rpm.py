@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from segvcatch.format.model import Package
 from segvcatch.symbols.files import names_in
 from segvcatch.symbols.limits import OutOfTime
-from segvcatch.symbols.locate import other_names
+from segvcatch.symbols.locate import usr_aliases
 from segvcatch.symbols.packages.deb import system_files
 
 PROGRAMS = ("/usr/bin/rpm", "/bin/rpm")  # never one from the PATH, or from a folder that is searched
@@ -26,7 +26,7 @@ def is_root(folder: str) -> bool:
 
 
 def owners(root: str, paths: list[str], deadline: float | None) -> Iterator[tuple[str, Package]]:
-    wanted = {name: path for path in system_files(paths) for name in other_names("/" + path)}
+    wanted = {name: path for path in system_files(paths) for name in usr_aliases("/" + path)}
     program, database = next(filter(os.path.exists, PROGRAMS), None), _database(root)
     if not wanted or not program or not database:
         return

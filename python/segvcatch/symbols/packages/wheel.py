@@ -28,7 +28,7 @@ def owners(root: str, paths: list[str], deadline: float | None) -> Iterator[tupl
         return _from_metadata(read_regular(os.path.join(root, name, "METADATA"), MAX_METADATA_BYTES), kind)
 
     listings = {name: os.path.join(root, name, "RECORD") for name in names_in(root) if name.endswith(".dist-info")}
-    for path, name in search_listings(listings, paths, _spell, deadline):
+    for path, name in search_listings(listings, paths, _search_strings, deadline):
         if owner := package(name):
             yield path, owner
 
@@ -41,7 +41,7 @@ def owner_of_member(member: Member) -> Package | None:
     return None
 
 
-def _spell(path: str) -> list[bytes]:
+def _search_strings(path: str) -> list[bytes]:
     return [(b'\n"%b",' if "," in path else b"\n%b,") % os.fsencode(path)]
 
 

@@ -11,7 +11,7 @@ from segvcatch.format.model import Dump, Frame, SoftError, Thread
 from segvcatch.symbols.locate import Finder
 
 STAGE = "unwind_again"  # the capture's own notes are under "unwind", and stay
-MAX_THREADS_UNASKED = 64  # thousands would take minutes
+MAX_THREADS_BY_DEFAULT = 64  # thousands would take minutes
 
 
 def unwind_again(dump: Dump, finder: Finder) -> None:
@@ -26,20 +26,20 @@ def unwind_again(dump: Dump, finder: Finder) -> None:
         dump.soft_errors.append(SoftError(STAGE, f"the stacks cannot be unwound again: {reason}"))
     if not options.unwind:
         threads = _worth_trying(threads, dump, finder)
-        if left := threads[MAX_THREADS_UNASKED:]:
-            note = f"only {MAX_THREADS_UNASKED} stacks were unwound again; --unwind also tries the other {len(left)}"
+        if left := threads[MAX_THREADS_BY_DEFAULT:]:
+            note = f"only {MAX_THREADS_BY_DEFAULT} stacks were unwound again; --unwind also tries the other {len(left)}"
             dump.soft_errors.append(SoftError(STAGE, note))
-            del threads[MAX_THREADS_UNASKED:]
+            del threads[MAX_THREADS_BY_DEFAULT:]
     if not threads:
         return
     from segvcatch.symbols.unwind.architectures import Unavailable, native_architecture
-    from segvcatch.symbols.unwind.worker import unwind_apart
+    from segvcatch.symbols.unwind.worker import unwind_in_worker
 
     try:
         native_architecture(dump.system_info.cpu_arch)
         if options.debuginfod:
             _fetch_code(threads, dump, finder)
-        unwind_apart(dump, threads, options)
+        unwind_in_worker(dump, threads, options)
     except Unavailable as error:
         dump.soft_errors.append(SoftError(STAGE, f"the stacks cannot be unwound again: {error}"))
 
@@ -56,7 +56,7 @@ def _is_saved(thread: Thread) -> bool:
     return bool(thread.stack_memory and first and first.registers)
 
 
-def _stumbles(thread: Thread) -> list[Frame]:
+def _dead_ends(thread: Thread) -> list[Frame]:
     """The frames from which the capture found no sure way on."""
     frames = [frame for frame in thread.frames if frame.is_native]
     before_guesses = [frame for frame, caller in zip(frames, frames[1:]) if caller.is_guess]
@@ -77,4 +77,4 @@ def _worth_trying(threads: list[Thread], dump: Dump, finder: Finder) -> list[Thr
                 has_table[id(module)] = bool(library.with_section(".debug_frame") or retry_loaded)
         return has_table[id(module)]
 
-    return [thread for thread in threads if any(map(may_help, _stumbles(thread)))]
+    return [thread for thread in threads if any(map(may_help, _dead_ends(thread)))]

@@ -12,18 +12,18 @@ from segvcatch.symbols.unwind.tables import Tables
 KEPT_AT_EACH_END = 256  # of a very deep stack, as in the capture
 MAX_STEPS = 20_000
 _EVALUATOR = "_PyEval_EvalFrameDefault"
-_BEYOND = 1 << 64
+_ADDRESS_LIMIT = 1 << 64
 
 
-def restack(thread: Thread, tables: Tables) -> None:
+def improve_stack(thread: Thread, tables: Tables) -> None:
     old = [frame for frame in thread.frames if frame.is_native]
     new, unwound = _walk(old, thread, tables)
-    if _merit(new, unwound) > _merit(old, thread.unwound):
+    if _score(new, unwound) > _score(old, thread.unwound):
         thread.frames = _interleaved(_shortened(new), thread.frames, tables)
         thread.unwound = unwound
 
 
-def _merit(frames: list[Frame], unwound: bool) -> tuple[int, bool, int]:
+def _score(frames: list[Frame], unwound: bool) -> tuple[int, bool, int]:
     """How far a stack gets before its first guess, whether it gets to the end, and how many sure frames it has."""
     counts = [1 + frame.omitted_after for frame in frames]
     first_guess = next((index for index, frame in enumerate(frames) if frame.is_guess), len(frames))
@@ -39,7 +39,7 @@ def _walk(old: list[Frame], thread: Thread, tables: Tables) -> tuple[list[Frame]
     for _ in range(MAX_STEPS):
         frame, step = frames[-1], None
         if sp in registers and frame.instruction is not None and not frame.omitted_after:
-            step = tables.step(registers, frame.instruction % _BEYOND, thread.stack_memory or Memory())
+            step = tables.step(registers, frame.instruction % _ADDRESS_LIMIT, thread.stack_memory or Memory())
         if step and not step.caller:
             return frames, True
         if step and step.caller and _leads_outward(frame, registers[sp], step.caller, tables):
@@ -95,7 +95,7 @@ def _shortened(frames: list[Frame]) -> list[Frame]:
 
 def _interleaved(native: list[Frame], before: list[Frame], tables: Tables) -> list[Frame]:
     """`native` with the Python frames of `before`, each just inside the native frame that runs it."""
-    python = list(_anchored(before, native, tables))[::-1]
+    python = list(_python_frames_with_anchors(before, native, tables))[::-1]
     merged = []
     for frame, caller in zip(native, [*native[1:], None]):
         # The last frame's extent is unknown, so Python frames that lie beyond its start follow it.
@@ -106,7 +106,9 @@ def _interleaved(native: list[Frame], before: list[Frame], tables: Tables) -> li
     return merged + [frame for _, frame in reversed(python)]
 
 
-def _anchored(before: list[Frame], native: list[Frame], tables: Tables) -> Iterator[tuple[int, Frame]]:
+def _python_frames_with_anchors(
+    before: list[Frame], native: list[Frame], tables: Tables
+) -> Iterator[tuple[int, Frame]]:
     """Each Python frame, with a stack address within its native frame."""
     python = [frame for frame in before if not frame.is_native]
     if any(frame.anchor for frame in python):
@@ -121,7 +123,7 @@ def _anchored(before: list[Frame], native: list[Frame], tables: Tables) -> Itera
     if len(evaluators) == len(python):
         yield from zip(evaluators, python)
         return
-    outer, kept = _BEYOND, []
+    outer, kept = _ADDRESS_LIMIT, []
     for frame in reversed(before):
         if frame.is_native:
             outer = frame.stack_pointer or outer

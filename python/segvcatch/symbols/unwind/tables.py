@@ -15,7 +15,7 @@ from segvcatch.symbols.unwind.libunwind import Registers, Step, Table, load_libu
 
 # Version 1, and the encodings that every linker uses: a 4-byte pointer, a 4-byte count, and 4-byte offsets.
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"
-_MADE_UP_DISTANCE = 1 << 30  # how far from the code a converted entry is placed: within reach of a 32-bit offset
+_SYNTHETIC_DISTANCE = 1 << 30  # how far from the code a converted entry is placed: within reach of a 32-bit offset
 _MAX_OPEN_MODULES = 32
 
 
@@ -47,9 +47,9 @@ class Tables:
         if not module or module.file_change == "overwritten":
             return None
         library = self._library(module)
-        for table, made_up in self._tables(library, instruction, stack):
+        for table, synthetic in self._tables(library, instruction, stack):
 
-            def read(address: int, size: int, memories: tuple[Memory, ...] = (stack, made_up)) -> bytes:
+            def read(address: int, size: int, memories: tuple[Memory, ...] = (stack, synthetic)) -> bytes:
                 for memory in memories:
                     if 0 <= (within := address - memory.address) <= len(memory.data) - size:
                         return memory.data[within : within + size]
@@ -77,7 +77,7 @@ class Tables:
                 continue
             if found:
                 base = instruction & ~7
-                distance = _MADE_UP_DISTANCE if stack.address < base else -_MADE_UP_DISTANCE  # away from the stack
+                distance = _SYNTHETIC_DISTANCE if stack.address < base else -_SYNTHETIC_DISTANCE  # away from the stack
                 distance = distance if 0 < base + distance < 1 << 63 else -distance
                 index_entry = struct.pack("<ii", 0, distance + 8 + found[1])
                 yield Table(base, base + distance, 1), Memory(Address(base + distance), index_entry + found[0])

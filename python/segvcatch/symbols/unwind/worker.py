@@ -23,7 +23,7 @@ MAX_FAILURES = 3  # each costs one thread, and the next process goes on with the
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
-def unwind_apart(dump: Dump, threads: list[Thread], options: Options) -> None:
+def unwind_in_worker(dump: Dump, threads: list[Thread], options: Options) -> None:
     """Give each of `threads` its better stack, or raise Unavailable after doing so for as many as possible."""
     options = options._replace(debuginfod=(), progress=None, warn=None)
     failures = 0
@@ -67,7 +67,7 @@ def serve() -> None:
     """The worker: reads a dump and options, and writes each thread's frames as soon as it has them."""
     import resource
 
-    from segvcatch.symbols.unwind.stack_walk import restack
+    from segvcatch.symbols.unwind.stack_walk import improve_stack
     from segvcatch.symbols.unwind.tables import Tables
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -77,7 +77,7 @@ def serve() -> None:
     try:
         tables = Tables(dump, Finder(options))
         for thread in dump.threads:
-            restack(thread, tables)
+            improve_stack(thread, tables)
             pickle.dump((thread.frames, thread.unwound), output)
             output.flush()
     except Unavailable as error:
