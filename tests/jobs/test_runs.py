@@ -168,7 +168,7 @@ def test_under_srun_torchrun_the_job_is_shown_by_slurms_id(cli):
     [job] = cli.json("triage")["jobs"]
     assert [job[field] for field in ("id", "scheduler_id", "restart", "requeue")] == ["101", "881.3", 2, 1]
     assert "Job 881.3 (torchrun 101, requeue 1, restart 2, 4 ranks, 1 dump)" in cli("triage").out
-    assert "<b>881.3</b>" in cli("triage", "--html").out
+    assert "<b>Job 881.3 (" in cli("triage", "--html").out
 
 
 @pytest.mark.parametrize(

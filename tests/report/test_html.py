@@ -106,7 +106,7 @@ def test_real_crash_shows_its_finding_source_and_place_in_memory(show, crash, li
     path = crash(f"import ctypes; ctypes.CDLL({str(library)!r}).edit_literal()").path
     page = show(segvcatch("symbolize", "--html", path).stdout)
     assert page.inner_text("h1").startswith("Write to a read-only mapping of libmishaps.so")
-    assert page.inner_text("main").count("Write to a read-only mapping") == 1
+    assert "Write to a read-only mapping" not in page.inner_text(".finding")
     assert "string literal" in page.inner_text(".finding")
     assert page.get_by_text("EXPORT void store_to").is_visible()
     assert "libmishaps.so" in page.text_content("#memory .hit")

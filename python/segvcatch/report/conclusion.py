@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Sequence
 
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.diagnosis.wording import line_of
@@ -41,10 +42,10 @@ def unexplained(dump: Dump) -> str:
     return next((best.unexplained or "" for best in stated_findings(dump)[:1]), "")
 
 
-def further_causes(dump: Dump) -> list[Finding]:
-    """The findings after the best, without the symptom, which the best explains, or one that the last sentence quotes."""
-    said = unexplained(dump)
-    return [one for one in dump.findings[1:] if one.id not in _SYMPTOMS and one.summary.rstrip(".") not in said]
+def further_causes(findings: Sequence[Finding]) -> list[Finding]:
+    """Those after the best, without the symptom, which the best explains, or one that the last sentence quotes."""
+    said = "".join(best.unexplained or "" for best in findings[:1])
+    return [one for one in findings[1:] if one.id not in _SYMPTOMS and one.summary.rstrip(".") not in said]
 
 
 def sentences(text: str) -> list[str]:

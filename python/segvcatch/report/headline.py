@@ -42,14 +42,10 @@ def process(dump: Dump) -> str:
     return ", ".join(parts) + (f" on {host}" if host else "")
 
 
-def headline(dump: Dump) -> str:
+def headline(dump: Dump, *, with_context: bool = True) -> str:
     link = "of" if dump.event.kind in ("snapshot", "killed") else "in"
-    return f"{event(dump)} {link} {clip(program(dump), 80)} ({process(dump)})"
-
-
-def headline_with_context(dump: Dump) -> str:
-    context = clip(context_text(dump), MAX_CONTEXT)
-    return headline(dump) + (f", {context}" if context else "")
+    context = clip(context_text(dump), MAX_CONTEXT) if with_context else ""
+    return f"{event(dump)} {link} {clip(program(dump), 80)} ({process(dump)}){context and ', '}{context}"
 
 
 def pairs(context: Mapping[str, Scalar], length: int = 200, notes: Mapping[str, str] | None = None) -> str:

@@ -23,7 +23,7 @@ from segvcatch.report.conclusion import (
     verdict_lines,
 )
 from segvcatch.report.details import breadcrumb_text, gaps, run_details, stack_modules, versions
-from segvcatch.report.headline import context_text, headline, headline_with_context
+from segvcatch.report.headline import context_text, headline
 from segvcatch.report.stack_lines import brief_stack_lines, stack_lines, titled
 from segvcatch.report.terminal import Line, Style, join
 from segvcatch.report.tracebacks import brief_exception_lines, exception_lines
@@ -45,7 +45,7 @@ BLANK: Line = []
 
 def summary(dump: Dump) -> str:
     """One line: what happened, to whom, and why."""
-    return printable(f"{headline_with_context(dump)}: {verdict(dump)}")
+    return printable(f"{headline(dump)}: {verdict(dump)}")
 
 
 def stack_text(dump: Dump) -> str:
@@ -61,7 +61,7 @@ def stack_text(dump: Dump) -> str:
 
 def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) -> str:
     """The short report for the log of the dying job. The last one ends with `path`."""
-    head: list[Line] = [[("segvcatch: ", "strong"), (headline_with_context(dump), _emphasis(dump))]]
+    head: list[Line] = [[("segvcatch: ", "strong"), (headline(dump), _emphasis(dump))]]
     shown = next((thread for thread, _ in threads.callers(dump)), None)  # its stack always follows
     rest = [one for one in threads.other_threads(dump) if not (one is shown or is_idle_worker(dump, one))]
     if overview := threads.overview(dump, rest):
@@ -74,7 +74,7 @@ def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) ->
 
     best = dump.findings[:1]
     evidence = [line for finding in best for line in _at_most(messages.evidence(dump, finding), LOG_EVIDENCE)]
-    others = _at_most([claim(finding) for finding in further_causes(dump)], LOG_OTHER_FINDINGS)
+    others = _at_most([claim(finding) for finding in further_causes(dump.findings)], LOG_OTHER_FINDINGS)
     tail: list[Line] = []
     for label, texts in messages.unquoted(dump, [*evidence, *others]):
         # A message starts with its point, and output ends with it.
@@ -114,7 +114,7 @@ def _log_stacks(dump: Dump, budget: int) -> list[Line]:
 
 def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, color: bool = False) -> str:
     """Every thread and every finding. With `unfold`, every frame, library and register as well."""
-    lines: list[Line] = [[("segvcatch: ", "strong"), (headline(dump), _emphasis(dump))], BLANK]
+    lines: list[Line] = [[("segvcatch: ", "strong"), (headline(dump, with_context=False), _emphasis(dump))], BLANK]
     for label, value in [("Dump", os.fspath(path)), *run_details(dump), *versions(dump)]:
         lines += _labelled(label, [value])
     lines += _labelled("Last events", [breadcrumb_text(crumb) for crumb in dump.breadcrumbs])

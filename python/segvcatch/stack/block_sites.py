@@ -142,7 +142,7 @@ def _is_own(call: Call) -> bool:
 
 
 def _first_own(natives: list[Call]) -> Call | None:
-    """The innermost function with a telling name, of the first library that the stack meets.
+    """The innermost function with an informative name, of the first library that the stack meets.
 
     Beyond ctypes or cffi lies only the interpreter's way of making the call.
     """
@@ -152,8 +152,8 @@ def _first_own(natives: list[Call]) -> Call | None:
         return next((call for call in reversed(inside) if _is_own(call) and not call.inlined), None)
     first = next((call for call in own if not is_language_helper(call)), own[0])
     library = [call for call in own[own.index(first) :] if call.module is first.module]
-    telling = (call for call in library if call.function and not (is_glue(call) or is_language_helper(call)))
-    return next(telling, None) or next((call for call in library if not call.inlined), first)
+    named = (call for call in library if call.function and not (is_glue(call) or is_language_helper(call)))
+    return next(named, None) or next((call for call in library if not call.inlined), first)
 
 
 def _operation(natives: list[Call]) -> Call | None:
@@ -168,5 +168,5 @@ def _operation(natives: list[Call]) -> Call | None:
     if outside and _is_own(outside[0]):
         return _first_own(outside)
     entries = [call for call in reversed(run) if call.role == "library" and not is_language_helper(call)]
-    telling = (call for call in entries if not is_glue(call))
-    return next(filter(public_name, entries), None) or next(telling, first)
+    named = (call for call in entries if not is_glue(call))
+    return next(filter(public_name, entries), None) or next(named, first)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from segvcatch.format.times import seconds
 from segvcatch.jobs.results import Crash, Group, JobRun, Triage
-from segvcatch.phrases import clip, clock, count, listing, ranges
+from segvcatch.phrases import clip, clock, count
 from segvcatch.report.headline import pairs
 from segvcatch.report.html.markup import Markup, fact_list, filter_box, finding_card, page, section, table, tag
 from segvcatch.report.html.run_figures import memory_plot, stack_tree
+from segvcatch.report.triage.printing import group_facts, job_title
 
 COLORS = 8  # page.css has this many; further bugs are grey, and told apart by their numbers
 OPEN_GROUPS, OPEN_JOBS, LISTED_CRASHES, LISTED_NAMES = 3, 3, 20, 40
@@ -86,31 +87,15 @@ def _chip(label: Label | None) -> Markup:
 
 def _job(job: JobRun, labels: Labels, is_open: bool) -> Markup:
     crashes = [job.first_failure, *job.later_failures]
-    extent = count(job.count, "dump")
-    extent += f" of {count(job.world_size, 'rank')}" if job.world_size else ""
-    details = ", ".join([*job.details, extent])
     groups = {labels.get(crash.fingerprint) for crash in crashes if crash.kind != "snapshot"}
+    chips = map(_chip, sorted(groups, key=lambda label: label.number if label else 0))
     return tag(
         "details",
-        tag(
-            "summary",
-            tag("b", job.name or "A job with no name"),
-            f": {job.outcome}.",
-            tag(
-                "span",
-                f" {details}, from {clock(job.first_failure.time)} UTC",
-                class_="faint",
-            ),
-        ),
+        tag("summary", tag("b", job_title(job)), tag("span", f" {clock(job.first_failure.time)} UTC", class_="faint")),
         tag("p", job.summary, class_="lead"),
         tag("p", job.note, class_="warning") if job.note else None,
         _rank_grid(job, crashes, labels),
-        tag(
-            "p",
-            map(_chip, sorted(groups, key=lambda label: label.number if label else 0)),
-            _grid_key(job, crashes),
-            class_="faint",
-        ),
+        tag("p", chips, _grid_key(job, crashes), class_="faint"),
         stack_tree(job),
         memory_plot(job),
         class_="item",
@@ -126,7 +111,7 @@ def _by_host(crashes: Sequence[Crash]) -> list[tuple[str, list[Crash]]]:
 
 
 def _rank_grid(job: JobRun, crashes: Sequence[Crash], labels: Labels) -> Markup:
-    """One cell for each rank, with its most telling dump, and one for each process that has no rank."""
+    """One cell for each rank, with its most important dump, and one for each process that has no rank."""
     shown: dict[tuple[bool, int], Crash] = {}
     for crash in sorted(crashes, key=lambda crash: crash.role == "survived"):
         shown.setdefault((True, crash.pid) if crash.rank is None else (False, crash.rank), crash)
@@ -162,7 +147,8 @@ def _grid_key(job: JobRun, crashes: Sequence[Crash]) -> str:
 def _rank(crash: Crash, labels: Labels, is_culprit: bool) -> Markup:
     label = labels.get(crash.fingerprint)
     who = f"pid {crash.pid}" if crash.rank is None else f"rank {crash.rank}"
-    about = [who, crash.event, clock(crash.time), _ROLES.get(crash.role or ""), _context(crash), crash.path]
+    context = pairs(crash.context, notes=crash.context_notes)
+    about = [who, crash.event, clock(crash.time), _ROLES.get(crash.role or ""), context, crash.path]
     return tag(
         "a",
         who.removeprefix("rank "),
@@ -215,24 +201,22 @@ def _time_line(groups: Sequence[Group], labels: Labels) -> Markup | None:
 
 
 def _group(group: Group, label: Label) -> Markup:
-    first, last = clock(group.first_time), clock(group.last_time)
-    details = [
-        ("Seen", f"{first} UTC" if first == last else f"{first} to {last} UTC"),
-        ("Ranks", ranges(group.ranks)),
-        ("Hosts", listing(group.hosts, LISTED_NAMES)),
-        ("Versions", "; ".join(f"{name} {', '.join(versions)}" for name, versions in group.versions.items())),
-        ("Fingerprint", group.fingerprint),
-        ("Example", group.example),
-    ]
     crashes = [
-        (clock(c.time), c.host, None if c.rank is None else str(c.rank), c.task, _context(c), c.path)
+        (
+            clock(c.time),
+            c.host,
+            None if c.rank is None else str(c.rank),
+            c.task,
+            pairs(c.context, notes=c.context_notes),
+            c.path,
+        )
         for c in group.crashes[:LISTED_CRASHES]
     ]
     listed = "The dumps" if len(crashes) == group.count else f"The first {len(crashes)} dumps"
     return tag(
         "details",
         tag("summary", _chip(label), tag("b", f"{count(group.count, 'dump')}, {group.event}. "), group.summary),
-        fact_list(details),
+        fact_list([*group_facts(group, LISTED_NAMES), ("Fingerprint", group.fingerprint)]),
         tag("div", (tag("div", line, class_="row") for line in group.stack), class_="code") if group.stack else None,
         map(finding_card, group.findings),
         tag("details", tag("summary", listed), table(("Time", "Host", "Rank", "Task", "Context", "File"), crashes)),
@@ -240,7 +224,3 @@ def _group(group: Group, label: Label) -> Markup:
         id=label.anchor,
         open=label.noun == "bug" and label.number <= OPEN_GROUPS,
     )
-
-
-def _context(crash: Crash) -> str:
-    return pairs(crash.context, notes=crash.context_notes)

@@ -11,7 +11,7 @@ from segvcatch.report import memory_table, messages, threads
 from segvcatch.report.blocks import block_traces
 from segvcatch.report.conclusion import is_verdict, unexplained, verdict, verdict_lines
 from segvcatch.report.details import gaps, run_details, stack_modules, versions
-from segvcatch.report.headline import context_text, headline, headline_with_context
+from segvcatch.report.headline import context_text, headline
 from segvcatch.report.html.address_map import memory_picture
 from segvcatch.report.html.block_picture import block_picture
 from segvcatch.report.html.markup import (
@@ -46,10 +46,8 @@ def dump_page(dump: Dump) -> str:
     crumbs = [(crumb.time, crumb.message) for crumb in dump.breadcrumbs]
     block, (title, *rest) = dump.crash_info.block, verdict_lines(dump)
     return page(
-        headline(dump),
-        tag(
-            "header", tag("p", f"segvcatch: {headline_with_context(dump)}", class_="faint"), tag("h1", with_code(title))
-        ),
+        headline(dump, with_context=False),
+        tag("header", tag("p", f"segvcatch: {headline(dump)}", class_="faint"), tag("h1", with_code(title))),
         (tag("p", with_code(sentence), class_="lead") for sentence in rest),
         (tag("p", f"Incomplete: {gap}", class_="warning") for gap in gaps(dump)),
         section("Findings", (_finding(dump, finding) for finding in dump.findings)),

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from segvcatch.jobs.results import JobRun, MemoryHistory, StackGroup
-from segvcatch.phrases import count, rank_list, size
+from segvcatch.phrases import count, size
 from segvcatch.report.html.markup import Markup, tag
+from segvcatch.report.triage.rank_stacks import members_text
 from segvcatch.stack.stalls import duration
 
 MAX_BRANCHES = 40  # a healthy job that is ended has its ranks all over the place
@@ -45,12 +46,10 @@ def _branch(groups: Sequence[StackGroup], depth: int, culprits: set[int]) -> Mar
         folded = tag("summary", count(len(rows) - SHOWN_FRAMES, "outer frame"))
         rows = [tag("details", folded, rows[:-SHOWN_FRAMES]), *rows[-SHOWN_FRAMES:]]
     ranks = [rank for group in groups for rank in group.ranks]
-    pids = [pid for group in groups for pid in group.pids]
-    names = filter(None, [rank_list(ranks), rank_list(pids, "pid")])
     is_leaf = len(groups) == 1
     return tag(
         "li",
-        tag("b", "; ".join(names)),
+        tag("b", members_text(groups)),
         tag("span", f" {groups[0].where}" if is_leaf else None, class_="faint"),
         tag("div", rows, class_="frames"),
         None if is_leaf else tag("ul", _branches(groups, depth + len(shared), culprits)),

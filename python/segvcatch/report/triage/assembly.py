@@ -158,7 +158,7 @@ def _analyze(path: str, complete: Callable[[Dump], object]) -> Analysis:
 
 
 def _suspect_host(suspect: Suspect) -> SuspectHost:
-    host, failures, runs = suspect
+    host, failures, runs = suspect.host, suspect.failures, suspect.compared_runs
     if runs:
         ground = f"crashed first in {len(failures):,} of {count(runs, 'run')}, each time in a new way, unlike its peers"
         check = "test its memory, and compare its software with theirs"

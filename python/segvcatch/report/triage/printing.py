@@ -4,34 +4,25 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import fields
-from functools import cache
-from typing import Any
 
 from segvcatch.jobs.results import Crash, Group, JobRun, Triage
 from segvcatch.phrases import clock, count, listing, ranges, rank_list
-from segvcatch.report.conclusion import claim
+from segvcatch.report.conclusion import claim, further_causes
 from segvcatch.report.terminal import Line, join
 from segvcatch.report.triage.rank_stacks import group_lines
 from segvcatch.report.triage.verdict_sentences import who
 
 _ROLES = {"same_bug": "Same bug", "followed": "Followed", "later": "Later", "survived": "Survived"}
-_KINDS_PER_JOB = 6
+_KINDS_PER_JOB, _HOSTS = 6, 6
 _RUNS_IN_LOG = 3
 _BLANK: Line = []
 
 
 def as_json(result: Triage) -> str:
-    return json.dumps(result, default=_fields)
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    return {name: getattr(value, name) for name in _field_names(value.__class__)}
-
-
-@cache
-def _field_names(kind: type) -> list[str]:
-    return [field.name for field in fields(kind)]
+    # A finding also keeps the fields of later releases, which are no part of this output.
+    return json.dumps(
+        result, default=lambda one: {name: value for name, value in vars(one).items() if name != "unknown"}
+    )
 
 
 def as_text(result: Triage, color: bool) -> str:
@@ -63,18 +54,25 @@ def _row(label: str, text: str) -> list[Line]:
 
 
 def _group(group: Group) -> list[Line]:
-    first, last = clock(group.first_time), clock(group.last_time)
-    versions = "; ".join(f"{name} {listing(values)}" for name, values in group.versions.items())
+    # The summary is the best finding's, unless that is a hint.
+    claims = map(claim, [*group.findings[:1], *further_causes(group.findings)])
+    findings = [("Also", text) for text in claims if text not in group.summary]
     stack: list[Line] = [[(f"  {line}", "plain")] for line in group.stack]
     return [
         [(f"{group.fingerprint}  {count(group.count, 'dump')}  {group.event}  ", "strong"), (group.summary, "alarm")],
-        *_row("When", f"{first} UTC" if group.count == 1 else f"first {first}, last {last} UTC"),
-        *_row("Ranks", ranges(group.ranks)),
-        *_row("Hosts", listing(group.hosts, 6)),
-        *_row("Versions", versions),
-        *(line for text in map(claim, group.findings) if text not in group.summary for line in _row("Also", text)),
-        *_row("Example", group.example),
+        *(line for label, text in [*findings, *group_facts(group, _HOSTS)] for line in _row(label, text)),
         *stack,
+    ]
+
+
+def group_facts(group: Group, most_hosts: int) -> list[tuple[str, str]]:
+    first, last = clock(group.first_time), clock(group.last_time)
+    return [
+        ("When", f"{first} UTC" if first == last else f"first {first}, last {last} UTC"),
+        ("Ranks", ranges(group.ranks)),
+        ("Hosts", listing(group.hosts, most_hosts)),
+        ("Versions", "; ".join(f"{name} {listing(values)}" for name, values in group.versions.items())),
+        ("Example", group.example),
     ]
 
 

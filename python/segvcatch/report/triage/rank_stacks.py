@@ -48,9 +48,10 @@ def where(position: Position) -> str:
     return ", ".join(filter(None, [f"in {stack.place or 'no Python code'}", stack.activity]))
 
 
-def members_text(group: StackGroup) -> str:
+def members_text(groups: Sequence[StackGroup]) -> str:
     """Such as "ranks 0-16 and 18-511"."""
-    return "; ".join(filter(None, [rank_list(group.ranks), rank_list(group.pids, "pid")]))
+    ranks, pids = (rank for one in groups for rank in one.ranks), (pid for one in groups for pid in one.pids)
+    return "; ".join(filter(None, [rank_list(ranks), rank_list(pids, "pid")]))
 
 
 def group_lines(groups: Sequence[StackGroup], indent: str = "") -> list[Line]:
@@ -60,7 +61,7 @@ def group_lines(groups: Sequence[StackGroup], indent: str = "") -> list[Line]:
     for group in [*groups[: SHOWN_GROUPS - 1], groups[-1]] if hidden > 0 else groups:
         stalled = group.stalled_seconds or 0
         still = f", with no progress for {duration(stalled)}" if stalled >= 1 else ""
-        lines.append([(f"{indent}{members_text(group)}", "strong"), (f": {group.where}{still}", "plain")])
+        lines.append([(f"{indent}{members_text([group])}", "strong"), (f": {group.where}{still}", "plain")])
         if len(group.stack) > SHOWN_FRAMES:
             lines.append([(f"{indent}    ({count(len(group.stack) - SHOWN_FRAMES, 'outer frame')})", "faint")])
         lines += [[(f"{indent}    {frame}", "plain")] for frame in group.stack[-SHOWN_FRAMES:]]

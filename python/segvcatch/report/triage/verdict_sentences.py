@@ -10,11 +10,11 @@ from segvcatch.jobs.kills import MemoryEvidence
 from segvcatch.jobs.memory_use import MemoryUse
 from segvcatch.jobs.process_trees import ProcessTree
 from segvcatch.jobs.results import Crash
-from segvcatch.jobs.stack_groups import Position, group_by_stack
+from segvcatch.jobs.stack_groups import Position
 from segvcatch.jobs.verdict import Run, Verdict
 from segvcatch.phrases import capital, clock, count, listing, plural, rank_list, size, span
 from segvcatch.report.headline import pairs
-from segvcatch.report.triage.rank_stacks import child_name, where
+from segvcatch.report.triage.rank_stacks import child_name, groups_of, members_text, where
 from segvcatch.stack.stalls import duration
 
 _NAMED_GROUPS = 3
@@ -99,8 +99,10 @@ class Narrator:
 
     def _hang_of_all(self, hang: Hang) -> str:
         lasted = "" if hang.seconds is None else f" for {duration(hang.seconds)}"
-        groups = group_by_stack(hang.positions)[::-1]
-        parts = [f"{_name(group)} {'is' if len(group) == 1 else 'are'} {where(group[0])}" for group in groups]
+        parts = [
+            f"{members_text([group])} {'is' if len(group.ranks + group.pids) == 1 else 'are'} {group.where}"
+            for group in reversed(groups_of(hang.positions))
+        ]
         if len(parts) > _NAMED_GROUPS:
             parts[_NAMED_GROUPS:] = [f"the rest are in {count(len(parts) - _NAMED_GROUPS, 'other place')}"]
         return f"The job hung{lasted}{self._context_of_first()}, and no rank stands out: {'; '.join(parts)}."
@@ -250,11 +252,6 @@ def silent_spans(run: Run) -> list[tuple[int, int]]:
 
 def spans_text(spans: list[tuple[int, int]]) -> str:
     return listing([span(*one) for one in spans], 8)
-
-
-def _name(group: list[Position]) -> str:
-    ranks = [one.tree.rank for one in group if one.tree.rank is not None]
-    return rank_list(ranks) if ranks else listing([f"pid {one.dumps[0].pid}" for one in group])
 
 
 def who(crash: Crash) -> str:
