@@ -50,6 +50,7 @@ _SEQUENCE = (
     rf"(?:{_BELL}|\x1b\\|(?P<slashes>\\{{1,8}}){_SPELLED}(?P=slashes){{2}})"
     rf"|{_ESCAPE}(?:[()][0-~]|[0-Z\]-~])"
 )
+_SEQUENCE_STARTS = ("\x1b", "\x9b", "\\e[", *(f"\\{spelling}" for spelling in names.ESCAPE_SPELLINGS))
 
 
 def known_secrets() -> tuple[str, ...]:
@@ -83,7 +84,7 @@ def _secrets_among_escapes(text: str, known: Sequence[str], is_source: bool) -> 
     pieces, blanked = [], []
     starts, shifts = [0], [0]  # where each piece starts once the sequences are gone, and how far it has moved
     done = 0
-    for sequence in re.finditer(_SEQUENCE, text):
+    for sequence in re.finditer(_SEQUENCE, text) if any(map(text.__contains__, _SEQUENCE_STARTS)) else ():
         start, end = sequence.span()
         pieces.append(text[done:start])
         string = " " * (sequence.start("string") - start) + sequence["string"] if sequence["string"] else ""
