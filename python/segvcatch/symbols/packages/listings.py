@@ -25,8 +25,8 @@ def search_listings(
 ) -> Iterator[tuple[str, str]]:
     """Each of `paths` that is listed, with the name of its package.
 
-    `listings` gives the path of each package's list, and `search_strings` the ways in which a list may spell a path. There
-    may be thousands, so those go first whose names are like a file's or its top folder's.
+    `listings` gives the path of each package's list, and `search_strings` the forms that a path may have in one.
+    There may be thousands, so those go first whose names are like a file's or its top folder's.
     """
     stems = {_stem(part) for path in paths for part in (path, os.path.basename(path))}
     # By the end of their folder, as one search for that rules out all the files in it.

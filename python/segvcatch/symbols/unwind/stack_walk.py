@@ -95,7 +95,7 @@ def _shortened(frames: list[Frame]) -> list[Frame]:
 
 def _interleaved(native: list[Frame], before: list[Frame], tables: Tables) -> list[Frame]:
     """`native` with the Python frames of `before`, each just inside the native frame that runs it."""
-    python = list(_python_frames_with_anchors(before, native, tables))[::-1]
+    python = list(_with_anchors(before, native, tables))[::-1]
     merged = []
     for frame, caller in zip(native, [*native[1:], None]):
         # The last frame's extent is unknown, so Python frames that lie beyond its start follow it.
@@ -106,9 +106,7 @@ def _interleaved(native: list[Frame], before: list[Frame], tables: Tables) -> li
     return merged + [frame for _, frame in reversed(python)]
 
 
-def _python_frames_with_anchors(
-    before: list[Frame], native: list[Frame], tables: Tables
-) -> Iterator[tuple[int, Frame]]:
+def _with_anchors(before: list[Frame], native: list[Frame], tables: Tables) -> Iterator[tuple[int, Frame]]:
     """Each Python frame, with a stack address within its native frame."""
     python = [frame for frame in before if not frame.is_native]
     if any(frame.anchor for frame in python):
