@@ -88,6 +88,8 @@ uint64_t room_for(const Request& request) {
          (alignment > page_size() ? alignment - page_size() : 0);
 }
 
+bool gets_huge_pages(const Request& request) { return request.prefers_huge_pages && request.size >= kHugeBytes; }
+
 // `spare` is the part of the slot that is accessible already.
 bool place(Slot& slot, const Request& request, Range spare) {
   const uint64_t alignment = std::max(request.alignment, kAlignment);
@@ -97,10 +99,14 @@ bool place(Slot& slot, const Request& request, Range spare) {
   slot.address = options.guards_starts ? round_up(start, alignment)
                                        : round_down(start + slots::room_of(slot) - extent_of(slot.size), alignment);
   const Range pages = pages_of(slot);
-  if (!pages::open(method, pages)) return false;
+  const Range with_next = slots::with_next_page(pages);
+  if ((pages.start < spare.start || pages.end > spare.end) && !pages::open(method, pages)) return false;
+  slot.has_huge_pages = gets_huge_pages(request);
+  if (slot.has_huge_pages) pages::prefer_huge_pages(with_next);
   if (spare.size() != 0) {
+    if (!pages::protect({pages.end, with_next.end})) return false;
     if (spare.start < pages.start) pages::close(method, {spare.start, pages.start});
-    if (spare.end > pages.end) pages::close(method, {pages.end, spare.end});
+    if (spare.end > with_next.end) pages::close(method, {with_next.end, spare.end});
     if (request.is_zeroed) std::memset(reinterpret_cast<void*>(slot.address), 0, slot.size);
   } else if (alignment > kAlignment && pages.size() > 2 * page_size() && pages.size() < kHugeBytes) {
     pages::populate(pages);  // tensors come aligned, and are written in full; other blocks may stay mostly untouched
@@ -118,11 +124,12 @@ Count guard(const Request& request, ZoneIndex zone, budget::Site site, Slot*& sl
   // Zeroing a huge block would touch pages that the program may never use.
   const bool may_have_spare =
       zone == kLargeZone && request.alignment <= page_size() && !(request.is_zeroed && room >= kHugeBytes);
-  const spares::Spare spare = may_have_spare ? spares::take(room) : spares::Spare{};
+  const spares::Spare spare = may_have_spare ? spares::take(room, gets_huge_pages(request)) : spares::Spare{};
   slot = spare.slot != nullptr ? spare.slot : slots::take(zone, room, is_pythons(request.function));
   if (slot == nullptr) return kUnfit;
-  if (!place(*slot, request, spare.pages)) {
-    if (pages::close(slots::method_of(zone), spare.pages)) slots::give_back(*slot);
+  if (!place(*slot, request, spare.slot != nullptr ? slots::with_next_page(spare.pages) : Range{})) {
+    const Range room_pages = {slots::start_of(*slot), slots::start_of(*slot) + slots::room_of(*slot)};
+    if (pages::close(slots::method_of(zone), slots::with_next_page(room_pages))) slots::give_back(*slot);
     return kUnfit;
   }
   slots::remember(*slot);
@@ -143,14 +150,14 @@ Count try_to_guard(const Request& request, Slot*& slot) {
   const Inside inside;
   const budget::Site site = budget::site_of(request.caller, request.size);
   ZoneIndex zone = request.size >= kLargeBytes ? kLargeZone : kSmallZone;
-  Count outcome = budget::charge(site, slots::method_of(zone));
+  Count outcome = budget::charge(site, zone);
   if (outcome == kPastMappings && request.size < kHugeBytes) {
     zone = kSmallZone;  // which needs no mappings if there are guard regions
-    outcome = budget::charge(site, slots::method_of(zone));
+    outcome = budget::charge(site, zone);
   }
   if (outcome != kGuarded) return outcome;
   outcome = guard(request, zone, site, slot);
-  if (outcome != kGuarded) budget::refund(site, slots::method_of(zone));
+  if (outcome != kGuarded) budget::refund(site, zone);
   return outcome;
 }
 
@@ -214,9 +221,10 @@ void release(void* block, Function function) {
   if (!was_live) abort_for(Error::kDoubleFree, FoundAt::kFree, 0, slot);
   const Range pages = pages_of(slot);
   forget_readable(pages.start, pages.size());
-  budget::refund(slot.site, slots::method_of(slot.zone));
+  budget::refund(slot.site, slot.zone);
   spares::keep_pages_of(slot, pages);
-  if (pages::close(slots::method_of(slot.zone), pages)) slots::give_back(slot);
+  const Range used = slot.zone == kLargeZone ? slots::with_next_page(pages) : pages;
+  if (pages::close(slots::method_of(slot.zone), used)) slots::give_back(slot);
 }
 
 void* reallocate(void* block, const Request& request, void* (*next_malloc)(void*, size_t), void* context) {
@@ -234,11 +242,6 @@ void* reallocate(void* block, const Request& request, void* (*next_malloc)(void*
   std::memcpy(moved, block, std::min<uint64_t>(request.size, slot.size));
   release(block, request.function);
   return moved;
-}
-
-void prefer_huge_pages(const void* block) {
-  const Slot& slot = slots::find(address_of(block));
-  if (slot.size >= kHugeBytes) pages::prefer_huge_pages(pages_of(slot));
 }
 
 size_t size_of(const void* block) { return slots::find(address_of(block)).size; }

@@ -15,6 +15,7 @@ struct Request {
   bool is_zeroed = false;
   size_t alignment = kAlignment;  // a power of two
   uint8_t moves = 0;
+  bool prefers_huge_pages = false;
 };
 
 void* allocate_sampled(const Request& request);
@@ -30,7 +31,6 @@ void release(void* block, Function function);
 // It always moves, so that a stale pointer faults. `next_malloc` serves if the new block is not to be guarded.
 void* reallocate(void* block, const Request& request, void* (*next_malloc)(void* context, size_t size), void* context);
 
-void prefer_huge_pages(const void* block);
 size_t size_of(const void* block);
 // Where an access that starts at this address would first fault.
 uint64_t first_inaccessible(uint64_t address);

@@ -3,7 +3,6 @@
 // is cut off, and the others go on being guarded.
 #pragma once
 
-#include "hunt/pages.h"
 #include "hunt/state.h"
 
 namespace segvcatch::hunt::budget {
@@ -14,8 +13,8 @@ using Site = uint16_t;
 Site site_of(const void* caller, uint64_t size);
 
 // Charges for a block and returns kGuarded, or returns why not.
-Count charge(Site site, pages::Method method);
-void refund(Site site, pages::Method method);
+Count charge(Site site, uint8_t zone);
+void refund(Site site, uint8_t zone);
 
 uint64_t unused_bytes();
 

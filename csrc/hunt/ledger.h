@@ -81,6 +81,7 @@ struct Slot {
   Function allocated_by, freed_by;
   State state;
   bool is_pythons;
+  bool has_huge_pages;
 };
 
 enum ZoneIndex : uint8_t { kSmallZone, kLargeZone, kZones };

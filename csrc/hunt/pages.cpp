@@ -83,9 +83,20 @@ bool open(Method method, Range range) {
 bool close(Method method, Range range) {
   // Pages that the program has locked take no guard, until they are mapped anew.
   if (range.size() == 0 || (method == Method::kGuardRegions && advise(range, kGuardInstall))) return true;
+  return reset(method, range);
+}
+
+bool reset(Method method, Range range) {
   if (map_for(method, range, MAP_FIXED) >= 0) return method == Method::kProtection || advise(range, kGuardInstall);
   advise(range, MADV_DONTNEED);
   return false;
+}
+
+bool protect(Range range) { return sys::call(SYS_mprotect, range.start, range.size(), PROT_NONE) == 0; }
+
+// The kernel refuses to grow a range that spans mappings with EFAULT, before it finds that there is no room.
+bool is_one_mapping(Range range) {
+  return sys::call(SYS_mremap, range.start, range.size(), range.size() + page_size(), 0) == -ENOMEM;
 }
 
 bool move(Range range, uint64_t start) {

@@ -31,8 +31,16 @@ uint64_t map_table(uint64_t bytes);
 bool reserve(Method method, Range range);
 // Pages that were closed then read as zeros.
 bool open(Method method, Range range);
-// Also frees their memory.
+// Also frees their memory. With guard regions, what the program has set on them stays.
 bool close(Method method, Range range);
+// Closes them by mapping them anew, which drops all that the program has set on them.
+bool reset(Method method, Range range);
+// Makes them inaccessible without mapping them anew, so that `open` joins them to their neighbours again.
+bool protect(Range range);
+// The kernel splits a mapping wherever its pages differ in advice, protection, locks, keys, policy or file, and joins
+// neighbours that are alike. So a block that shares one with a page of ours has none of those. The page after the
+// range must be mapped.
+bool is_one_mapping(Range range);
 // Moves them without copying, and leaves nothing mapped in their place.
 bool move(Range range, uint64_t start);
 // Faults them in with one call.

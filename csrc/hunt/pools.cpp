@@ -17,10 +17,8 @@ struct Wrapper {
   static void* allocate(blocks::Request request, Call unguarded) {
     if (!blocks::is_sampled()) return unguarded();
     if (!kIsNumpys && request.size == 0) request.size = 1;  // as Python promises
-    if (void* const block = blocks::allocate_sampled(request)) {
-      if (kIsNumpys) blocks::prefer_huge_pages(block);  // as NumPy does
-      return block;
-    }
+    request.prefers_huge_pages = kIsNumpys;                 // as NumPy does
+    if (void* const block = blocks::allocate_sampled(request)) return block;
     const Inside inside;
     return unguarded();
   }

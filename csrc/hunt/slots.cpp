@@ -1,5 +1,7 @@
 #include "hunt/slots.h"
 
+#include <utility>
+
 #include "safe/clock.h"
 #include "safe/memory.h"
 
@@ -13,6 +15,7 @@ constexpr uint64_t kGrowthBytes = 2 << 20;
 constexpr uint64_t kLeastGapPages = 3;
 constexpr size_t kSizeClasses = 128;
 constexpr size_t kRemembered = 1 << 14;
+constexpr int kSlotsInBatch = 64;
 constexpr int kSpins = 100, kYields = 100, kSleepsBeforeDoubt = 1000;
 
 // Sizes go in steps of a page up to 8 pages, and then in four steps to each doubling.
@@ -48,11 +51,13 @@ struct Space {
 };
 
 Space spaces[kZones];
+Queue unchecked;  // freed slots with guard regions, as a stack
 std::atomic<Slot*> remembered[kRemembered];
 std::atomic<pid_t> lock_holder;  // a process
 
 std::atomic<Slot*>& remembered_for(uint64_t address) { return remembered[mix(0, address) % kRemembered]; }
 Slot* slots_of(size_t zone) { return reinterpret_cast<Slot*>(ledger.zones[zone].slots); }
+uint32_t number_of(const Slot& slot) { return &slot - slots_of(slot.zone) + 1; }
 
 // The program's own limit may come at any time, and most of it must stay the program's.
 uint64_t address_space_share() { return pages::address_space_limit() / 8; }
@@ -99,6 +104,26 @@ bool has_waited_enough(const Space& space, const Queue& queue, uint64_t size_cla
   const auto bytes = queue.count * static_cast<int64_t>(stride_of(size_class));
   if (size_class == 0) return bytes > space.most_waiting_bytes / (is_pythons ? 2 : 1);
   return space.waiting_bytes > space.most_waiting_bytes && bytes > space.most_waiting_bytes / kShares;
+}
+
+void enqueue(Slot& slot) {
+  Space& space = spaces[slot.zone];
+  Queue& queue = space.queues[slot.size_class][slot.is_pythons ? 1 : 0];
+  const Lock lock;
+  slot.next = 0;
+  if (queue.tail != 0) store(slots_of(slot.zone)[queue.tail - 1].next, number_of(slot));
+  store(queue.tail, number_of(slot));
+  if (queue.head == 0) store(queue.head, number_of(slot));
+  ++queue.count;
+  if (slot.size_class != 0) space.waiting_bytes += stride_of(slot.size_class);
+}
+
+// Returns the number of the first slot of a full batch, or 0.
+uint32_t add_to_batch(Slot& slot) {
+  const Lock lock;
+  slot.next = unchecked.head;
+  store(unchecked.head, number_of(slot));
+  return ++unchecked.count < kSlotsInBatch ? 0 : std::exchange(unchecked, {}).head;
 }
 
 }  // namespace
@@ -160,17 +185,22 @@ Slot* take(ZoneIndex zone, uint64_t bytes, bool is_pythons) {
   return slot;
 }
 
+// A guard region leaves the pages' attributes as the program has set them. Few programs set any, and then the whole
+// zone is still one mapping, so one system call clears a batch of slots.
 void give_back(Slot& slot) {
-  Space& space = spaces[slot.zone];
-  const auto number = static_cast<uint32_t>(&slot - slots_of(slot.zone) + 1);
-  Queue& queue = space.queues[slot.size_class][slot.is_pythons ? 1 : 0];
-  const Lock lock;
-  slot.next = 0;
-  if (queue.tail != 0) store(slots_of(slot.zone)[queue.tail - 1].next, number);
-  store(queue.tail, number);
-  if (queue.head == 0) store(queue.head, number);
-  ++queue.count;
-  if (slot.size_class != 0) space.waiting_bytes += stride_of(slot.size_class);
+  if (method_of(slot.zone) == Method::kProtection) return enqueue(slot);
+  uint32_t number = add_to_batch(slot);
+  if (number == 0) return;
+  const Zone& zone = ledger.zones[kSmallZone];
+  const bool is_plain = pages::is_one_mapping({zone.start, zone.start + load(zone.bytes) - page_size()});
+  while (number != 0) {
+    Slot& freed = slots_of(kSmallZone)[number - 1];
+    number = freed.next;
+    const Range room = {start_of(freed), start_of(freed) + room_of(freed)};
+    if (is_plain || pages::is_one_mapping(with_next_page(room)) || pages::reset(Method::kGuardRegions, room)) {
+      enqueue(freed);
+    }
+  }
 }
 
 Lock::Lock() {

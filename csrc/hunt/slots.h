@@ -23,6 +23,8 @@ pages::Method method_of(uint8_t zone);
 uint64_t start_of(const Slot& slot);
 uint64_t room_of(const Slot& slot);  // in bytes; the gap that follows is never accessible
 uint64_t room_for(uint64_t bytes);   // that of the slot which `take` would give
+// The page after a block's or a slot's own is never the program's, so its attributes are a plain mapping's.
+inline Range with_next_page(Range range) { return {range.start, range.end + page_size()}; }
 
 // An inaccessible slot with at least this much room, or null. Python's objects have queues of their own, or their
 // number would soon push out the other freed blocks.
