@@ -55,8 +55,10 @@ const char* block_at(uint64_t address) {
 
 }  // namespace
 
+void forget_cache() { std::fill(std::begin(tags), std::end(tags), Tag{}); }
+
 bool open(bool allow_vm_read) {
-  std::fill(std::begin(tags), std::end(tags), Tag{});
+  forget_cache();
   reader_id = sys::tid();  // the collector shares the program's memory, and needs no permission to read its own
   method = Method::kVmRead;
   if (allow_vm_read && works()) return true;

@@ -10,6 +10,8 @@ namespace segvcatch::memory {
 bool open(bool allow_vm_read);
 // Frees the descriptors that `open` may have taken.
 void close();
+// Pages are read once and kept. This makes later reads see what has changed since.
+void forget_cache();
 View method_name();  // "process_vm_readv", "pipe" or empty
 
 // Returns how many bytes could be read before the first that could not.

@@ -11,8 +11,6 @@ using cpython::layout;
 using cpython::Object;
 using memory::get;
 
-// On a busy machine a shorter time would cut a stack short, which looks like a change.
-constexpr Microseconds kTimeToWalk = kSecond;
 constexpr int64_t kMaxVariables = 256;  // of one frame
 constexpr size_t kMaxFrames = 96;
 
@@ -77,7 +75,8 @@ void FrameSampler::clear() {
 void FrameSampler::walk(pid_t thread) {
   frames_.clear();
   for (const cpython::ThreadState& state : cpython::states_of(thread)) {
-    cpython::walk_frames(state.address, Deadline::after(kTimeToWalk), frames_);
+    // One walk, since the progress may show only in frames that last for a moment.
+    if (frames_.size() == 0) frames_.read(state.address, 1);
   }
 }
 

@@ -1,8 +1,8 @@
-// Looks at the Python frames of running threads, with no GIL. It needs the safe reader, and what it reads may be torn.
+// Looks at the Python frames of running threads, with no GIL. It needs the safe reader.
 #pragma once
 
-#include "cpython/frames.h"
 #include "cpython/interpreter.h"
+#include "sampling/running_stack.h"
 
 namespace segvcatch::watch {
 
@@ -45,7 +45,7 @@ class FrameSampler {
   uint64_t hash_frames() const;
   bool has_thread_moved(const cpython::ThreadState& state, bool is_main);
 
-  Kept<cpython::Frame> frames_;
+  RunningStack frames_;
   Seen seen_[61];  // by the thread's id
   Microseconds last_sample_;
   bool is_idle_;

@@ -25,6 +25,7 @@ struct Status {
   Microseconds progress_seen;  // the latest that the watcher has noticed, and the processor time by then
   Microseconds cpu_time_at_progress;
   int64_t earlier_oom_kills;  // -1 if unknown
+  bool has_torn_stack;        // the record that was rendered last has a stack that could not be read whole
   bool has_ancestors;
   Ancestors ancestors;
   MemoryHistory memory;

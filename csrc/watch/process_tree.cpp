@@ -26,7 +26,7 @@ Role find_role(const Ancestors& ancestors, const RankVariables& variables, bool 
   return notice.rank_hash != variables.hash ? Role::kRank : Role::kChild;
 }
 
-Family::Activity Family::survey(pid_t pid, Role role, const Ancestors& ancestors) {
+ProcessTree::Activity ProcessTree::scan(pid_t pid, Role role, const Ancestors& ancestors) {
   Member head = {pid, 0, 0};
   for (const Ancestor* ancestor = ancestors.begin(); role == Role::kChild && ancestor != ancestors.end(); ++ancestor) {
     Notice notice = {};

@@ -9,7 +9,7 @@ namespace segvcatch::watch {
 Notice::Role find_role(const Ancestors& ancestors, const RankVariables& variables, bool has_own_group,
                        Notice::Role earlier);
 
-class Family {
+class ProcessTree {
  public:
   struct Activity {
     Microseconds progress;         // the latest of any watched member
@@ -17,7 +17,7 @@ class Family {
   };
 
   // Reads every process's entry in /proc, so it is for a process that has stood still for a while.
-  Activity survey(pid_t pid, Notice::Role role, const Ancestors& ancestors);
+  Activity scan(pid_t pid, Notice::Role role, const Ancestors& ancestors);
 
  private:
   struct Member {

@@ -24,16 +24,17 @@ using Role = watch::Notice::Role;
 constexpr Microseconds kMemoryPeriod = kSecond / 3;
 // A process can fill its limit within one usual period.
 constexpr Microseconds kMemoryPeriodWhileGrowing = 25 * kMillisecond;
-constexpr Microseconds kLookPeriod = kSecond;
+constexpr Microseconds kPollPeriod = kSecond;
 constexpr Microseconds kBetweenRecords = 50 * kMillisecond;
+constexpr int kMostTornRecords = 20;  // in a row
 // The program's handler of SIGTERM changes the frames of a hung thread, which is no progress. It covers two samples.
 constexpr Microseconds kSigtermHandlerTime = 5 * kSecond;
 // Frames are sampled the more seldom the longer it takes.
 constexpr int kSamplingTimeShare = 4000;
 
-Microseconds look_period() {
+Microseconds poll_period() {
   const Microseconds limit = settings::current().hang_time;
-  return limit != 0 ? std::clamp(limit / 4, kMemoryPeriodWhileGrowing, kLookPeriod) : kLookPeriod;
+  return limit != 0 ? std::clamp(limit / 4, kMemoryPeriodWhileGrowing, kPollPeriod) : kPollPeriod;
 }
 
 Rank own_rank() { return settings::current().rank.is_known() ? settings::current().rank : status.group_rank; }
@@ -42,7 +43,8 @@ Rank own_rank() { return settings::current().rank.is_known() ? settings::current
 
 void Rounds::start() {
   is_forked_ = facts.fork.parent != 0;
-  next_sample_ = next_look_ = next_record_ = last_record_ = growing_until_ = 0;
+  next_sample_ = next_poll_ = next_record_ = last_record_ = growing_until_ = 0;
+  torn_records_ = 0;
   started_ = clock::now();
   is_first_round_ = true;
   was_sigterm_pending_ = is_alone_ = false;
@@ -80,18 +82,18 @@ void Rounds::with_readers(Read read) {
   guard::leave_this_thread();
 }
 
-void Rounds::follow_memory() {
+void Rounds::track_memory() {
   const uint64_t grown = status.memory.measure();
   if (grown == 0) return;
   with_readers([&] { status.memory.note_growth(grown, sampler_.find_place(status.process)); });
-  growing_until_ = clock::now() + kLookPeriod / 2;
+  growing_until_ = clock::now() + kPollPeriod / 2;
   if (status.memory.needs_sample(find_memory_room())) next_record_ = 0;
 }
 
-void Rounds::follow_progress() {
+void Rounds::track_progress() {
   const Microseconds start = clock::now();
   // With calls to go by, the frames only tell whether a process that stands still is idle.
-  const bool is_needed = !watch::has_calls() || start - watch::progress().last() > 2 * kLookPeriod;
+  const bool is_needed = !watch::has_calls() || start - watch::progress().last() > 2 * kPollPeriod;
   if (!is_needed) status.is_idle = false;
   if (is_needed && start >= next_sample_) {
     const Microseconds cpu_time = clock::cpu_time_of_thread(status.thread);
@@ -103,7 +105,7 @@ void Rounds::follow_progress() {
     });
     const Microseconds cost = clock::cpu_time_of_thread(status.thread) - cpu_time;
     const Microseconds limit = settings::current().hang_time;
-    next_sample_ = start + std::min({cost * kSamplingTimeShare, 2 * kLookPeriod, limit != 0 ? limit / 8 : kSecond});
+    next_sample_ = start + std::min({cost * kSamplingTimeShare, 2 * kPollPeriod, limit != 0 ? limit / 8 : kSecond});
   }
   if (const Microseconds latest = watch::progress().last(); latest != status.progress_seen) {
     status.cpu_time_at_progress = clock::cpu_time_of_process(status.process);
@@ -114,7 +116,7 @@ void Rounds::follow_progress() {
 
 // The kernel gives SIGTERM to a thread that is stuck in a driver as readily as to any other. With no handler, it would
 // have killed the process all the same.
-void Rounds::take_stuck_sigterm() {
+void Rounds::deliver_stuck_sigterm() {
   constexpr sys::SignalSet kTerm = sys::signal_bit(SIGTERM);
   sys::SignalSet pending = 0;
   sys::call(SYS_rt_sigpending, &pending, sizeof pending);
@@ -132,24 +134,24 @@ void Rounds::take_stuck_sigterm() {
 
 // Jobs often fail in their first step. Until its next record, a new rank would leave no number if it is killed, and
 // would take its launcher's SIGTERM for routine.
-void Rounds::follow_rank() {
+void Rounds::track_rank() {
   if (!own_rank().is_known()) with_readers([] { status.group_rank = cpython::torch_rank(); });
   if (own_rank().number() != recorded_rank_.number()) next_record_ = 0;
 }
 
 // A record that shows only the imports, or no step, would say little of a kill in the first seconds of the work.
-void Rounds::follow_start() {
+void Rounds::track_start() {
   bool is_importing = was_importing_;
   if (was_importing_) with_readers([&] { is_importing = sampler_.find_place(status.process).is_importing; });
   if (is_importing != was_importing_ || watch::has_calls() != had_calls_) next_record_ = 0;
 }
 
-void Rounds::look_around() {
+void Rounds::poll() {
   const Settings& settings = settings::current();
-  follow_rank();
-  follow_start();
-  follow_progress();
-  take_stuck_sigterm();
+  track_rank();
+  track_start();
+  track_progress();
+  deliver_stuck_sigterm();
   if (const View id = requests_.take_new(settings); !id.empty()) {
     Event event = {};
     event.kind = EventKind::kSnapshot;
@@ -211,24 +213,29 @@ void Rounds::renew_record() {
     is_ready = true;
   });
   watch::Notice{status.role, variables_.hash, watch::progress().last()}.post();
-  if (is_ready) record_.save(settings);
+  if (!is_ready) return;
+  // The last record stays until there is a whole stack to replace it with. One that stays unreadable is really so.
+  torn_records_ = status.has_torn_stack ? std::min(torn_records_, kMostTornRecords) + 1 : 0;
+  const bool is_retried = torn_records_ != 0 && torn_records_ <= kMostTornRecords;
+  if (is_retried) next_record_ = 0;
+  if (!is_retried || is_first_round_) record_.save(settings);
 }
 
-Microseconds Rounds::do_what_is_due() {
+Microseconds Rounds::run_round() {
   election::wait_if_crashing();
   if (is_first_round_) {
     status.earlier_oom_kills = count_oom_kills();
     requests_.start(settings::current());
   }
-  follow_memory();
+  track_memory();
   if (clock::now() >= std::max(next_record_, last_record_ + kBetweenRecords)) renew_record();
   is_first_round_ = !status.has_ancestors;
-  if (clock::now() >= next_look_) {
-    next_look_ = clock::now() + look_period() - kMemoryPeriodWhileGrowing / 2;
-    look_around();
+  if (clock::now() >= next_poll_) {
+    next_poll_ = clock::now() + poll_period() - kMemoryPeriodWhileGrowing / 2;
+    poll();
   }
   const bool is_urgent = clock::now() < growing_until_ || next_record_ == 0;
-  return is_urgent ? kMemoryPeriodWhileGrowing : std::min(kMemoryPeriod, look_period());
+  return is_urgent ? kMemoryPeriodWhileGrowing : std::min(kMemoryPeriod, poll_period());
 }
 
 void Rounds::report(const snapshot::Result& dump) {

@@ -16,7 +16,7 @@ class Rounds {
   static void enter_thread();
 
   // Returns how long to sleep.
-  Microseconds do_what_is_due();
+  Microseconds run_round();
   void report(const snapshot::Result& dump);
   void finish(bool succeeded);
 
@@ -27,12 +27,12 @@ class Rounds {
  private:
   template <typename Read>
   void with_readers(Read read);
-  void follow_memory();
-  void follow_rank();
-  void follow_start();
-  void follow_progress();
-  void look_around();
-  void take_stuck_sigterm();
+  void track_memory();
+  void track_rank();
+  void track_start();
+  void track_progress();
+  void poll();
+  void deliver_stuck_sigterm();
   void identify(const Environment& environment);
   void renew_record();
 
@@ -43,10 +43,11 @@ class Rounds {
   ReporterProcess reporter_;
   snapshot::Result answer_;
 
-  Microseconds started_, next_sample_, next_look_, next_record_, last_record_, growing_until_;
+  Microseconds started_, next_sample_, next_poll_, next_record_, last_record_, growing_until_;
   watch::RankVariables variables_;
   Rank inherited_rank_, recorded_rank_;
   uint64_t start_ticks_;  // 0 where /proc is another namespace's
+  int torn_records_;
   bool is_first_round_;
   bool is_forked_;
   bool was_sigterm_pending_;

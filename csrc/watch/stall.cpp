@@ -34,27 +34,27 @@ void mark_resumed(const char* path) {
 
 }  // namespace
 
-void Stall::clear() { family_progress_ = last_survey_ = hung_since_ = 0; }
+void Stall::clear() { tree_progress_ = last_scan_ = hung_since_ = 0; }
 
 Microseconds Stall::latest_progress(Microseconds limit) {
   constexpr uint64_t kBusyTicksEachSecond = 2;  // of a hundred
   const Microseconds now = clock::now();
-  const Microseconds known = std::max(watch::progress().last(), family_progress_);
-  // The survey before the last gives the unwatched members' times something to be compared with.
-  const bool is_first_survey = last_survey_ <= known;
-  const Microseconds pause = is_first_survey ? limit / 2 : (hung_since_ == 0 ? limit : 0);
-  if (now - known < pause || (hung_since_ != 0 && now - last_survey_ < std::min(limit / 2, 10 * kSecond))) return known;
+  const Microseconds known = std::max(watch::progress().last(), tree_progress_);
+  // The scan before the last gives the unwatched members' times something to be compared with.
+  const bool is_first_scan = last_scan_ <= known;
+  const Microseconds pause = is_first_scan ? limit / 2 : (hung_since_ == 0 ? limit : 0);
+  if (now - known < pause || (hung_since_ != 0 && now - last_scan_ < std::min(limit / 2, 10 * kSecond))) return known;
 
-  const watch::Family::Activity activity = family_.survey(status.process, status.role, status.ancestors);
+  const watch::ProcessTree::Activity activity = tree_.scan(status.process, status.role, status.ancestors);
   // A job that states its progress is not moving just because some helper is.
-  const uint64_t busy_ticks = unwatched_cpu_ticks_ + 1 + kBusyTicksEachSecond * (now - last_survey_) / kSecond;
-  const bool helpers_work = !is_first_survey && !watch::has_calls() && activity.unwatched_cpu_ticks > busy_ticks;
+  const uint64_t busy_ticks = unwatched_cpu_ticks_ + 1 + kBusyTicksEachSecond * (now - last_scan_) / kSecond;
+  const bool helpers_work = !is_first_scan && !watch::has_calls() && activity.unwatched_cpu_ticks > busy_ticks;
   unwatched_cpu_ticks_ = activity.unwatched_cpu_ticks;
-  last_survey_ = now;
+  last_scan_ = now;
   // A notice's time is rounded, so the same progress reads a little differently each time.
-  if (activity.progress > known + kSecond / 5) family_progress_ = std::min(activity.progress, now - 1);
-  if (helpers_work) family_progress_ = now - 1;
-  return std::max(known, family_progress_);
+  if (activity.progress > known + kSecond / 5) tree_progress_ = std::min(activity.progress, now - 1);
+  if (helpers_work) tree_progress_ = now - 1;
+  return std::max(known, tree_progress_);
 }
 
 bool Stall::has_become_hang(Microseconds limit) {
@@ -66,7 +66,7 @@ bool Stall::has_become_hang(Microseconds limit) {
     if (was_logged_) log(line);
     note_end();
   }
-  if (hung_since_ != 0 || last_survey_ - progress < limit) return false;
+  if (hung_since_ != 0 || last_scan_ - progress < limit) return false;
   hung_since_ = progress;
   return true;
 }

@@ -12,7 +12,7 @@ class Stall {
  public:
   void clear();
 
-  // Returns true once for each stall, when neither the process nor its family has moved for `limit`.
+  // Returns true once for each stall, when neither the process nor its process tree has moved for `limit`.
   bool has_become_hang(Microseconds limit);
   // Takes the snapshot, and says so. `rank` is negative if unknown.
   const snapshot::Result& report_hang(int64_t rank, const watch::Place& place);
@@ -22,9 +22,9 @@ class Stall {
  private:
   Microseconds latest_progress(Microseconds limit);
 
-  watch::Family family_;
-  Microseconds family_progress_;
-  Microseconds last_survey_;
+  watch::ProcessTree tree_;
+  Microseconds tree_progress_;
+  Microseconds last_scan_;
   uint64_t unwatched_cpu_ticks_;
   Microseconds hung_since_;  // the progress that a hang followed; 0 if there is no hang
   bool was_logged_;

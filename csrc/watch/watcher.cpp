@@ -71,7 +71,7 @@ void* run(void* /*unused*/) {
     Microseconds pause = kSecond;
     if (current == Order::kWatch) {
       run_reporters();
-      pause = rounds->do_what_is_due();
+      pause = rounds->run_round();
       if (rounds->is_alone()) current = Order::kStop;
     }
     if (current == Order::kFinish || current == Order::kStop) finish_here();

@@ -26,6 +26,30 @@ def test_the_record_has_the_rank_the_context_and_the_stack(watch):
     assert_in_order(record["threads"][0], "train", "<module>")
 
 
+def test_a_thread_that_never_stops_calling_has_a_true_stack_in_every_record(watch):
+    # A new rank brings a new record at once. A walk is torn only if the watcher runs beside the main thread.
+    result = watch(
+        """
+        def items():
+            while True: yield json.loads("[[1]]")
+        def train():
+            source = items()
+            for rank in range(25):
+                segvcatch.set_job(rank=rank, world_size=25)
+                while (last := record())["job"].get("rank") != rank:
+                    for _ in range(1000): segvcatch.set_context(item=max(map(lambda item: item, next(source)))[0])
+                print(*(frame["function"] for frame in last["threads"][0]["frames"][-2:]))
+        record()
+        for thread in map(int, os.listdir("/proc/self/task")):
+            os.sched_setaffinity(thread, [(min if thread == os.getpid() else max)(os.sched_getaffinity(thread))])
+        train()
+        """,
+        hang_seconds=0.2,
+        env={"SEGVCATCH_REPORT": 0},
+    )
+    assert result.stdout.splitlines() == ["train <module>"] * 25
+
+
 FAKE_GROUP = "from torch.testing._internal.distributed.fake_pg import FakeStore, dist"
 
 

@@ -3,6 +3,8 @@
 #include "capture/sections/stack_frames.h"
 #include "context/store.h"
 #include "cpython/interpreter.h"
+#include "sampling/running_stack.h"
+#include "sampling/status.h"
 
 namespace segvcatch::sections {
 namespace {
@@ -10,16 +12,17 @@ namespace {
 // A record is written every few seconds, for as long as the job runs.
 constexpr size_t kMaxThreads = 8;
 constexpr size_t kMaxFrames = 48;
+// Fewer would often agree by chance on a frame that has returned, beneath a caller that came after it.
+constexpr int kAgreeingWalks = 4;
 
 void write_thread(Json& json, const Capture& capture, const cpython::ThreadState& state) {
-  Kept<cpython::Frame> frames;
-  frames.clear();
-  cpython::walk_frames(state.address, Deadline::after(20 * kMillisecond), frames);
+  watch::RunningStack frames;
+  if (!frames.read(state.address, kAgreeingWalks)) watch::status.has_torn_stack = true;
   TextBuffer<256> name;
   if (!cpython::add_str(state.name, name) && state.thread == capture.event.pid) name.add("MainThread");
   json.object({}, [&] {
     json.number("thread_id", state.thread);
-    json.string_or_null("thread_name", name.view());
+    name.view().empty() ? json.string_or_null("thread_name", {}) : write_masked(json, "thread_name", name.view());
     json.list("frames", [&] {
       for (size_t i = 0; i < std::min(frames.size(), kMaxFrames); ++i) {
         json.object({}, [&] {
@@ -45,6 +48,8 @@ void write_running_threads(Json& json, const Capture& capture) {
     if (state.holds_gil || context::has_entries(state.pthread)) return 1;
     return state.is_daemon ? 3 : 2;
   };
+  // A thread that ends while the list of states is read can cut it short, and the main thread comes last.
+  watch::status.has_torn_stack = cpython::states_of(main).begin() == cpython::states_of(main).end();
   size_t count = 0;
   json.list("threads", [&] {
     for (int rank = 0; rank <= 3; ++rank) {
