@@ -10,13 +10,12 @@ from __future__ import annotations
 import argparse
 import difflib
 import re
-import sys
+import shutil
 import textwrap
 from importlib import resources
 
 from segvcatch.format.errors import UserError
 from segvcatch.phrases import listing
-from segvcatch.report.terminal import wants_color
 
 MAX_WIDTH = 100
 MAX_SUGGESTIONS = 3
@@ -58,19 +57,20 @@ def _suggestion(id: str, known: list[str]) -> str:
 
 
 def _print(markdown: str) -> None:
-    from rich.console import Console
-    from rich.markdown import Markdown
-    from rich.theme import Theme
-
-    # Rich's own style for code assumes a dark terminal.
-    theme = Theme({"markdown.code": "cyan"})
-    console = Console(color_system="standard" if wants_color(sys.stdout) else None, theme=theme)
+    width = min(shutil.get_terminal_size().columns, MAX_WIDTH)
     parts = []
     for index, part in enumerate(re.split(r"(?m)^```.*\n?", markdown)):
         if index % 2:  # commands are not wrapped, so that they can be copied
             parts.append(textwrap.indent(part, "    "))
-            continue
-        with console.capture() as output:
-            console.print(Markdown(part), width=min(console.width, MAX_WIDTH))
-        parts.append("\n".join(line.rstrip() for line in output.get().splitlines()))
+        else:
+            parts += (_wrapped(paragraph, width) for paragraph in part.split("\n\n"))
     print("\n\n".join(filter(None, (part.strip("\n") for part in parts))))
+
+
+def _wrapped(paragraph: str, width: int) -> str:
+    """A table becomes a list of its rows."""
+    text = re.sub(r"(?m)^\|.*\n\|[-|]+\n|\*\*|`", "", paragraph.strip())
+    text = re.sub(r"(?m)^\| (.*) \|$", lambda row: "- " + row[1].replace(" | ", ": "), text)
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    wrapper.subsequent_indent = "  " * ("\n- " in f"\n{text}")
+    return "\n".join(wrapper.fill(" ".join(item.split())) for item in re.split(r"\n(?=- |\d\. )", text))
