@@ -15,7 +15,11 @@ def start() -> None:
         if word in ("1", "true", "yes", "on"):
             import segvcatch
 
-            if "SEGVCATCH_HUNT" in os.environ and segvcatch.is_enabled():
+            if not segvcatch.is_enabled():
+                return
+            if address := os.environ.get("SEGVCATCH_SUPERVISOR"):
+                _tell_supervisor(address)
+            if "SEGVCATCH_HUNT" in os.environ:
                 from segvcatch import _hunting
 
                 _hunting.start()
@@ -26,6 +30,20 @@ def start() -> None:
         if sys.stderr and not _reported:
             _reported.append(error)
             print(f"segvcatch: SEGVCATCH_AUTO={value!r}: {error}. Crashes will not be caught.", file=sys.stderr)
+
+
+def _tell_supervisor(address: str) -> None:
+    """`segvcatch run` warns if no process does this. It may be gone, or on another host."""
+    try:
+        import _socket  # `socket` is slow to import
+
+        sender = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
+        try:
+            sender.sendto(b"1", _socket.MSG_DONTWAIT, f"\0{address}")
+        finally:
+            sender.close()
+    except (ImportError, OSError):
+        pass
 
 
 _reported: "list[Exception]" = []

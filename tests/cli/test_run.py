@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import venv
 
 import pytest
 
@@ -54,7 +55,7 @@ def test_streams_arguments_descriptors_and_the_exit_status_pass_through(tmp_path
     with (tmp_path / "extra").open("w") as extra:
         script = f'cat; echo "$1" >&2; echo more > /dev/fd/{extra.fileno()}; exit 7'
         result = segvcatch("run", "--", "sh", "-c", script, "sh", "--", stdin=b"input", pass_fds=[extra.fileno()])
-    assert (result.returncode, result.stdout, result.stderr) == (7, "input", "--\n")
+    assert (result.returncode, result.stdout, result.stderr.splitlines()[0]) == (7, "input", "--")
     assert (tmp_path / "extra").read_text() == "more\n"
 
 
@@ -102,10 +103,29 @@ def test_a_command_that_cannot_start_gets_one_line_and_a_shells_status(tmp_path)
     assert [(result.returncode, result.stderr.count("\n")) for result in results] == [(127, 1), (126, 1), (2, 1)]
 
 
-def test_a_python_without_the_package_runs_as_usual(tmp_path):
-    run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"])
-    result = segvcatch("run", tmp_path / "bare" / "bin" / "python", "-c", "print('fine')")
-    assert (result.returncode, result.stdout, result.stderr) == (0, "fine\n", "")
+@pytest.fixture(scope="module")
+def bare_python(tmp_path_factory):
+    venv.create(folder := tmp_path_factory.mktemp("bare"), symlinks=True)
+    return folder / "bin" / "python"
+
+
+def test_a_command_that_arms_no_python_runs_as_usual_and_gets_one_warning(bare_python):
+    for launcher in ([bare_python], [sys.executable, "-S"], ["env", "-i", sys.executable], ["sh", "-c", "echo fine"]):
+        result = segvcatch("run", *launcher, "-c", "print('fine')")
+        assert (result.returncode, result.stdout, result.stderr.count("\n")) == (0, "fine\n", 1)
+        assert "no Python on this host was armed" in result.stderr
+
+
+def test_a_covered_job_gets_no_warning_though_a_helper_lacks_the_package(bare_python):
+    result = segvcatch("run", "sh", "-c", '"$0" -c pass; "$1" -I -c pass', bare_python, sys.executable)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_long_job_is_warned_while_it_runs_and_only_once(bare_python):
+    command = [*RUN, "sh", "-c", '"$0" -c "input()"; true', bare_python]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+        assert job.stderr.readline().startswith(f"segvcatch: {bare_python} (pid ")
+        assert (job.communicate("\n")[1], job.returncode) == ("", 0)
 
 
 def test_a_module_gets_all_its_arguments(tmp_path):

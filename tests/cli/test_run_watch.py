@@ -3,11 +3,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
 from support.crashing import run, segvcatch
+from support.waiting import wait_until
 
 
 def watch(tmp_path, *command, **variables):
@@ -47,7 +47,7 @@ def test_a_kills_record_is_uploaded(tmp_path, can_be_written):
 @pytest.mark.parametrize("status", [0, 3])
 def test_it_warns_when_no_python_was_watched(tmp_path, status):
     result = watch(tmp_path, "sh", "-c", f"exit {status}")
-    assert (result.returncode, "no Python process below the command was watched" in result.stderr) == (status, True)
+    assert (result.returncode, "no Python on this host was armed" in result.stderr) == (status, True)
 
 
 @contextlib.contextmanager
@@ -81,8 +81,7 @@ def test_sigterm_to_the_supervisor_gets_a_verdict_too(tmp_path):
 def test_a_hung_job_that_outlives_sigterm_gets_its_verdict_before_sigkill(tmp_path):
     source = "signal.signal(15, lambda *_: None); print('ready', flush=True)"
     with watching(tmp_path, source, SEGVCATCH_HANG_SECONDS="1") as job:
-        while not list(tmp_path.glob("*.json")) and job.poll() is None:
-            time.sleep(0.1)
+        wait_until(lambda: list(tmp_path.glob("*.json")) or job.poll() is not None, "the dump of the hang")
         job.terminate()
         assert any(line.startswith("segvcatch: pid") and " hung for " in line for line in job.stderr)
         assert job.poll() is None

@@ -6,14 +6,14 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from segvcatch.format.file_names import REQUEST
-from support.crashing import HANG_SECONDS, segvcatch
+from support.crashing import segvcatch
 from support.records import event, record, store
+from support.waiting import wait_until
 
 JOB = """\
 import sys, segvcatch
@@ -35,10 +35,8 @@ def start(cli, tmp_path):
             stack.enter_context(job)
             stack.callback(job.kill)
             job.stdout.readline()
-            deadline = time.monotonic() + HANG_SECONDS
-            while variables["SEGVCATCH_WATCH"] == "1" and not list(cli.folder.glob(f"*-{job.pid}-*.record")):
-                assert time.monotonic() < deadline
-                time.sleep(0.02)
+            if variables["SEGVCATCH_WATCH"] == "1":
+                wait_until(lambda: list(cli.folder.glob(f"*-{job.pid}-*.record")), "the first record")
             return job
 
         yield start

@@ -1,7 +1,8 @@
 """Run a command, and catch the crashes of every Python process below it: ranks, workers and subprocesses.
 
-It sets SEGVCATCH_AUTO=1, so each Python that has segvcatch installed imports it at its start. Signals, standard
-streams and the exit status pass through. A script or a module runs under the Python that runs segvcatch.
+It sets SEGVCATCH_AUTO=1, so each Python that has segvcatch installed imports it at its start, and warns if
+none does. Signals, standard streams and the exit status pass through.
+A script or a module runs under the Python that runs segvcatch.
 
 With --watch, hangs, uncaught exceptions, SIGTERM and SIGKILL are explained too. If the command fails, the last lines
 of its log say why, and which rank is to blame. SEGVCATCH_NOTIFY_URL gets that verdict, with or without --watch.
@@ -24,8 +25,6 @@ from segvcatch.cli.environment import settings
 from segvcatch.format.errors import UserError
 from segvcatch.report.terminal import warn
 from segvcatch.supervisor.cgroup import oom_kills
-
-STARTUP_FILE = "segvcatch_auto.pth"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,11 +61,11 @@ def command_of(options: argparse.Namespace, our_name: str) -> tuple[str, list[st
 def supervise_job(name: str, command: list[str], watch: bool, variables: dict[str, str]) -> int:
     """Run the job with these added to its environment. Returns its status, or minus the signal that killed it."""
     from segvcatch.supervisor.child_process import NOT_EXECUTABLE, NOT_FOUND, supervise
+    from segvcatch.supervisor.coverage import VARIABLE, Coverage
     from segvcatch.supervisor.run_verdict import RunVerdict
 
-    if not any(os.path.exists(os.path.join(folder, STARTUP_FILE)) for folder in sys.path):
-        warn(f"{STARTUP_FILE} is not in site-packages, so crashes will not be caught; install segvcatch with pip")
-    environment = {**os.environ, **variables, "SEGVCATCH_AUTO": "1"}
+    coverage = Coverage()
+    environment = {**os.environ, **variables, "SEGVCATCH_AUTO": "1", VARIABLE: coverage.address}
     if environment.get("SEGVCATCH_DIR"):
         environment["SEGVCATCH_DIR"] = settings().dir  # one folder, whatever directory each process starts in
     if watch:
@@ -76,14 +75,18 @@ def supervise_job(name: str, command: list[str], watch: bool, variables: dict[st
     kills = oom_kills()
     is_watched = watch or settings().watch
     verdict = RunVerdict(settings().dir, is_watched) if is_watched or settings().notify_url else None
-    status = supervise(command, environment, verdict.print_if_hung if verdict else None)
+    status = supervise(command, environment, coverage.check, verdict.print_if_hung if verdict else None)
     if status == -signal.SIGKILL:
         no_dump = "" if is_watched else ", which cannot be caught and leaves no dump"
         warn(f"{name} was killed by SIGKILL{no_dump}. {_explain_kill(kills)}")
     elif status and kills is not None and (oom_kills() or 0) > kills:
         warn(f"{name} failed, perhaps since a process below it was killed by SIGKILL. {_explain_kill(kills)}")
-    if verdict and status not in (NOT_EXECUTABLE, NOT_FOUND):
-        verdict.print_last(status)
+    uncovered = coverage.last_warning(has_failed=status != 0)
+    if status not in (NOT_EXECUTABLE, NOT_FOUND):
+        if uncovered and not is_watched:
+            warn(uncovered)
+        if verdict:
+            verdict.print_last(status, uncovered)
     return status
 
 

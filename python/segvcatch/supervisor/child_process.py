@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import os
 import resource
 import signal
+import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NoReturn
 
 from segvcatch.format.job import SUPERVISOR_NAME
@@ -22,10 +24,22 @@ _JOB_CONTROL = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT}
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _SLOW_EXIT_SECONDS = 3
 _GROUP_SIGNAL_SECONDS = 0.02  # Slurm and systemd signal a job's processes one after another
+_WITNESS_SECONDS = 2
+_FIRST_CHECK_SECONDS, _MOST_SECONDS_BETWEEN_CHECKS = 2, 30
+
+# It has a name and a command line of its own, so that `pkill segvcatch` and `pkill python` leave it out.
+_WITNESS = """\
+import _signal, posix
+try: posix.write(posix.open("/proc/self/comm", posix.O_WRONLY), b"signal-witness")
+except OSError: pass
+while asked := posix.read(0, 1):
+    is_pending = asked[0] in _signal.sigpending()
+    if is_pending: _signal.sigwait(asked)
+    posix.write(1, bytes([is_pending]))"""
 
 
-class _GroupSignalDetector:
-    """An idle process beside the child, with its signals blocked, so that they pile up where /proc shows them.
+class _SignalWitness:
+    """An idle process beside the child, which inherits our blocked signals and says which of them it has received.
 
     A signal that reaches it too was sent to the whole group, so the child has it already. Passing it on would make
     one Ctrl-C or one notice of preemption into two.
@@ -33,38 +47,39 @@ class _GroupSignalDetector:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
-        self._unclaimed = 0
-        self._restart()
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(_WITNESS_SECONDS)
+        command = [os.path.realpath(sys.executable), "-ISc", _WITNESS]
+        with theirs, contextlib.suppress(OSError):
+            self._process = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=subprocess.DEVNULL
+            )
 
-    def _restart(self) -> None:
-        self.close()
-        with contextlib.suppress(OSError):  # with no `cat`, every signal is passed on
-            self._process = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
-
-    def was_sent_to_group(self, number: int) -> bool:
+    def has_received(self, number: int) -> bool:
         time.sleep(_GROUP_SIGNAL_SECONDS)
-        pending = 0
-        if self._process:
-            with contextlib.suppress(OSError), open(f"/proc/{self._process.pid}/status") as status:
-                pending = next((int(line.split()[1], 16) for line in status if line.startswith("ShdPnd:")), 0)
-        if pending:
-            self._restart()  # nothing else clears them
-        bit, seen = 1 << number - 1, self._unclaimed | pending
-        self._unclaimed = seen & ~bit
-        return bool(seen & bit)
+        try:
+            self._socket.send(bytes([number]), getattr(socket, "MSG_NOSIGNAL", 0))
+            return self._socket.recv(1) == b"\1"
+        except OSError:  # from now on, every signal is passed on
+            self._socket.close()
+            return False
 
     def close(self) -> None:
+        self._socket.close()
         if self._process:
             with self._process as process:
                 process.kill()
-            self._process = None
 
 
 def supervise(
-    command: Sequence[str], environment: Mapping[str, str], on_slow_exit: Callable[[], None] | None = None
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    check: Callable[[int], bool],
+    on_slow_exit: Callable[[], None] | None,
 ) -> int:
     """Run `command` to its end, and return its exit status, or minus the signal that killed it.
 
+    `check` is called with its pid, ever more seldom, for as long as it returns True.
     `on_slow_exit` is called if the command is still there a few seconds after the first SIGTERM. It must not block.
     """
     if sys.platform == "linux":  # a rank whose parent is called "python" would pass for that parent's helper
@@ -90,25 +105,34 @@ def supervise(
     with open(os.devnull, "r+b") as null:
         for descriptor in (0, 1):
             os.dup2(null.fileno(), descriptor)
-    with contextlib.closing(_GroupSignalDetector()) as detector:
-        deadline = None
+    with contextlib.closing(_SignalWitness()) as witness:
+        started = time.monotonic()
+        next_check = started + _FIRST_CHECK_SECONDS if sys.platform == "linux" else math.inf
+        slow_exit = math.inf
         while True:
-            if deadline is None or on_slow_exit is None:
-                number: int = signal.sigwait(watched)
-            elif received := signal.sigtimedwait(watched, max(deadline - time.monotonic(), 0)):
-                number = received.si_signo
-            else:
+            now = time.monotonic()
+            if now >= next_check:
+                next_check = now + min(now - started, _MOST_SECONDS_BETWEEN_CHECKS) if check(child) else math.inf
+            if now >= slow_exit and on_slow_exit:
                 on_slow_exit()
-                on_slow_exit = None
-                continue
-            if number == signal.SIGTERM and deadline is None:
-                deadline = time.monotonic() + _SLOW_EXIT_SECONDS
-            if number != signal.SIGCHLD:
+                on_slow_exit, slow_exit = None, math.inf
+            number = _next_signal(watched, min(next_check, slow_exit) - now)
+            if number == signal.SIGTERM and on_slow_exit:
+                slow_exit = min(slow_exit, time.monotonic() + _SLOW_EXIT_SECONDS)
+            if number == signal.SIGCHLD:
+                if (status := _reap(child)) is not None:
+                    return os.waitstatus_to_exitcode(status)
+            elif number:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
-                    if not (detector.was_sent_to_group(number) and os.getpgid(child) == os.getpgrp()):
+                    if not (witness.has_received(number) and os.getpgid(child) == os.getpgrp()):
                         os.kill(child, number)
-            elif (status := _reap(child)) is not None:
-                return os.waitstatus_to_exitcode(status)
+
+
+def _next_signal(numbers: Iterable[int], seconds: float) -> int | None:
+    if seconds == math.inf:
+        return signal.sigwait(numbers)
+    received = signal.sigtimedwait(numbers, seconds)
+    return received.si_signo if received else None
 
 
 def _die_with_parent(parent: int) -> None:

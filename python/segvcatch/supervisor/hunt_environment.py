@@ -90,9 +90,7 @@ class Hunt:
             notes += text.read().splitlines()
         if counts.processes:
             return [*dict.fromkeys(notes), *_describe(counts, has_failed)]
-        return [*dict.fromkeys(notes)] or [
-            "no Python process on this host was hunted; install segvcatch in the Python that the command runs"
-        ]
+        return [*dict.fromkeys(notes)] or ["no Python process on this host was hunted"]
 
 
 def _describe(counts: Counts, has_failed: bool) -> Iterator[str]:

@@ -38,14 +38,16 @@ class RunVerdict:
         self._supervisor = os.getpid()
         self._started = time.time()
         self._printer: int | None = None
+        self._uncovered: str | None = None
         self._deadline = 0.0  # the printer's
 
     def print_if_hung(self) -> None:
         """For a command that outlives SIGTERM. SIGKILL may come next, and nothing can be printed after that."""
         self._start(None)
 
-    def print_last(self, status: int) -> None:
-        """Returns within the time limit, or at once on Ctrl-C."""
+    def print_last(self, status: int, uncovered: str | None) -> None:
+        """Returns within the time limit, or at once on Ctrl-C. `uncovered` warns that nothing armed here."""
+        self._uncovered = uncovered
         self._start(status)
         while self._is_printing():
             received = signal.sigtimedwait({signal.SIGCHLD, signal.SIGINT}, max(self._deadline - time.monotonic(), 0))
@@ -88,9 +90,9 @@ class RunVerdict:
             return
         if not self._is_watched:
             return
-        # Every watched process puts a record into the folder, which changes the folder's time for good.
-        if not any(os.path.getmtime(folder) >= self._started for folder in folders):
-            warn("no Python process below the command was watched; install segvcatch in the Python that it runs")
+        # A watched process on another host puts a record into the folder, which changes the folder's time for good.
+        if self._uncovered and not any(os.path.getmtime(folder) >= self._started for folder in folders):
+            warn(self._uncovered)
         elif has_failed:
             warn("the command failed, but no watched process crashed, raised an exception, hung or was killed")
 
