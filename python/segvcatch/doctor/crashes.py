@@ -36,6 +36,7 @@ class Trial:
     other_handlers: list[str]
     dump: Dump | None
     dump_folder: str | None
+    is_removed: bool = True
 
 
 def check_crashes(scratch: str, settings: _settings.Settings) -> Iterator[Check]:
@@ -63,8 +64,10 @@ def crash(scratch: str, source: str, dump_folder: str, report: bool) -> Trial:
         # Another host's job may have written to a shared folder with the same pid.
         with contextlib.suppress(DumpError):
             if scratch in " ".join((dump := load(path)).process.command_line):
-                os.unlink(path)
-                return Trial(child.returncode, child.stderr, taken, dump, os.path.dirname(path))
+                with contextlib.suppress(PermissionError):
+                    os.unlink(path)
+                folder, is_removed = os.path.dirname(path), not os.path.exists(path)
+                return Trial(child.returncode, child.stderr, taken, dump, folder, is_removed)
     return Trial(child.returncode, child.stderr, taken, None, None)
 
 
@@ -101,6 +104,9 @@ def check_folder(trial: Trial, wanted: str) -> Check:
     if trial.dump_folder != wanted:
         refusal = _soft_errors(trial.dump, "folder")
         return Check("folder", "warning", f"{refusal}; dumps go to {trial.dump_folder}", remedies.for_folder(refusal))
+    if not trial.is_removed:
+        detail = f"dumps go to {wanted}, but nothing can be removed there, so it is never pruned and the trial's stays"
+        return Check("folder", "warning", detail, "On Mountpoint for S3, mount with --allow-delete.")
     return Check("folder", "ok", f"dumps go to {wanted}")
 
 
