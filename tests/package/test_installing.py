@@ -52,6 +52,9 @@ def assert_catches_a_crash(python, folder):
     assert any(
         module["path"].startswith(str(folder)) and "unwind" in module["filename"] for module in crash.raw["modules"]
     )
+    # The installer compiled nothing, and neither did the reporter, which imported from the bundle.
+    [package] = python.parents[1].glob("lib/*/site-packages/segvcatch")
+    assert (package / "modules.bundle").exists() and not (package / "report/__pycache__").exists()
     assert "in work" in succeed(python.with_name("segvcatch"), "symbolize", crash.path).stdout
     assert "A null pointer" in succeed(python.with_name("segvcatch"), "explain", "null-dereference").stdout
 
@@ -78,7 +81,6 @@ def test_from_a_git_url_by_way_of_a_wheel_with_pip(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {"segvcatch/py.typed", "segvcatch/format/schema.json", "segvcatch/_libs/LICENSE.libunwind"} <= set(names)
-    assert "segvcatch/modules.bundle" in names
     python = new_environment(tmp_path / "env")
     pip_install(python, wheel)
     assert_catches_a_crash(python, tmp_path)
