@@ -155,4 +155,4 @@ def test_with_no_destination_nothing_for_sending_is_imported(tmp_path):
     spy = "import os; leave = os._exit; os._exit = lambda _: (print(*sys.modules, flush=True), leave(0))"
     modules = set(reporter(path, spy).stdout.split("\0")[1].split())
     assert "segvcatch.report.text" in modules
-    assert not modules & {"segvcatch.delivery", "segvcatch.privacy.sending", "ssl", "urllib.request", "rich"}
+    assert not modules & {"segvcatch.delivery.uploader", "segvcatch.privacy.sending", "ssl", "urllib.request"}

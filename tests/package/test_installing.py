@@ -46,7 +46,8 @@ def pip_install(python, *arguments, **options):
 
 
 def assert_catches_a_crash(python, folder):
-    crash = crash_script(folder / "job", FAULT, python=python, env={"SEGVCATCH_REPORT": 1})
+    variables = {"SEGVCATCH_REPORT": 1, "PYTHONDONTWRITEBYTECODE": ""}
+    crash = crash_script(folder / "job", FAULT, python=python, env=variables)
     assert crash.status == -11
     assert crash.raw["findings"][0]["id"] == "null-dereference", crash.stderr
     assert any(

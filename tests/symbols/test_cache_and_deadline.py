@@ -12,7 +12,7 @@ import pytest
 
 from segvcatch.format.model import Dump, Frame, Module, Thread
 from segvcatch.store.writing import save, to_json
-from segvcatch.symbols import lookup
+from segvcatch.symbols import lookup, symtab
 from segvcatch.symbols.cache import save_record, updating
 from segvcatch.symbols.sections import Section, decompressed
 from support.crashing import segvcatch
@@ -21,7 +21,7 @@ from support.libraries import CALLS, FUNCTIONS, named, split_off
 
 def test_a_second_run_reads_no_symbols(dump, monkeypatch):
     first = to_json(named(dump).dump)
-    monkeypatch.setattr(lookup, "find_symbols", None)
+    monkeypatch.setattr(symtab, "find_symbols", None)
     monkeypatch.setattr(lookup.Lookup, "_read_calls", None)
     assert to_json(named(dump).dump) == first
 
