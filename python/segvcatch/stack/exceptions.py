@@ -8,7 +8,6 @@ from segvcatch.format.model import Dump, Frame, PythonException
 from segvcatch.phrases import clip
 
 Chain = list[PythonException]
-_LINKS = ("cause", "context", "member")  # the relations of an exception to the one before it
 _TRACEBACK = "Traceback (most recent call last):"
 
 
@@ -16,7 +15,7 @@ def chains(dump: Dump) -> list[Chain]:
     """Each starts with an exception that a thread raised or handled, and goes on with its causes."""
     found: list[Chain] = []
     for exception in dump.event.exceptions:
-        if exception.relation not in _LINKS or not found:
+        if exception.starts_chain or not found:
             found.append([])
         found[-1].append(exception)
     return found
