@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from segvcatch.delivery.sentry_event import encode_event
+from segvcatch.delivery.sentry.event import encode_event
 from segvcatch.format import model
 from segvcatch.jobs.fingerprint import fingerprint
 from support import made_up

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from segvcatch.delivery.sentry_event import encode_event
+from segvcatch.delivery.sentry.event import encode_event
 from segvcatch.format import model
 from segvcatch.privacy.sending import for_sending
 from segvcatch.report.html import dump_page

@@ -11,8 +11,8 @@ from enum import Enum
 
 from segvcatch._settings import Settings
 from segvcatch.delivery import destinations
+from segvcatch.delivery.inventory import Stored, survey
 from segvcatch.delivery.state import Ledger, locked, state_folder
-from segvcatch.delivery.survey import Stored, survey
 from segvcatch.format.file_names import PARTIAL_SUFFIX, RECORD_SUFFIX, REQUEST
 from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.runs import first_failures

@@ -74,7 +74,7 @@ def read_stream(stream: BinaryIO, name: str, size: int = 0) -> bytes:
             chunks.append(chunk)
             total += len(chunk)
             if max(size, total) > limits.MAX_BYTES or chunks[0].startswith(b"\x7fELF"):
-                from segvcatch.store.foreign import binary_kind
+                from segvcatch.store.other_files import binary_kind
 
                 raise binary_kind(chunks[0]) or limits.too_large()
         return b"".join(chunks)

@@ -12,7 +12,7 @@ from typing import Any
 from segvcatch.format.limits import Unreadable
 from segvcatch.format.model import FORMAT_VERSION
 from segvcatch.store.cut_off import close_cut_off
-from segvcatch.store.foreign import text_kind
+from segvcatch.store.other_files import text_kind
 from segvcatch.store.reading import parse_json
 from segvcatch.store.unpacking import unpack
 

@@ -11,7 +11,7 @@ from typing import IO, Callable
 
 from segvcatch.format import limits
 from segvcatch.format.limits import Unreadable
-from segvcatch.store.foreign import binary_kind
+from segvcatch.store.other_files import binary_kind
 
 ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 MAX_LAYERS = 4  # a gzipped dump in a .tar.gz in a .zip
