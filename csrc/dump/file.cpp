@@ -148,7 +148,7 @@ long DumpFile::commit_by_copy() {
   // A record that could be neither renewed nor removed would pass for a kill.
   if (ends_with(path(), names::kRecordSuffix) && remove(path_) != 0) {
     Path trial(path());
-    trial.add(".00000000").add(names::kPartialSuffix);
+    trial.add(names::kTrialSuffix);
     if (const long error = copy_to(trial.c_str())) return error;
     if (const long error = remove(trial.c_str())) return error;
   }

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from segvcatch._settings import Settings
-from segvcatch.delivery import survey
+from segvcatch.delivery import inventory
 from segvcatch.delivery.pruning import prune
 from segvcatch.format import file_names, limits, model
 from segvcatch.store.folder import may_be_over
@@ -108,8 +108,8 @@ def test_a_second_pruning_reads_only_the_new_dumps(cli, monkeypatch):
     fill(cli, a1=bug("a", 1), a2=bug("a", 2))
     cli("prune")
     [new] = fill(cli, a3=bug("a", 3))
-    read, skim_file = [], survey.skim_file
-    monkeypatch.setattr(survey, "skim_file", lambda path: read.append(path) or skim_file(path))
+    read, skim_file = [], inventory.skim_file
+    monkeypatch.setattr(inventory, "skim_file", lambda path: read.append(path) or skim_file(path))
     cli("prune", "--max-dumps", 2)
     assert (read, names(cli.folder)) == ([str(new)], ["a1", "a3"])
 

@@ -16,7 +16,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -25,6 +24,7 @@ from segvcatch.cli import BAD_INPUT
 from segvcatch.cli.environment import option, settings
 from segvcatch.delivery import destinations
 from segvcatch.delivery.destination import content_of
+from segvcatch.delivery.state import identity
 from segvcatch.delivery.uploader import Outcome, Uploader, copy_to_send, deliver_to_all
 from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.file_names import RECORD_SUFFIX
@@ -43,7 +43,6 @@ from segvcatch.store.records import is_living
 from segvcatch.store.skimming import skim_file
 
 ATTEMPTS = 5
-_ID_AT_START = re.compile(rb'\{\s*"format_version":\s*\d+,\s*"id":\s*"([0-9a-f]{32})"')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -112,9 +111,9 @@ def _chosen_paths(names: list[str], chosen: Settings) -> list[str]:
 
 
 def _select(trackers: Sequence[Uploader], paths: list[str], dry_run: bool) -> None:
-    if not trackers or all(_outcomes_without_sending(trackers, path) for path in paths):
+    if not trackers:
         return
-    from segvcatch.delivery.selection import Candidate, by_verdict
+    from segvcatch.delivery.selection import Candidate, causes_first
     from segvcatch.jobs.runs import first_failures
 
     candidates = []
@@ -127,7 +126,7 @@ def _select(trackers: Sequence[Uploader], paths: list[str], dry_run: bool) -> No
     causes = first_failures(candidate.failure for candidate in candidates)
     for tracker in trackers:
         tracker.select(
-            by_verdict([one for one in candidates if not one.failure.is_alive], causes), remember=not dry_run
+            causes_first([one for one in candidates if not one.failure.is_alive], causes), remember=not dry_run
         )
 
 
@@ -136,16 +135,12 @@ def _is_living_record(path: str) -> bool:
 
 
 def _outcomes_without_sending(uploaders: Sequence[Uploader], path: str) -> list[Outcome] | None:
-    """The outcomes, if they are known without reading more of the dump than its id."""
-    try:
-        if not os.path.isfile(path):
-            return None
-        with open(path, "rb") as file:
-            start = _ID_AT_START.match(file.read(128))
-    except OSError:
+    """The outcomes, if they are known without the work of naming the dump's frames."""
+    if not os.path.isfile(path):  # a pipe can be read only once
         return None
-    outcomes = [start and uploader.known_outcome(path, start[1].decode()) for uploader in uploaders]
-    return [outcome for outcome in outcomes if outcome] if all(outcomes) else None
+    dump_id = identity(skim_file(path))
+    outcomes = [outcome for uploader in uploaders if (outcome := uploader.known_outcome(path, dump_id))]
+    return outcomes if len(outcomes) == len(uploaders) else None
 
 
 def _prepare(path: str, chosen: Settings) -> Dump:

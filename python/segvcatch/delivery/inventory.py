@@ -43,14 +43,14 @@ class Contents:
 
 
 @dataclass
-class Stored:
+class StoredFile:
     path: str
     size: int
     modified: float
     contents: Contents
 
 
-def survey(folder: str, deadline: float, *, remember: bool) -> list[Stored]:
+def inventory(folder: str, deadline: float, *, remember: bool) -> list[StoredFile]:
     """Our files directly in `folder`, the least recently written first."""
     index_path = os.path.join(state_folder(folder), "index")
     known, index, files = _read_index(index_path), {}, []
@@ -66,7 +66,7 @@ def survey(folder: str, deadline: float, *, remember: bool) -> list[Stored]:
             contents.failure.path = path
         # Of a file that does not read as a dump, only the name can say that it is ours.
         if contents.id or contents.kind == "partial" or is_dump_name(name):
-            files.append(Stored(path, status.st_size, status.st_mtime, contents))
+            files.append(StoredFile(path, status.st_size, status.st_mtime, contents))
     if remember and index.keys() != known.keys():
         body = json.dumps({version: asdict(contents) for version, contents in index.items()}).encode()
         with contextlib.suppress(OSError):

@@ -11,7 +11,7 @@ from enum import Enum
 
 from segvcatch._settings import Settings
 from segvcatch.delivery import destinations
-from segvcatch.delivery.inventory import Stored, survey
+from segvcatch.delivery.inventory import StoredFile, inventory
 from segvcatch.delivery.state import Ledger, locked, state_folder
 from segvcatch.format.file_names import PARTIAL_SUFFIX, RECORD_SUFFIX, REQUEST
 from segvcatch.jobs.failures import Failure
@@ -82,13 +82,13 @@ def _prune(
     folder: str, settings: Settings, deadline: float, keep: Collection[str], dry_run: bool, only_snapshots: bool
 ) -> Pruned:
     # Were some left unread, the rules would only protect more of the others.
-    files = survey(folder, deadline, remember=not dry_run)
+    files = inventory(folder, deadline, remember=not dry_run)
     result = Pruned(dumps=sum(map(_is_whole, files)), size=sum(stored.size for stored in files))
 
     def is_over() -> bool:
         return result.dumps > settings.max_dumps or result.size > settings.max_bytes
 
-    def remove(stored: Stored, reason: str) -> None:
+    def remove(stored: StoredFile, reason: str) -> None:
         try:
             if not dry_run:
                 os.unlink(stored.path)
@@ -118,20 +118,20 @@ def _prune(
     return result
 
 
-def _is_whole(stored: Stored) -> bool:
+def _is_whole(stored: StoredFile) -> bool:
     return stored.contents.kind != "partial"
 
 
-def _age(stored: Stored) -> float:
+def _age(stored: StoredFile) -> float:
     return time.time() - stored.modified
 
 
-def _is_abandoned(stored: Stored) -> bool:
+def _is_abandoned(stored: StoredFile) -> bool:
     is_record = stored.path.endswith(RECORD_SUFFIX + PARTIAL_SUFFIX)
     return not _is_whole(stored) and _age(stored) > (_STALLED_SECONDS if is_record else _ABANDONED_SECONDS)
 
 
-def _removal_order(files: list[Stored], delivered: set[str], held_back: set[str]) -> list[tuple[Stored, str]]:
+def _removal_order(files: list[StoredFile], delivered: set[str], held_back: set[str]) -> list[tuple[StoredFile, str]]:
     """The files that may go, in the order that they should, each with the reason."""
     unfinished = [stored for stored in files if not _is_whole(stored) and _age(stored) > _STALLED_SECONDS]
     return [
@@ -141,7 +141,9 @@ def _removal_order(files: list[Stored], delivered: set[str], held_back: set[str]
     ]
 
 
-def _expendable_dumps(files: list[Stored], delivered: set[str], held_back: set[str]) -> list[tuple[Stored, str]]:
+def _expendable_dumps(
+    files: list[StoredFile], delivered: set[str], held_back: set[str]
+) -> list[tuple[StoredFile, str]]:
     by_path = {stored.path: stored for stored in files}
     failures = sorted((stored.contents.failure for stored in files if stored.contents.failure), key=Failure.order)
     causes = first_failures(failures)

@@ -24,23 +24,23 @@ from segvcatch.store.writing import replace_file
 # "always" is sent, "cause" once for each bug of a run, "symptom" if nothing else of its run is, and "never" is not.
 Weight = Literal["always", "cause", "symptom", "never"]
 
-_SPEAKING_RANKS = (None, 0, 1)  # two, since one of them may be the culprit, and have been killed
-_SAME_TROUBLE_SECONDS = 3600  # twice the longest default time-out of a collective
+_REPORTING_RANKS = (None, 0, 1)  # two, since one of them may be the culprit, and have been killed
+_SAME_FAILURE_SECONDS = 3600  # twice the longest default time-out of a collective
 _LISTED_EVENTS = 1000
 _LOCK_SECONDS = 2
 
 
-class _Sent(NamedTuple):
+class _Event(NamedTuple):
     id: str
     run: str
     bug: str  # empty for a symptom
     started: float
     time: float
 
-    def is_of_same_trouble(self, other: _Sent) -> bool:
+    def is_of_same_failure(self, other: _Event) -> bool:
         """Restarts and reruns may have the same name, but their processes never live at the same time."""
         lives_overlap = self.started <= other.time and other.started <= self.time
-        return self.run == other.run and lives_overlap and abs(self.time - other.time) <= _SAME_TROUBLE_SECONDS
+        return self.run == other.run and lives_overlap and abs(self.time - other.time) <= _SAME_FAILURE_SECONDS
 
 
 class Candidate(NamedTuple):
@@ -57,7 +57,7 @@ class Candidate(NamedTuple):
         return cls(identity(dump), failure, seconds(dump.process.armed_time) or -math.inf, weight)
 
     def by_own_reporter(self) -> Candidate:
-        is_silent = self.weight == "symptom" and self.failure.rank not in _SPEAKING_RANKS
+        is_silent = self.weight == "symptom" and self.failure.rank not in _REPORTING_RANKS
         return self._replace(weight="never") if is_silent else self
 
 
@@ -75,7 +75,7 @@ def _weight(failure: Failure) -> Weight:
     return "cause" if failure.kind in ("exception", "hang") else "always"
 
 
-def by_verdict(candidates: Sequence[Candidate], first_failures: set[str]) -> list[Candidate]:
+def causes_first(candidates: Sequence[Candidate], first_failures: set[str]) -> list[Candidate]:
     """Weigh the dumps of whole runs again, and put those first that say most."""
 
     def weighed(candidate: Candidate) -> Candidate:
@@ -96,7 +96,7 @@ class Selection:
 
     def __init__(self, destination_key: str, remember: bool) -> None:
         self._key, self._remember = destination_key, remember
-        self._sent: dict[str, _Sent] = {}
+        self._sent: dict[str, _Event] = {}
 
     def takes(self, candidate: Candidate) -> bool:
         """Whether to send it. If so, it stands for its run from now on, even while it waits for another attempt."""
@@ -107,14 +107,14 @@ class Selection:
             return True
         run = failure.placement.job if failure.placement else failure.lineage.leader
         bug = "" if weight == "symptom" else failure.fingerprint or failure.trace
-        own = _Sent(candidate.id, run, bug, candidate.started, failure.time)
+        own = _Event(candidate.id, run, bug, candidate.started, failure.time)
         path = os.path.join(state_folder(os.path.dirname(os.path.abspath(failure.path))), f"events.{self._key}")
         with contextlib.ExitStack() as stack:
             if self._remember:
                 with contextlib.suppress(TimeoutError):  # an event too many is better than none
                     stack.enter_context(locked([f"{path}.lock"], time.monotonic() + _LOCK_SECONDS))
             self._sent.update((sent.id, sent) for sent in _read(path))
-            others = [sent for sent in self._sent.values() if sent.id != own.id and sent.is_of_same_trouble(own)]
+            others = [sent for sent in self._sent.values() if sent.id != own.id and sent.is_of_same_failure(own)]
             if any(not bug or sent.bug == bug for sent in others):
                 return weight == "always"
             self._sent[own.id] = own
@@ -124,9 +124,9 @@ class Selection:
         return True
 
 
-def _read(path: str) -> list[_Sent]:
+def _read(path: str) -> list[_Event]:
     try:
         rows = json.loads(read_bytes(path))
-        return [_Sent(str(id_), str(run), str(bug), float(start), float(end)) for id_, run, bug, start, end in rows]
+        return [_Event(str(id_), str(run), str(bug), float(start), float(end)) for id_, run, bug, start, end in rows]
     except (ValueError, TypeError, RecursionError):
         return []

@@ -11,6 +11,8 @@ HOST_CHARACTERS = 40
 ID_DIGITS = 8
 SUFFIX = ".json"
 PARTIAL_SUFFIX = ".part"  # follows the name of a file that is still being written
+# Follows a record's name on a copy that tries out whether files can be removed. Where it stays, records go elsewhere.
+TRIAL_SUFFIX = ".00000000" + PARTIAL_SUFFIX
 RECORD_SUFFIX = ".record"  # in place of SUFFIX, for what a watcher keeps in case its process is killed
 # Asks the watched processes for a snapshot. It holds an id, and then the pids that are meant, or none for all.
 REQUEST = "snapshot.request"

@@ -40,6 +40,8 @@ def client(attempts: int, timeout: float) -> S3Client:
         from botocore.exceptions import BotoCoreError
     except ImportError:
         raise UserError("S3 needs boto3; install it, or segvcatch's `s3` extra") from None
+    from urllib.request import getproxies
+
     from segvcatch.net.urls import proxy_for
 
     config = Config(
@@ -51,7 +53,7 @@ def client(attempts: int, timeout: float) -> S3Client:
     try:
         session = boto3.Session(botocore_session=botocore.session.Session(_CHECKSUM_DEFAULTS))
         s3 = session.client("s3", config=config)
-        if not proxy_for(s3.meta.endpoint_url):  # boto3 does not know no_proxy's ranges
+        if getproxies() and not proxy_for(s3.meta.endpoint_url):  # boto3 does not know no_proxy's ranges
             return session.client("s3", config=config.merge(Config(proxies={})))
         return s3
     except (BotoCoreError, ValueError) as error:

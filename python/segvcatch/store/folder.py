@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from segvcatch._settings import spare_folders
 from segvcatch.format.errors import UserError
-from segvcatch.format.file_names import READABLE_SUFFIXES, RECORD_SUFFIX, SUFFIX, is_partial_name
+from segvcatch.format.file_names import READABLE_SUFFIXES, RECORD_SUFFIX, SUFFIX, TRIAL_SUFFIX, is_partial_name
 
 _ROOM_FOR_A_DUMP = 1 << 20
 
@@ -50,9 +50,16 @@ def with_spares(folder: str) -> list[str]:
     nearest = os.path.abspath(folder)
     while not os.path.lexists(nearest):
         nearest = os.path.dirname(nearest)
-    if os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK) and not _is_full(nearest):
+    is_writable = os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK) and not _is_full(nearest)
+    if is_writable and not _refuses_records(folder):
         return [folder]
     return list(dict.fromkeys([folder, *spares_in_use()]))
+
+
+def _refuses_records(folder: str) -> bool:
+    with contextlib.suppress(OSError):
+        return any(name.endswith(TRIAL_SUFFIX) for name in os.listdir(folder))
+    return False
 
 
 def _is_full(folder: str) -> bool:

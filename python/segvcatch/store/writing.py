@@ -60,8 +60,10 @@ def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
         if getattr(error, "errno", None) not in _CANNOT_RENAME:
             raise
         # A mounted bucket shows a new file only once it is closed. A kill at any step leaves a whole one to be found.
-        if not (can_remove and os.path.exists(path)):
+        if not os.path.exists(path):
             return create_file(path, data)
+        if not can_remove:
+            raise FileExistsError(errno.EEXIST, "this folder lets no file be renamed or removed") from None
         stem, suffix = os.path.splitext(path)
         remove_file(copy := f"{stem}.copy{suffix}")
         create_file(copy, data)
