@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from segvcatch.store.folder import with_spares
 from support.building import PROGRAMS, build_library
-from support.crashing import crash_script, functions, run, segvcatch
+from support.crashing import crash_script, functions, run
 from support.delivering import NULL_READ
 from support.native import SECCOMP_ERRNO, needs_kernel, system_calls
 from support.servers import Receiver
@@ -65,17 +66,17 @@ def test_a_dump_stays_in_its_folder_and_reaches_each_destination_once(tmp_path, 
     assert (results[0].stdout.count("1 already there"), len(collector.requests), len(webhook.requests)) == (2, 1, 1)
 
 
-def test_a_record_is_kept_there_only_if_it_can_be_removed_and_is_found_either_way(tmp_path, mounted, can_remove):
-    source = """
+def test_a_record_is_kept_there_only_if_it_can_be_removed(tmp_path, mounted, can_remove, monkeypatch):
+    # The filter covers the spare folders too, so the record is in none of them.
+    source = f"""
         import glob, os, time
-        while not glob.glob("*/*.record"):
+        while not glob.glob({"dumps/*.record" if can_remove else "segvcatch-*/*.part"!r}):
             time.sleep(0.05)
         time.sleep(0.3)
         os.kill(os.getpid(), 9)
     """
-    env = {"TMPDIR": tmp_path, "SEGVCATCH_DIR": tmp_path / "dumps"}
-    crash = crash_script(tmp_path, source, env={**env, "SEGVCATCH_WATCH": 1}, wrapper=mounted)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    crash = crash_script(tmp_path, source, env={"SEGVCATCH_WATCH": 1}, wrapper=mounted)
     assert crash.status == -signal.SIGKILL
-    [record] = tmp_path.glob("*/*.record")
-    assert (record.parent == crash.folder) == can_remove
-    assert str(record) in segvcatch("list", env=env).stdout
+    assert len(list(crash.folder.glob("*.record"))) == can_remove
+    assert (len(with_spares(str(crash.folder))) == 1) == can_remove
