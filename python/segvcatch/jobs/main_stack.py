@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from segvcatch.format.model import Dump, Frame, Thread
 from segvcatch.known.launchers import RANK_LAUNCHER_FILES
-from segvcatch.known.waits import BLOCKING_FILES, CHILD_WAIT_FILES, SERVICE_FILES
+from segvcatch.known.waiting_places import BLOCKING_FILES, CHILD_WAIT_FILES, SERVICE_FILES
 from segvcatch.stack.collectives import collective_of, may_be_in_collective
 from segvcatch.stack.places import frame_label, library_frames, main_thread, native_frames, own_frames, users_frame
 from segvcatch.stack.waits import doing, joins_child, wait_entry, waiting_frames

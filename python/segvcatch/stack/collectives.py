@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from segvcatch.format.model import Dump, Frame, Thread
-from segvcatch.known.waits import (
+from segvcatch.known.waiting_places import (
     COLLECTIVE_FILES,
     COLLECTIVE_FUNCTIONS,
     COLLECTIVE_LIBRARIES,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from segvcatch.format.model import Dump, Thread
-from segvcatch.known.waits import HOUSEKEEPING_FILES
+from segvcatch.known.waiting_places import HOUSEKEEPING_FILES
 from segvcatch.stack.collectives import collective_of
 from segvcatch.stack.places import library_frames, main_thread, python_frames
 from segvcatch.stack.waits import futex_kind, io_verb, is_endless, is_native_wait, is_private, owner_of

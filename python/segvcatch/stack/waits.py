@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from segvcatch.format.model import Dump, Frame, Thread
-from segvcatch.known.waits import BLOCKING_FILES, BLOCKING_FUNCTIONS, CHILD_WAIT_FILES, PYTHON_WAITS, FutexKind
+from segvcatch.known.waiting_places import BLOCKING_FILES, BLOCKING_FUNCTIONS, CHILD_WAIT_FILES, PYTHON_WAITS, FutexKind
 from segvcatch.phrases import clip
 from segvcatch.stack.calls import Call
 from segvcatch.stack.collectives import collective_frame, collective_of
