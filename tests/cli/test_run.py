@@ -24,7 +24,8 @@ while True:
 
 @contextlib.contextmanager
 def running(source):
-    with subprocess.Popen([*RUN, sys.executable, "-c", source], stdout=subprocess.PIPE, start_new_session=True) as job:
+    command, no_programs = [*RUN, sys.executable, "-c", source], {**os.environ, "PATH": "/none"}  # as in a bare image
+    with subprocess.Popen(command, env=no_programs, stdout=subprocess.PIPE, start_new_session=True) as job:
         try:
             assert job.stdout.readline() == b"ready\n"
             yield job

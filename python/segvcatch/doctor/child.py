@@ -11,6 +11,7 @@ from typing import TextIO
 from segvcatch import _arming
 from segvcatch._settings import PREFIX, URL_SETTINGS
 from segvcatch.format.errors import UserError
+from segvcatch.store.folder import dumps_in
 
 NO_UPLOAD = {PREFIX + name.upper(): "" for name in URL_SETTINGS}
 
@@ -46,6 +47,14 @@ def run_script(
         errors="replace",
         preexec_fn=_forbid_core_file,
     )
+
+
+def run_for_dumps(
+    folder: str, source: str, variables: dict[str, str], arguments: Sequence[str] = ()
+) -> tuple[subprocess.CompletedProcess[str], list[str]]:
+    """Run a script with no reporter and a dump folder of its own, and give the paths of what it leaves there."""
+    variables = {**variables, **NO_UPLOAD, "SEGVCATCH_DIR": folder, "SEGVCATCH_REPORT": "0"}
+    return run_script(f"{folder}.py", source, variables, subprocess.PIPE, arguments), dumps_in(folder)
 
 
 def last_line(output: str) -> str:

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
-
 from segvcatch.doctor import Check
-from segvcatch.doctor.child import NO_UPLOAD, last_line, run_script
-from segvcatch.store.folder import dumps_in
+from segvcatch.doctor.child import last_line, run_for_dumps
 from segvcatch.store.reading import load
 
 PROGRAM = """\
@@ -26,16 +22,9 @@ os.kill(os.getpid(), signal.SIGKILL)
 def check_watching(scratch: str, has_hooks: bool) -> Check:
     if not has_hooks:
         return Check("watching", "warning", "it needs the hooks, so hangs, exceptions and kills are not explained")
-    folder = os.path.join(scratch, "watched")
-    variables = {
-        "SEGVCATCH_AUTO": "1",
-        "SEGVCATCH_WATCH": "1",
-        "SEGVCATCH_HANG_SECONDS": "0.5",
-        "SEGVCATCH_DIR": folder,
-    }
-    variables |= {**NO_UPLOAD, "SEGVCATCH_REPORT": "0"}
-    child = run_script(os.path.join(scratch, "watched.py"), PROGRAM, variables, subprocess.PIPE)
-    dumps = {dump.event.kind: dump for dump in map(load, dumps_in(folder))}
+    variables = {"SEGVCATCH_AUTO": "1", "SEGVCATCH_WATCH": "1", "SEGVCATCH_HANG_SECONDS": "0.5"}
+    child, paths = run_for_dumps(f"{scratch}/watched", PROGRAM, variables)
+    dumps = {dump.event.kind: dump for dump in map(load, paths)}
     if not dumps.keys() >= {"hang", "killed"}:
         advice = "Let the job start another thread: see `ulimit -u` and the cgroup's pids.max."
         detail = f"a hang or a kill left nothing, and the child printed {last_line(child.stderr)}"
