@@ -69,12 +69,11 @@ def _pool(url: str) -> urllib3.PoolManager:
     if not (proxy := proxy_for(url)):
         return urllib3.PoolManager(ssl_context=tls)
     proxy, login = split_login(proxy)
-    proxy_tls = _tls_context(proxy, check_hostname=True)
     return urllib3.ProxyManager(
         proxy,
         proxy_headers=basic_authorization(login, "Proxy-Authorization"),
-        proxy_ssl_context=proxy_tls,
-        ssl_context=tls or proxy_tls,
+        proxy_ssl_context=_tls_context(proxy, check_hostname=True),
+        ssl_context=tls or _tls_context(proxy, check_hostname=not ip_address_of(proxy)),
     )
 
 
