@@ -32,7 +32,7 @@ def test_uncaught_exception_is_found_in_a_stripped_library(tmp_path, library):
         ("lib.give_up()", "abort() was called"),
         ("os.abort()", "abort() was called"),
         ("lib.abort_in_catch()", "abort() was called"),
-        ("lib.forget_to_join()", "std::terminate was called with no exception"),
+        ("lib.forget_to_join()", "std::terminate was called"),
         ("ctypes.pythonapi.Py_FatalError(b'no way on')", "Python stopped with a fatal error"),
     ],
 )

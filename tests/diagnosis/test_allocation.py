@@ -5,7 +5,7 @@ import pytest
 from segvcatch.format import model
 from support import made_up
 from support.building import build_library
-from support.diagnosing import diagnosed, hints, said, stated
+from support.diagnosing import diagnosed, said, stated
 
 SOURCE = r"""
     #include <sys/mman.h>
@@ -90,8 +90,9 @@ def test_programs_own_length_error_is_no_allocation(explain, greedy):
 
 
 @pytest.mark.parametrize("call", ["greedy.read_kept()", "greedy.fail_then_read_kept()", "greedy.check_rows(0)"])
-def test_errno_of_an_earlier_call_is_only_a_hint(explain, greedy, call):
-    assert hints(explain(f"{greedy}greedy.fail_softly(c_size_t(1 << 60)); {call}")) == ["allocation-failed"]
+def test_errno_of_an_earlier_call_is_no_finding(explain, greedy, call):
+    dump = explain(f"{greedy}greedy.fail_softly(c_size_t(1 << 60)); {call}")
+    assert (dump.crash_info.error_number, len(dump.findings)) == (12, 1)
 
 
 def test_limit_alone_is_no_finding(explain):

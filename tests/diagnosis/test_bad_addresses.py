@@ -58,8 +58,8 @@ def test_non_canonical_address_is_not_null_and_is_recovered(explain):
     dump = explain("lib.load_element(c_void_p(0x6867666564636261), c_long(1))")
     assert dump.crash_info.address == 0
     assert stated(dump) == ["unmapped-address"]
-    assert "0x6867666564636269 is not canonical" in said(dump, "unmapped-address")
-    assert "as if text had overwritten a pointer" in said(dump, "unmapped-address")
+    assert "uses 0x6867666564636269, and no address has such upper bits" in said(dump, "unmapped-address")
+    assert "the pointer's bytes are text" in said(dump, "unmapped-address")
 
 
 @x86_only
@@ -69,7 +69,7 @@ def test_misaligned_vector_is_not_null(explain):
     assert "needs a multiple of 16" in said(dump, "misaligned-access")
 
 
-def test_unmapped_address_says_what_lies_next_to_it(explain):
+def test_unmapped_address_does_not_name_its_innocent_neighbour(explain):
     dump = explain("""
         with open("table.bin", "w+b") as file:
             file.truncate(2 * mmap.PAGESIZE)
@@ -79,13 +79,30 @@ def test_unmapped_address_says_what_lies_next_to_it(explain):
         lib.load_from(c_void_p(second + 16))
     """)
     assert stated(dump) == ["unmapped-address"]
-    assert f"16 bytes past the end of {dump.process.working_directory}/table.bin" in said(dump, "unmapped-address")
+    assert "just past the end of mapped memory" in dump.findings[0].summary
+    assert "table.bin" not in said(dump, "unmapped-address")
 
 
 def test_pointer_that_ctypes_cut_to_an_int_is_recognized(explain):
     dump = explain("lib.load_from(lib.allocate_high())")
-    assert "a pointer cut to 32 bits" in said(dump, "unmapped-address")
-    assert "restype" in said(dump, "unmapped-address")
+    assert stated(dump) == ["truncated-pointer", "unmapped-address"]
+    assert "restype" in dump.findings[0].summary
+
+
+def test_stray_number_that_matches_a_large_mapping_by_chance_is_no_cut_pointer():
+    bridge = made_up.module(f"{made_up.STDLIB}/lib-dynload/_ctypes.cpython-311-x86_64-linux-gnu.so")
+    mappings = [made_up.mapping(0x7F0000000000, 1 << 30)]
+    dump = made_up.dump(made_up.native("string_at", bridge), address=0x12345678, memory_map=mappings)
+    assert stated(diagnosed(dump)) == ["unmapped-address"]
+
+
+@x86_only
+@pytest.mark.parametrize("pointer", [-1, 7])
+def test_pointer_that_is_a_small_number_is_not_null(explain, tmp_path, pointer):
+    path = library_from("long second(long* volatile pair) { return pair[1]; }", tmp_path / "libpair.so", "-O2")
+    dump = explain(f"ctypes.CDLL({str(path)!r}).second(c_long({pointer}))")
+    assert stated(dump) == ["unmapped-address"]
+    assert f"the pointer is the number {pointer}" in dump.findings[0].summary
 
 
 def test_write_to_a_read_only_file_names_it(explain):

@@ -41,7 +41,7 @@ def test_overflow_names_the_access_the_allocation_and_the_array():
     frames = native("__memmove_avx_unaligned_erms", LIBC), native("csr_todense", SCIPY), EVALUATE, inner, user
     dump = hunted("overflow", *frames, allocated=[*numpy("array_zeros"), base, user], size=8000, access="write")
     assert summary(dump) == (
-        "Write 0 bytes past the end of an 8,000-byte block, in csr_todense (scipy 1.17.1), called from features.py:10. "
+        "Write just past the end of an 8,000-byte block, in csr_todense (scipy 1.17.1), called from features.py:10. "
         "The block was allocated by numpy.zeros, called from _base.py:1320. "
         "It holds the array `out` (float64, shape (1000,)) of toarray."
     )

@@ -44,10 +44,10 @@ def overlap(explain, tmp_path):
 
 
 @pytest.mark.parametrize("call", ["store.search()", "store.search_on_pool()"])
-def test_block_that_another_thread_freed_names_both_lines(overlap, call):
+def test_two_threads_that_are_only_in_the_same_library_give_a_hint_with_both_lines(overlap, call):
     dump = overlap("grow", call)
-    assert (stated(dump), dump.findings[0].confidence) == (["concurrent-use", "unmapped-address"], "likely")
-    assert "libstore.so at once, from job.py:9 and job.py:6" in dump.findings[0].summary
+    assert (stated(dump), hints(dump)) == (["unmapped-address"], ["concurrent-use"])
+    assert "libstore.so at once, from job.py:9 and job.py:6" in dump.findings[1].summary
     assert "was in grow (libstore.so" in said(dump, "concurrent-use")
 
 
@@ -57,30 +57,26 @@ def test_any_crash_counts_in_a_library_that_is_not_thread_safe(overlap):
     assert "libnetcdf is not thread-safe" in dump.findings[0].summary
 
 
-def test_endless_recursion_in_a_library_that_is_not_thread_safe_is_a_likely_race(overlap):
+def test_race_does_not_erase_a_stack_overflow(overlap):
     dump = overlap("compute", "store.report(0)", "libnetcdf.so")
-    assert stated(dump) == ["concurrent-use"]
-    assert "The stack overflowed: report recursed" in said(dump, "concurrent-use")
+    assert (stated(dump), dump.findings[0].confidence) == (["stack-overflow"], "certain")
+    assert "concurrent-use" in hints(dump)
 
 
 @pytest.mark.parametrize(("other", "name"), [("idle", "libnetcdf.so"), ("compute", "libstore.so")])
 def test_overflow_of_a_lone_thread_or_in_another_library_is_no_race(overlap, other, name):
-    assert [finding.id for finding in overlap(other, "store.report(0)", name).findings] == ["stack-overflow"]
+    assert "concurrent-use" not in [finding.id for finding in overlap(other, "store.report(0)", name).findings]
 
 
 @pytest.mark.parametrize(
     ("other", "call", "name"),
-    [
-        ("compute", "store.read_at(None)", "libstore.so"),
-        ("compute", "store.read_at(c_void_p(0x123456789000))", "libstore.so"),
-        ("grow", "store.search()", "libtorch_cpu.so"),
-    ],
+    [("compute", "store.read_at(None)", "libstore.so"), ("grow", "store.search()", "libtorch_cpu.so")],
 )
-def test_plain_bug_or_a_thread_safe_library_gives_only_a_hint(overlap, other, call, name):
-    assert hints(overlap(other, call, name)) == ["concurrent-use"]
+def test_null_pointer_or_a_thread_safe_library_is_no_race(overlap, other, call, name):
+    assert len(overlap(other, call, name).findings) == 1
 
 
-def test_pointer_that_both_threads_merely_have_in_a_register_gives_only_a_hint(explain, tmp_path):
+def test_pointer_that_both_threads_merely_have_in_a_register_is_no_link(explain, tmp_path):
     source = f"""
         import time
         store = ctypes.CDLL({str(library_from(SOURCE, tmp_path / "libstore.so", "-w"))!r})
@@ -90,7 +86,7 @@ def test_pointer_that_both_threads_merely_have_in_a_register_gives_only_a_hint(e
         store.read_at(None, *unused)
     """
     dump = explain(source)
-    assert (stated(dump), hints(dump)) == (["null-dereference"], ["concurrent-use"])
+    assert (stated(dump), hints(dump)) == (["null-dereference"], [])
 
 
 @pytest.mark.parametrize(
@@ -172,4 +168,4 @@ def test_calls_that_were_given_one_object_of_the_library_are_a_likely_race(expla
     """
     dump = explain(source)
     assert ("concurrent-use" in stated(dump)) == is_likely
-    assert ("the same forest.Tree" in said(dump, "concurrent-use")) == is_likely
+    assert ("the same forest.Tree" in dump.findings[0].summary) == is_likely

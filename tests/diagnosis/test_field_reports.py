@@ -1,4 +1,4 @@
-"""Rebuilds the faults of five public bug reports. The report in the log must be enough to end each."""
+"""Rebuilds the faults of five public bug reports. The log's report must give the fact that ended each."""
 
 import ctypes.util
 import re
@@ -51,7 +51,9 @@ def test_crash_during_an_import_on_a_release_candidate(run, site):
     dump = completed(crashed.path)
     dump.python.version = "3.11.0rc1"
     diagnose(dump)
-    assert "This Python, 3.11.0rc1, is a pre-release" in last_sentence(log_report(dump, crashed.path))
+    sentence = last_sentence(log_report(dump, crashed.path))
+    assert "The cause is not known. This Python, 3.11.0rc1, is a pre-release." in sentence
+    assert sentence.endswith("run `python -c 'import toolkit'`.")
 
 
 @pytest.mark.skipif(not shutil.which("dpkg") or not ctypes.util.find_library("lzma"), reason="needs Debian's liblzma")
@@ -69,10 +71,10 @@ def test_wheel_that_crashes_in_a_system_library_of_another_version(run, site):
     installed(site, "audio", "2.0.2")
     log = run(f"ctypes.CDLL({str(path)!r}).decode()").stderr
     assert re.search(
-        r"audio 2\.0\.2 may have .* version of (the system|conda)'s liblzma\S+ \(liblzma5? \d\S+\)",
+        r"is not known\. audio 2\.0\.2 called (the system|conda)'s liblzma\S+ \(liblzma5? \d\S+\), which need not",
         last_sentence(log),
     )
-    assert re.search(r"decode \(libaudio\.so.*calls lzma_code", log)
+    assert re.search(r"decode +libaudio\.so", log)
 
 
 def test_variable_of_one_package_that_overwrites_a_function_pointer_of_another(run, site):

@@ -59,7 +59,7 @@ def test_truncated_file_on_a_full_file_system_is_called_truncated(explain, small
 def test_failed_read_from_a_read_only_image_is_not_called_full():
     file = FaultFile("/images/data.bin", 4096, 8192, filesystem_bytes=1 << 30, filesystem_free_bytes=0)
     dump = diagnosed(made_up.null_read(type="SIGBUS / BUS_ADRERR", address=0x7F0000001000, crash={"file": file}))
-    assert (stated(dump), hints(dump)) == ([], ["mapped-file-truncated"])
+    assert (stated(dump), hints(dump)) == (["unavailable-page"], [])
 
 
 def with_copy(library, rest):
@@ -79,18 +79,18 @@ def test_changed_library_on_the_stack_is_stated(explain, library, change, word):
     assert f"libcopy.so was {word} on disk" in dump.findings[0].summary
 
 
-def test_library_cut_short_in_place_is_one_finding(explain, library):
+def test_library_cut_short_in_place_is_no_truncated_data_file(explain, library):
     dump = explain(with_copy(library, "call = copy.load_from; open('libcopy.so', 'wb').close(); call(None)"))
-    assert stated(dump) == ["library-replaced"]
+    assert stated(dump) == ["library-replaced", "unavailable-page"]
     assert "overwritten in place" in said(dump, "library-replaced")
 
 
-def test_changed_library_away_from_the_crash_is_a_hint(explain, library):
+def test_changed_library_away_from_the_crash_is_left_out(explain, library):
     dump = explain(with_copy(library, "os.unlink('libcopy.so'); lib.write_null()"))
-    assert (stated(dump), hints(dump)) == (["null-dereference"], ["library-replaced"])
+    assert (stated(dump), hints(dump)) == (["null-dereference"], [])
 
 
-def test_update_of_the_c_library_is_a_hint_though_it_is_on_the_stack():
+def test_update_of_the_c_library_is_left_out_though_it_is_on_the_stack():
     dump = made_up.dump(made_up.native("strlen", made_up.LIBC), made_up.native("parse"))
     dump.modules[0].file_change = "replaced"
-    assert hints(diagnosed(dump)) == ["library-replaced"]
+    assert [finding.id for finding in diagnosed(dump).findings] == ["null-dereference"]

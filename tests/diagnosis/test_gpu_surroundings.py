@@ -103,7 +103,7 @@ def test_device_asserts_own_line_is_in_the_summary(explain):
 
 def test_error_that_was_only_printed_is_likely(explain):
     dump = explain(f"{TO_A_FILE}; os.write(2, b'CUDA error: out of memory\\n'); lib.give_up()")
-    assert (stated(dump), dump.findings[0].confidence) == (["gpu-error"], "likely")
+    assert (stated(dump), dump.findings[0].confidence) == (["allocation-failed"], "likely")
 
 
 @pytest.mark.parametrize(("pid", "is_found"), [("{os.getpid()}", True), ("1", False)])

@@ -113,7 +113,7 @@ def test_a_parent_that_joins_before_it_reads_the_queue_is_a_cycle_of_processes(h
         f"results = multiprocessing.get_context('fork').Queue()\ndef work(): results.put(bytes(1 << 20))\n{FORK}",
         processes=2,
     )
-    assert (stated(parent), stated(child)) == ([], ["deadlock"])
+    assert (stated(parent), stated(child)) == ([], [])
     finding = deadlock.across_processes([parent, child])
     assert f"waits for the main thread of pid {parent.pid} to read a full pipe." in "\n".join(finding.evidence)
     assert "before joining" in finding.advice

@@ -48,7 +48,9 @@ def only_dump(folder):
 
 def test_overflow_names_the_caller_of_memset_and_quotes_the_allocation(hunt, tmp_path):
     first, second = hunt("row = lib.make_row(80)  # the row\nlib.fill_row(row, c_long(96))")
-    assert re.fullmatch(r"Write \d+ bytes? past the end of an 80-byte block, in fill_row, called from job.py:3.", first)
+    assert re.fullmatch(
+        r"Write (just|\d+ bytes?) past the end of an 80-byte block, in fill_row, called from job.py:3.", first
+    )
     assert second == "The block was allocated by make_row, called from job.py:2."
     dump = only_dump(tmp_path)
     assert [finding.id for finding in dump.findings] == ["buffer-overflow"]
@@ -60,7 +62,7 @@ def test_overflow_names_the_caller_of_memset_and_quotes_the_allocation(hunt, tmp
 
 def test_buffer_that_the_kernel_overruns_is_blamed_on_the_caller_of_read(hunt, tmp_path):
     first, _ = hunt("lib.load_row(os.open('/dev/zero', os.O_RDONLY), lib.make_row(64), 200)")
-    assert first == "Write 0 bytes past the end of a 64-byte block, in load_row, called from job.py:2."
+    assert first == "Write just past the end of a 64-byte block, in load_row, called from job.py:2."
     assert "segvcatch::" not in said(only_dump(tmp_path), "buffer-overflow")
 
 

@@ -24,9 +24,9 @@ def test_deliberate_trap_is_no_unsupported_instruction(explain, function):
 
 
 @x86_only
-def test_bytes_that_are_no_instruction_give_only_a_hint(explain):
+def test_bytes_that_are_no_instruction_name_no_feature(explain):
     dump = explain("lib.use_no_instruction()")
-    assert (stated(dump), hints(dump)) == ([], ["unsupported-instruction"])
+    assert (stated(dump), hints(dump)) == (["illegal-instruction"], [])
 
 
 def refused(code, features, arch="amd64"):

@@ -64,8 +64,12 @@ def raised(crash):
     ("message", "findings", "words"),
     [
         ("CUDA error: an illegal memory access was encountered", ["gpu-error"], "CUDA_LAUNCH_BLOCKING=1"),
-        ("CUDA error: uncorrectable ECC error encountered", ["gpu-hardware-error"], "raised in step (job.py:"),
-        ("CUDA out of memory. Tried to allocate 2.00 GiB.", ["allocation-failed"], "2 GiB on the GPU failed in step"),
+        ("CUDA error: uncorrectable ECC error encountered", ["gpu-hardware-error"], "in step (job.py:"),
+        (
+            "CUDA out of memory. Tried to allocate 2.00 GiB.",
+            ["allocation-failed"],
+            "2 GiB in the GPU's memory failed in step",
+        ),
         (
             "DefaultCPUAllocator: can't allocate memory: you tried to allocate 400000000000000 bytes.",
             ["allocation-failed"],
@@ -73,6 +77,10 @@ def raised(crash):
         ),
         ("unable to write to file </torch_7_8_0>: No space left on device (28)", ["out-of-memory"], "--shm-size"),
         ("Detected mismatch between collectives on ranks. Rank 0 is running", ["collective-mismatch"], "same order"),
+        ("CUDA error: invalid device ordinal", ["gpu-error"], "CUDA_VISIBLE_DEVICES"),
+        ("Triton Error [CUDA]: out of memory", ["allocation-failed"], "nvidia-smi"),
+        ("[gloo/transport/tcp/pair.cc:598] Connection closed by peer", ["lost-peer"], "failed first"),
+        ("RpcClient: request timed out", [], None),
         ("DataLoader worker (pid 7) is killed by signal: Killed.", [], None),
         ("CUDA is not available, and the cache is out of memory slots", [], None),
     ],
@@ -81,6 +89,7 @@ def test_an_exceptions_message_gets_the_finding_that_fits(raised, message, findi
     dump = raised(f"def step(): raise RuntimeError({message!r})\nstep()")
     assert [finding.id for finding in dump.findings] == findings
     assert all(words in said(dump, id) for id in findings)
+    assert any("CUDA_LAUNCH_BLOCKING" in finding.advice for finding in dump.findings) == ("illegal" in message)
 
 
 def test_a_memory_error_is_a_failed_allocation_unless_the_program_got_past_it(raised):

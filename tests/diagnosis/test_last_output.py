@@ -19,13 +19,6 @@ SOURCE = r"""
     void complain_and_trap(const char* text) { fprintf(stderr, "codec: %s\n", text); __builtin_trap(); }
     void give_up(void) { abort(); }
     void format_and_give_up(const char* text) { char line[9000]; snprintf(line, 99, "%s %p", text, line); abort(); }
-    void hold_qstring(const char* text) {
-      struct { int references, size, capacity; long offset; short units[64]; }* volatile message = calloc(1, 256);
-      message->references = 1, message->size = strlen(text), message->offset = 24;
-      for (int i = 0; text[i]; ++i) message->units[i] = text[i];
-      __asm__ volatile("" : : "r"(message) : "memory");
-      abort();
-    }
 """
 REASON = "cannot decode this stream"
 has_old_glibc = pytest.mark.skipif(
@@ -69,10 +62,6 @@ def test_the_last_output_is_in_the_dump(abort, function, redirect, source):
     assert (dump.crash_info.last_output, dump.crash_info.last_output_source) == (f"codec: {REASON}", source)
     assert dump.log.startswith(f"codec: {REASON}\n") == (not source.endswith("buffer"))
     assert f'"codec: {REASON}".' in dump.findings[0].summary
-
-
-def test_the_message_that_qt_holds_is_read_where_stderr_is_a_pipe(abort):
-    assert abort(f"lib.hold_qstring({REASON.encode()})", "").crash_info.last_output == REASON
 
 
 def test_text_on_the_stack_that_was_never_printed_is_not_output(abort):

@@ -5,7 +5,7 @@ import sysconfig
 import pytest
 
 from support import made_up
-from support.diagnosing import diagnosed, hints, library_from, said, stated, x86_only
+from support.diagnosing import diagnosed, hints, installed, library_from, said, stated, x86_only
 
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 CRASH = "static int* volatile nothing; static void crash(void) { *nothing = 1; }\n"
@@ -39,11 +39,11 @@ def test_crash_in_a_stripped_extension_gives_the_chain_of_imports(explain, tmp_p
     assert "The chain of imports is speech > speech.models > speech.core." in said(dump, "library-load")
 
 
-def test_crash_in_the_body_of_a_python_module_is_only_a_hint(explain, tmp_path):
+def test_crash_in_the_body_of_a_python_module_is_no_load(explain, tmp_path):
     (tmp_path / "job").mkdir()
     (tmp_path / "job/setup_data.py").write_text("import __main__\n__main__.lib.write_null()")
     dump = explain("import setup_data")
-    assert (stated(dump), hints(dump)) == (["null-dereference"], ["library-load"])
+    assert (stated(dump), hints(dump)) == (["null-dereference"], [])
 
 
 def test_crash_while_a_library_is_unloaded_is_no_load(explain, tmp_path):
@@ -83,9 +83,9 @@ def test_collision_that_overwrote_the_bad_pointer_comes_first(collide, values, f
     assert "libhost.so was loaded before libguest.so" in said(dump, "symbol-collision")
 
 
-def test_collision_that_has_nothing_to_do_with_the_crash_is_a_hint(collide):
+def test_collision_that_has_nothing_to_do_with_the_crash_is_left_out(collide):
     dump = collide("verbosity.words[1] = 0", "crash_anyway")
-    assert (stated(dump), hints(dump)) == (["null-dereference"], ["symbol-collision"])
+    assert (stated(dump), hints(dump)) == (["null-dereference"], [])
 
 
 SYSTEM_CODEC = made_up.module("/usr/lib/libavcodec.so.58", made_up.package("libavcodec58", "4.4", "deb"))
@@ -109,7 +109,7 @@ DRIVER = made_up.module("/usr/lib/libcuda.so.1", made_up.package("libcuda1", "55
 )
 def test_only_a_crash_beyond_a_wheels_call_into_an_unbundled_library_is_foreign(modules, foreign):
     dump = diagnosed(made_up.dump(*(made_up.native("work", module) for module in modules)))
-    assert ("foreign-library" in stated(dump)) == foreign
+    assert (stated(dump), hints(dump)) == (["null-dereference"], ["foreign-library"] * foreign)
 
 
 @pytest.fixture
@@ -125,16 +125,16 @@ def two_openmps(tmp_path):
     """
 
 
-def test_two_openmps_are_stated_if_one_of_them_crashes(explain, two_openmps):
+def test_two_openmps_are_only_a_hint_if_one_of_them_crashes(explain, two_openmps):
     dump = explain(f"{two_openmps}    loop.omp_set_lock(None)")
-    assert stated(dump) == ["duplicate-runtime", "null-dereference"]
+    assert (stated(dump), hints(dump)) == (["null-dereference"], ["duplicate-runtime"])
     assert "libgomp-0a1b2c3d.so.1" in said(dump, "duplicate-runtime")
 
 
 @pytest.mark.parametrize("call", ["lib.write_null()", "loop.run(None)"])
-def test_two_openmps_beside_a_crash_of_other_code_are_a_hint(explain, two_openmps, call):
+def test_two_openmps_beside_a_crash_of_other_code_are_left_out(explain, two_openmps, call):
     dump = explain(f"{two_openmps}    {call}")
-    assert (stated(dump), hints(dump)) == (["null-dereference"], ["duplicate-runtime"])
+    assert (stated(dump), hints(dump)) == (["null-dereference"], [])
 
 
 def test_the_blas_copies_of_numpy_and_scipy_are_no_duplicates():
@@ -146,14 +146,26 @@ def test_the_blas_copies_of_numpy_and_scipy_are_no_duplicates():
 @pytest.mark.parametrize(
     ("version", "module", "confidence"),
     [
-        ("3.11.0rc1", made_up.LIBPYTHON, "likely"),
-        ("3.15.0a3+", made_up.LIBPYTHON, "likely"),
-        ("3.14.0b2", made_up.TORCH, "hint"),
+        ("3.11.0rc1", made_up.LIBPYTHON, "hint"),
+        ("3.15.0a3+", made_up.LIBPYTHON, "hint"),
+        ("3.14.0b2", made_up.TORCH, None),
         ("3.11.7", made_up.LIBPYTHON, None),
         ("3.13.1+", made_up.LIBPYTHON, None),
     ],
 )
-def test_prerelease_is_stated_only_where_the_interpreter_is_involved(version, module, confidence):
+def test_prerelease_is_mentioned_only_where_the_interpreter_is_involved(version, module, confidence):
     dump = made_up.dump(made_up.native("work", module))
     dump.python.version = version
     assert {each.id: each.confidence for each in diagnosed(dump).findings}.get("prerelease-python") == confidence
+
+
+def test_call_that_the_loader_sent_into_another_wheel_names_both(explain, tmp_path):
+    site = tmp_path / "site-packages"
+    first = library_from("int lookup(int* volatile table) { return *table; }", site / "maps" / "libmaps.so")
+    source = "int lookup(int* key) { return !key; } int search(void) { return lookup(0) + 1; }"
+    second = library_from(source, site / "words" / "libwords.so", "-O0")
+    installed(site, "maps", "1.0")
+    installed(site, "words", "2.0")
+    dump = explain(f"ctypes.CDLL({str(first)!r}, ctypes.RTLD_GLOBAL); ctypes.CDLL({str(second)!r}).search()")
+    assert stated(dump) == ["symbol-collision", "null-dereference"]
+    assert "bound those of words 2.0 to maps 1.0" in dump.findings[0].summary

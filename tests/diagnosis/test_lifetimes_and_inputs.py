@@ -126,7 +126,7 @@ def test_heap_damage_that_shutdown_only_uncovers_is_not_blamed_on_shutdown(crash
         ctypes.memset(id(sys.rows) - 8, 0xFF, 8)  # the size that malloc keeps before the block
     """
     dump = crash(source)
-    assert (stated(dump), "interpreter-shutdown" in hints(dump)) == (["heap-corruption"], True)
+    assert (stated(dump), dump.python.state) == (["heap-corruption"], "finalizing")
 
 
 def test_library_that_frees_twice_at_shutdown_is_still_blamed_on_shutdown(tmp_path):

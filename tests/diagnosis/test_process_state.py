@@ -4,7 +4,7 @@ import sysconfig
 
 import pytest
 
-from support.diagnosing import diagnosed, hints, library_from, said, stated
+from support.diagnosing import hints, library_from, said, stated
 from support.native import with_gil
 
 FORK = "\nif os.fork() == 0: lib.write_null()\nos.wait(); os._exit(0)"
@@ -38,18 +38,31 @@ def test_exit_from_native_code_is_named_when_another_thread_crashes(explain):
     assert "leave (libmishaps.so" in said(dump, "exit-race")
 
 
-def test_child_that_crashes_in_a_library_whose_threads_it_lost(explain):
+def test_plain_bug_in_a_library_whose_threads_the_child_lost_gives_only_a_hint(explain):
     dump = explain("lib.start_thread_for(lib.wait_forever)" + FORK)
-    assert stated(dump) == ["forked-child", "null-dereference"]
-    assert "forked from one with 2 threads, and libmishaps.so does not survive that" in dump.findings[0].summary
+    assert (stated(dump), hints(dump)) == (["null-dereference"], ["forked-child"])
+
+
+def test_child_that_crashes_as_it_joins_a_thread_that_it_lost(explain, tmp_path):
+    source = """
+        #include <pthread.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        static pthread_t* volatile worker;
+        void start(void) { pthread_create(worker = malloc(8), 0, (void*)pause, 0); }
+        void forget(void) { *worker = 4096; }
+        int stop(void) { return pthread_join(*worker, 0) + 1; }
+    """
+    pool = f"pool = ctypes.CDLL({str(library_from(source, tmp_path / 'libpool.so', '-w'))!r}); pool.start()"
+    dump = explain(f"{pool}\nif os.fork() == 0: pool.forget(); pool.stop()\nos.wait(); os._exit(0)")
+    assert stated(dump)[0] == "forked-child"
+    assert "forked from one with 2 threads, and libpool.so does not survive that" in dump.findings[0].summary
     assert "spawn" in dump.findings[0].advice
 
 
-def test_fork_with_unrelated_threads_is_a_hint_unless_the_cause_is_certain(explain):
+def test_fork_with_unrelated_threads_is_no_finding(explain):
     dump = explain("threading.Thread(target=threading.Event().wait).start()" + FORK)
     assert (stated(dump), hints(dump)) == (["null-dereference"], [])
-    dump.crash_info.address, dump.findings = (1 << 64) - 8, []  # only likely a null pointer
-    assert (stated(diagnosed(dump)), hints(dump)) == (["null-dereference"], ["forked-child"])
 
 
 def test_fork_with_no_threads_is_no_finding(explain):

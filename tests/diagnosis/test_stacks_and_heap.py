@@ -10,25 +10,33 @@ from support.diagnosing import said, stated, x86_only
 LIMIT_STACK = ("sh", "-c", 'ulimit -s 2048; exec "$@"', "sh")
 
 
-def test_overflow_gives_the_cycle_its_depth_the_size_and_the_limit_to_raise(explain):
+def test_overflow_gives_the_cycle_its_depth_and_the_size_and_no_larger_stack(explain):
     dump = explain("lib.parse_forever()", wrapper=LIMIT_STACK)
     assert stated(dump) == ["stack-overflow"]
     text = said(dump, "stack-overflow")
     assert re.search(r"The cycle is (parse_sum > parse_term > parse_sum|parse_term > parse_sum > parse_term)\.", text)
     assert "stack of 2 MiB" in text
-    assert "ulimit -s 65536" in text
+    assert "may have no end" in text
+    assert "ulimit" not in text
     frames = sum(1 + frame.omitted_after for frame in dump.crashed.frames)
     assert int(re.search(r"about ([\d,]+) deep", text)[1].replace(",", "")) == pytest.approx(frames / 2, abs=30)
 
 
+def test_recursion_that_follows_its_input_is_given_a_larger_stack(explain):
+    dump = explain("lib.walk_long_list()", wrapper=LIMIT_STACK)
+    assert [finding.id for finding in dump.findings] == ["stack-overflow"]
+    assert "deeply nested" in dump.findings[0].summary
+    assert "ulimit -s 65536" in dump.findings[0].advice
+
+
 def test_overflow_of_a_python_thread_points_to_threading(explain):
-    dump = explain("threading.stack_size(512 << 10); threading.Thread(target=lib.parse_forever).start()")
+    dump = explain("threading.stack_size(512 << 10); threading.Thread(target=lib.walk_long_list).start()")
     assert "stack of 512 KiB" in said(dump, "stack-overflow")
     assert "threading.stack_size" in said(dump, "stack-overflow")
 
 
 def test_overflow_of_a_native_thread_is_found(explain):
-    dump = explain("lib.start_thread_for(lib.parse_forever); lib.wait_forever()", wrapper=LIMIT_STACK)
+    dump = explain("lib.start_thread_for(lib.walk_long_list); lib.wait_forever()", wrapper=LIMIT_STACK)
     assert stated(dump) == ["stack-overflow"]
     assert "Native code started this thread" in said(dump, "stack-overflow")
 
@@ -36,7 +44,7 @@ def test_overflow_of_a_native_thread_is_found(explain):
 def test_overflow_by_one_large_frame_claims_no_recursion(explain):
     dump = explain("lib.use_huge_array()", wrapper=LIMIT_STACK)
     assert stated(dump) == ["stack-overflow"]
-    assert "The frame of use_huge_array alone takes 12 MiB" in said(dump, "stack-overflow")
+    assert "the frame of use_huge_array alone takes 12 MiB" in said(dump, "stack-overflow")
     assert "cycle" not in said(dump, "stack-overflow")
 
 
@@ -70,7 +78,7 @@ def test_double_free_warns_that_the_stack_may_be_innocent(explain):
     assert stated(dump) == ["heap-corruption"]
     assert "double free" in said(dump, "heap-corruption")
     assert "may be innocent" in dump.findings[0].summary
-    assert "`segvcatch hunt " in dump.findings[0].advice
+    assert "`segvcatch hunt " in dump.findings[0].unexplained
 
 
 def test_fault_inside_free_is_likely_heap_corruption(explain):

@@ -58,6 +58,20 @@ EXPORT long descend_then(long depth, Task task) {
   return descend_then(depth - 1, task) + 1;
 }
 
+struct Node {
+  Node* next;
+  long value;
+};
+EXPORT long sum_list(const Node* node) {
+  const Node* volatile kept = node;
+  return node == nullptr ? 0 : sum_list(node->next) + kept->value;
+}
+EXPORT long walk_long_list() {
+  Node* head = nullptr;
+  for (long value = 0; value < 400000; ++value) head = new Node{head, value};
+  return sum_list(head);
+}
+
 EXPORT void allocate_forever() {
   void* volatile block = malloc(4000);
   free(block);

@@ -181,7 +181,8 @@ def test_report_of_a_symptom_ends_with_the_command_that_would_find_the_cause(rep
     text = report(dump).replace("`", "").partition("Full report:")[0]
     if report is page:
         text = re.sub(r"<[^>]*>", "", dump_page(dump).partition("</main>")[0])
-    assert text.rstrip().endswith(f"It read null. {expected}".replace("`", ""))
+    assert text.rstrip().endswith(expected.replace("`", ""))
+    assert text.count("It read null.") == 1
     assert "not known" not in summary(dump)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from segvcatch.diagnosis.rules import RULES
+from segvcatch.diagnosis.causes import FINDING_IDS
 from segvcatch.report.html import dump_page
 from segvcatch.report.markdown import bug_report
 from segvcatch.report.text import full_report, log_report
@@ -22,7 +22,7 @@ def test_installed_page_is_the_one_in_the_docs():
 
 def test_every_finding_is_listed_and_explained_without_markup(cli):
     listed = cli("explain").out
-    for id in RULES:
+    for id in FINDING_IDS:
         result = cli("explain", id)
         assert f" {id}: " in listed
         assert (result.status, result.out.splitlines()[0]) == (0, id)
@@ -31,8 +31,8 @@ def test_every_finding_is_listed_and_explained_without_markup(cli):
 
 def test_section_has_its_table_and_nothing_of_the_next_and_fits_the_terminal():
     text = segvcatch("explain", "Stack_Overflow", env={"COLUMNS": 70}).stdout
-    assert all(part in text for part in ("ran off the end of its stack", "Remedy:", "OMP_STACKSIZE=64M"))
-    assert "The CPU lacks" not in text
+    assert all(part in text for part in ("ran off the end of its stack", "OMP_STACKSIZE=64M"))
+    assert "had no room" not in text
     assert max(map(len, text.splitlines())) <= 70
 
 

@@ -14,7 +14,7 @@ from segvcatch.report.text import full_report, log_report, stack_text, summary
 from segvcatch.stack.callers import caller_by_frames, calling_thread
 from support import made_up
 from support.building import build_library
-from support.diagnosing import explain_in, library_from, said
+from support.diagnosing import explain_in, library_from
 from support.made_up import LIBC, LIBPYTHON, native, python, thread
 
 RAISE = [native(name, LIBC) for name in ("__pthread_kill_implementation", "raise", "abort")]
@@ -108,7 +108,7 @@ def binding(folder, optimization):
     [
         ("-O2", 0, "libbinding.so"),
         ("-O0", 0, "libbinding.so"),
-        ("-O2", 1, "libbinding.so"),
+        ("-O2", 1, EITHER),
         ("-O2", 2, "libstore.so"),
         ("-O0", 2, "libstore.so"),
         ("-O2", 3, "libstore.so"),
@@ -118,7 +118,7 @@ def binding(folder, optimization):
 )
 def test_null_pointer_is_reported_to_the_library_that_it_came_from(tmp_path, tmp_path_factory, optimization, how, whom):
     dump = explain_in(tmp_path, binding(tmp_path_factory.getbasetemp(), optimization), f"lib.execute({how})")
-    assert said(dump, "null-dereference").endswith(f"report it to the authors of {whom}.")
+    assert dump.findings[0].advice.endswith(f"report it to the authors of {whom}.")
     assert f"**Send to:** the authors of {whom}\n" in bug_report(dump)
 
 

@@ -77,7 +77,7 @@ def hints(dump):
 def said(dump, id):
     """All the text of one finding."""
     finding = {finding.id: finding for finding in dump.findings}[id]
-    return "\n".join([finding.summary, *finding.evidence, finding.advice])
+    return "\n".join([finding.summary, *finding.evidence, finding.advice, finding.unexplained or ""])
 
 
 @pytest.fixture

@@ -1,44 +1,49 @@
-"""Says why a process crashed, hung or was killed. docs/findings.md describes each finding."""
+"""Says why a process crashed, hung or was killed. docs/findings.md describes each finding.
+
+A dump has one symptom (symptom.py). Each cause that can explain it is asked for a link to this fault (cause.py,
+causes.py), and the strength of that link alone decides the order (ranking.py).
+"""
 
 from __future__ import annotations
 
-from segvcatch.diagnosis.rules import GUESSES, IDLE_HINTS, rules_for
+from collections.abc import Callable
+from typing import TypeVar
+
+from segvcatch.diagnosis.causes import CAUSES, FINDING_IDS
+from segvcatch.diagnosis.ranking import rank
 from segvcatch.diagnosis.scene import Scene
+from segvcatch.diagnosis.symptom import Symptom, classify
+from segvcatch.diagnosis.symptoms.table import describe_symptom
 from segvcatch.format.model import Dump, Finding, SoftError
 
 _STAGE = "findings"
+_Result = TypeVar("_Result")
 
 
 def diagnose(dump: Dump) -> None:
-    """Set `dump.findings`, best first.
-
-    A finding that the dump already holds stays unless a rule now says as much or more. The reporter saw the whole
-    dump on the crashed machine, whereas this may be a copy that is cut off or has no raw memory.
-    """
-    scene = Scene(dump)
-    earlier = {finding.id: finding for finding in dump.findings}
+    """Set `dump.findings`, best first."""
     dump.soft_errors = [error for error in dump.soft_errors if error.stage != _STAGE]
-    findings: list[Finding] = []
-    outranked: set[str] = set()
-    for rule in rules_for(dump):
-        is_explained = any(finding.confidence != "hint" for finding in findings)
-        find = GUESSES.get(rule.ID, rule.find) if is_explained else rule.find
+    scene = Scene(dump)
+
+    def attempt(name: str, step: Callable[[Scene], _Result]) -> _Result | None:
         try:
-            finding = find(scene) if dump.event.kind in rule.EVENTS else None
+            return step(scene)
         except Exception as error:
-            finding = None
-            dump.soft_errors.append(SoftError(_STAGE, f"the rule {rule.ID} failed: {error!r}"))
-        if finding := _better(finding, earlier.pop(rule.ID, None), bool(dump.withheld)):
-            findings.append(finding)
-            outranked.update(rule.OUTRANKS if finding.confidence != "hint" else ())
-    kept = [finding for finding in [*findings, *earlier.values()] if finding.id not in outranked]
-    if any(finding.confidence == "certain" for finding in kept):
-        kept = [finding for finding in kept if finding.confidence != "hint" or finding.id not in IDLE_HINTS]
-    dump.findings = sorted(kept, key=lambda finding: finding.confidence == "hint")
+            dump.soft_errors.append(SoftError(_STAGE, f"the rule {name} failed: {error!r}"))
+            return None
+
+    symptom = attempt("of the symptom", lambda scene: classify(scene.facts)) or Symptom.NONE
+    scene.symptom = symptom
+    claims = [(cause, attempt(cause.id, cause.find)) for cause in CAUSES if symptom & cause.explains]
+    findings = rank(attempt("of the symptom", describe_symptom), [(cause, claim) for cause, claim in claims if claim])
+    if not (dump.findings and _is_partial(dump) and _says_no_more(findings, dump.findings)):
+        dump.findings = findings + [finding for finding in dump.findings if finding.id not in FINDING_IDS]
 
 
-def _better(new: Finding | None, old: Finding | None, prefer_old: bool) -> Finding | None:
-    if new is None or old is None:
-        return new or old
-    strength = ("hint", "likely", "certain").index
-    return old if strength(old.confidence) + prefer_old > strength(new.confidence) else new
+def _is_partial(dump: Dump) -> bool:
+    """The reporter saw the whole dump, whereas a copy may lack raw memory or be cut off."""
+    return bool(dump.withheld) or any(error.stage == "read" for error in dump.soft_errors)
+
+
+def _says_no_more(new: list[Finding], old: list[Finding]) -> bool:
+    return not new or new[0].unexplained is not None or new[0].id in {finding.id for finding in old}

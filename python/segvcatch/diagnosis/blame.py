@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import takewhile
 
-from segvcatch.diagnosis.facts import Facts
-from segvcatch.diagnosis.fault.addresses import NULL_ZONE
+from segvcatch.diagnosis.facts import NULL_ZONE, Facts
 from segvcatch.diagnosis.fault.null_argument import is_null_argument
+from segvcatch.known.libraries import Trait, has_trait
+from segvcatch.stack.aborts import failing_calls, is_guard_allocator
+from segvcatch.stack.block_sites import is_collector, is_glue
 from segvcatch.stack.callers import possible_callers
-from segvcatch.stack.calls import Call, all_calls
-from segvcatch.stack.helpers import failing_calls, is_guard_allocator, is_language_helper
+from segvcatch.stack.calls import Call, all_calls, is_language_helper
 
-# A function that calls another within this many bytes has had no room to do much but pass its arguments on.
-MAX_WRAPPER_BYTES = 16
 # A null pointer that is used this few calls into a library may well have come from outside it.
 MAX_DEPTH_OF_ARGUMENT = 3
-_RUNS_ATEXIT = re.compile(r"atexit_(callfuncs|run_exitfuncs)|_PyAtExit_Call|call_py_exitfuncs")
-_FINALIZES = re.compile(r"_?Py_(Finalize(Ex)?|Exit)$")
+_RUNS_ATEXIT = ("atexit_callfuncs", "atexit_run_exitfuncs", "_PyAtExit_Call", "call_py_exitfuncs")
+_FINALIZES = ("Py_Finalize", "Py_FinalizeEx", "_Py_Finalize", "Py_Exit")
 
 
 class Blame:
@@ -55,7 +53,7 @@ class Blame:
             call = self.site
         outward = natives[natives.index(call) :] if call in natives else []
         for caller in takewhile(lambda caller: caller.module is call.module and caller.function, outward):
-            is_helper = is_language_helper(caller) or (caller.inlined and caller.generator)
+            is_helper = is_language_helper(caller) or is_glue(caller) or (caller.inlined and caller.generator)
             if not is_helper or (self._facts.is_abort and not caller.inlined):
                 return caller
         return call
@@ -75,11 +73,9 @@ class Blame:
 
     @property
     def is_null_source_sure(self) -> bool:
-        """Whether the null is an argument of the faulting function, which was called directly or by its wrapper."""
-        if not (self.null_source and self._is_null_argument):
-            return False
-        top, *outer = (call for call in self._crashing_library if not call.inlined)
-        return all(_is_wrapper(call, top) for call in outer)
+        """Whether the null is an argument of the faulting function, which was called from outside its library."""
+        is_entry = sum(not call.inlined for call in self._crashing_library) == 1
+        return bool(is_entry and self.null_source and self._is_null_argument)
 
     @cached_property
     def _crashing_library(self) -> list[Call]:
@@ -108,26 +104,36 @@ class Blame:
         in_runtime = self.site is not None and self.site.role in ("runtime", "bridge")
         return in_runtime and any(call.role == "bridge" for call in self._facts.natives)
 
+    @cached_property
+    def is_in_collector(self) -> bool:
+        """Whether the garbage collector made the call, so that the Python line under it only happened to be running."""
+        return any(is_collector(call) and not call.frame.is_guess for call in self._facts.calls)
+
+    @cached_property
+    def callback_caller(self) -> Call | None:
+        """The call of a ctypes or cffi callback, if the crash came before any of the callback's Python code ran."""
+        calls = [call for call in self._facts.natives if not call.frame.is_guess]
+        inside = list(takewhile(lambda call: call.role in ("interpreter", "bridge", "runtime"), calls))
+        # On the way out of Python, libffi is called by ctypes or cffi. On the way in, a library calls it.
+        for call, caller in zip(inside, calls[1:]):
+            if has_trait(call.module, Trait.TRAMPOLINE) and caller.role != "bridge":
+                return caller
+        return None
+
     @property
     def is_in_atexit(self) -> bool:
         """Whether a function that was registered with Python's `atexit` is running on this thread."""
         calls = self._facts.calls
         interpreter = [call for call in calls if call.role == "interpreter" and not call.frame.is_guess]
-        if any(_RUNS_ATEXIT.match(call.function) for call in interpreter):
+        if any(call.function.startswith(_RUNS_ATEXIT) for call in interpreter):
             return True
         # A stripped Python names only the call that finalizes. Until that marks the interpreter as finalizing, it
         # runs two things: threading's wait for the other threads, and the atexit functions.
-        finalize = next((call for call in interpreter if _FINALIZES.match(call.function)), None)
+        finalize = next((call for call in interpreter if call.function in _FINALIZES), None)
         if finalize is None or self._facts.dump.python.state != "running":
             return False
         inside = [call for call in calls[: calls.index(finalize)] if call.role not in ("interpreter", "runtime")]
         return bool(inside) and inside[-1].function != "_shutdown"
-
-
-def _is_wrapper(call: Call, callee: Call) -> bool:
-    """Such as `sqlite3_changes` of `sqlite3_changes64`. The dump has no code of a caller, so its name must agree."""
-    is_short = call.frame.function_offset is not None and call.frame.function_offset <= MAX_WRAPPER_BYTES
-    return is_short and bool(call.name) and call.name in callee.name
 
 
 def responsible(calls: Sequence[Call]) -> Call | None:

@@ -8,17 +8,21 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from segvcatch.diagnosis.last_output import LastOutput
-from segvcatch.format.model import Dump, Local, Module, Thread
+from segvcatch.format.model import Dump, Frame, Local, Memory, Module, Thread
 from segvcatch.known.libraries import Trait, has_trait
+from segvcatch.stack.aborts import failing_calls, is_logger
 from segvcatch.stack.calls import Call, all_calls
-from segvcatch.stack.glibc_messages import heap_complaint
-from segvcatch.stack.helpers import failing_calls, is_logger
 from segvcatch.stack.job_errors import JobError, job_error
 from segvcatch.stack.signals import fault_address, signal_code, signal_origin
 
 if TYPE_CHECKING:
-    from segvcatch.diagnosis.fault.decoding import Instruction
+    from segvcatch.diagnosis.fault.decoding import Instruction, Operand
 
+# Linux maps nothing this low, so that a field of a null object always faults.
+NULL_ZONE = 64 << 10
+# A fault is this close to the pointer that led to it, if it is at a field of what that pointed to.
+FIELD_REACH = 4096
+WIDEST_ACCESS = 64
 _ALLOCATING = (
     r"(__GI_)?_*(libc_|int_|mid_|je_|tc_|mi_)?(c?free|malloc|calloc|realloc|memalign|posix_memalign|aligned_alloc)"
     r"(_(chunk|merge_chunk|consolidate|printerr))?$|unlink_chunk|tcache_|sysmalloc|munmap_chunk"
@@ -59,11 +63,6 @@ class Facts:
         return self.signal == "SIGABRT" and self.origin == "raise"
 
     @property
-    def is_self_inflicted(self) -> bool:
-        """Whether the crashing thread caused the signal, so that its stack says something about the cause."""
-        return self.origin in ("fault", "raise")
-
-    @property
     def address(self) -> int | None:
         """The address of a memory fault, where the kernel knows it."""
         return fault_address(self.dump)
@@ -80,6 +79,15 @@ class Facts:
     def is_jump(self) -> bool:
         """Whether the fault came from fetching an instruction."""
         return self.address is not None and (self.crash.access == "execute" or self.address == self.pc)
+
+    @property
+    def jump_target(self) -> int | None:
+        """Where a wild jump went. x86 refuses one that cannot be an address, and then only the dump's memory tells."""
+        if self.is_jump or not self.instruction:
+            return self.address
+        saved = filter(None, [self.thread.stack_memory, *(pointee.memory for pointee in self.crash.pointees)])
+        words = (word_at(memory, operand.address) for memory in saved for operand in self.instruction.operands)
+        return self.instruction.target or next(filter(None, words), None)
 
     @property
     def data_address(self) -> int | None:
@@ -121,6 +129,13 @@ class Facts:
 
         return decode(code.data[pc - code.address :], pc, self.registers, self.is_arm)
 
+    @cached_property
+    def operand(self) -> Operand | None:
+        """The instruction's operand that faulted. An access that crosses into a page faults there, past its start."""
+        address = None if self.is_jump else self.bad_address
+        operands = self.instruction.operands if address is not None and self.instruction else []
+        return next((each for each in operands if 0 <= (address or 0) - each.address < WIDEST_ACCESS), None)
+
     # Where it happened
 
     @cached_property
@@ -150,14 +165,16 @@ class Facts:
             elif has_trait(call.module, Trait.ALLOCATOR):
                 found = call
             elif call.role == "interpreter" and re.match(_PYTHONS_ALLOCATOR, call.function):
-                return call
+                return None if self.lacks_gil else call  # without the GIL it faults on a sound heap too
             elif not (call.role == "interpreter" and (call.inlined or "fatal" in call.function.lower())):
                 break
         return found
 
     @property
-    def is_heap_damaged(self) -> bool:
-        return bool(heap_complaint(self.message) or self.allocator_call)
+    def lacks_gil(self) -> bool:
+        """Where the capture could not read Python's state, no thread runs Python, and none is marked as the holder."""
+        python, is_known = self.dump.python, any(thread.runs_python for thread in self.dump.threads)
+        return is_known and not self.thread.holds_gil and not python.free_threaded and python.state == "running"
 
     @cached_property
     def arguments(self) -> list[Local]:
@@ -167,12 +184,23 @@ class Facts:
 def arguments_of(thread: Thread) -> list[Local]:
     """What the Python call in progress was given: its operands, or else the locals that its line names."""
     frame = next((frame for frame in thread.frames if not frame.is_native), None)
-    if frame is None:
-        return []
+    return (frame.operands or named_in_line(frame)) if frame else []
+
+
+def named_in_line(frame: Frame) -> list[Local]:
     names = set(re.findall(r"\w+", frame.source_line or ""))
-    return frame.operands or [local for local in frame.locals if local.name in names or not names]
+    return [local for local in frame.locals if local.name in names]
 
 
 def is_canonical(address: int) -> bool:
     """x86 has 48 bits of address, and the rest must repeat the top one."""
     return address >> 47 in (0, (1 << 17) - 1)
+
+
+def signed(word: int) -> int:
+    return (word + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def word_at(memory: Memory, address: int) -> int | None:
+    offset = address - memory.address
+    return int.from_bytes(memory.data[offset : offset + 8], "little") if 0 <= offset <= len(memory.data) - 8 else None

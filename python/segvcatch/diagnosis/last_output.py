@@ -17,10 +17,12 @@ EVIDENCE_LINES = 4  # with their heading, all that the log's report shows
 MAX_QUOTE = 200
 _COLOR = r"\x1b\[[\d;?]*[A-Za-z]"
 _PROGRESS = r"\d%\s*[|\[]|[|\]]\s*\d+(\.\d+)?%|\d ?(it/s|s/it|[kMG]i?B/s)|\bETA\b|^\W*\d+(\.\d+)?%\W*$"
-_BOILERPLATE = r"^note: run with|^thread caused non-unwinding panic|^Aborted\b|^Aborting\W*$"
+_BOILERPLATE = (
+    r"^note: run with|^thread caused non-unwinding panic|^Aborted\b|^Aborting\W*$|^terminate called (without|recurs)"
+)
 _ERROR = (
     r"(?i)error|fail|fatal|assert|abort|panic|cannot|can't|could ?n[o']t|unable|invalid|corrupt|unsupported|terminat"
-    r"|not (found|supported|allowed|\w*safe)|out of|overflow|exhausted|mismatch|exception|impossible|^F\d{4} "
+    r"|not (found|supported|allowed|\w*safe)|out of|overflow|exhausted|mismatch|wrong|exception|impossible|^F\d{4} "
 )
 
 
@@ -95,7 +97,7 @@ class LastOutput:
         if source != "stderr":
             return f"This was printed to {(source or 'a stream').partition('_')[0]} at some time, and never flushed"
         if self.is_recent:
-            return "The log's last lines, of which the earlier may be unrelated"
+            return "The log's last lines"
         when = "of unknown age" if age is None else f"{count(age // 1000, 'second')} old"
         return f"The log's last lines are {when}, and may be unrelated"
 

@@ -1,11 +1,16 @@
-"""What a rule is given."""
+"""What a cause is given."""
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from segvcatch.diagnosis.blame import Blame
 from segvcatch.diagnosis.facts import Facts
+from segvcatch.diagnosis.symptom import Symptom
 from segvcatch.diagnosis.wording import Wording
-from segvcatch.format.model import Dump
+
+if TYPE_CHECKING:
+    from segvcatch.format.model import Dump
 
 
 class Scene:
@@ -16,3 +21,4 @@ class Scene:
         self.facts = Facts(dump)
         self.blame = Blame(self.facts)
         self.words = Wording(self.facts, self.blame)
+        self.symptom = Symptom.NONE  # `diagnose` sets it

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from segvcatch.diagnosis.blame import Blame
 from segvcatch.diagnosis.facts import Facts
-from segvcatch.format.model import Dump, Mapping, Thread
+from segvcatch.format.model import Dump, Local, Mapping, Thread
 from segvcatch.phrases import base_name, clip, listing, short_hashes
+from segvcatch.stack.aborts import is_guard_allocator
 from segvcatch.stack.block_sites import hunted_block, suspects_of_block
 from segvcatch.stack.calls import Call
-from segvcatch.stack.helpers import is_guard_allocator
 from segvcatch.stack.names import numba_name, work_name
 from segvcatch.stack.owners import library_label, owner
 
@@ -26,7 +26,11 @@ class Wording:
 
     def located(self, call: Call | None, place: str | None = None) -> str:
         parts = [f"in {place or self.place(call)}"] if call else []
-        if caller := self._blame.python_caller:
+        caller = self._blame.python_caller
+        if self._blame.is_in_collector:
+            thread = "" if self._facts.thread.thread_id == self._dump.pid else f" on {self.thread_label}"
+            parts.append(f"while the garbage collector ran{thread}" + (f" at {line_of(caller)}" if caller else ""))
+        elif caller:
             parts.append(f"{'called from' if call else 'at'} {line_of(caller)}")
         elif call and (callers := self._blame.callers_on_other_threads):
             lines = listing(list(dict.fromkeys(map(line_of, callers))), 3, "or")
@@ -49,7 +53,7 @@ class Wording:
         return f"{clip(work_name(call.name), MAX_NAME)} ({', '.join(details)})"
 
     def fault_evidence(self) -> list[str]:
-        """Names the faulting function and, if another library is held responsible, its call that led there."""
+        """Names the faulting function, where the sentence names another."""
         if not self._facts.natives:
             return []
         top, site = self._facts.natives[0], self._blame.site
@@ -57,7 +61,10 @@ class Wording:
             return ["The buffer was given to a call such as read, write or realloc, where `segvcatch hunt` touched it."]
         caller = f", called from {describe(site)}" if site and site.module is not top.module else ""
         handed = ["The null pointer is one of that function's arguments."] if self._blame.is_null_source_sure else []
-        return [f"The faulting instruction is in {describe(top)}{caller}.", *handed]
+        if not handed and (source := self._blame.null_source) and source.role == "library":
+            handed = [f"The null pointer may have come from its caller, {describe(source)}."]
+        is_said = site is not None and self._blame.worth_naming(site) is top and bool(top.function)
+        return handed if is_said else [f"The faulting instruction is in {describe(top)}{caller}.", *handed]
 
     @property
     def report_to(self) -> str:
@@ -123,7 +130,7 @@ def describe(call: Call) -> str:
     if not call.function:
         return f"{frame.module}+{frame.module_offset or 0:#x}" if frame.module else f"{frame.offset or 0:#x}"
     doubt = ["a guess"] if frame.is_guess or frame.name_doubt else []
-    return f"{clip(call.name, MAX_NAME)} ({', '.join([_library_of(call), *_line(call), *doubt])})"
+    return f"{clip(call.label, MAX_NAME)} ({', '.join([_library_of(call), *_line(call), *doubt])})"
 
 
 def _library_of(call: Call) -> str:
@@ -134,3 +141,13 @@ def _library_of(call: Call) -> str:
 
 def _line(call: Call) -> list[str]:
     return [line_of(call)] if call.source.file and call.source.line else []
+
+
+def variable_label(variable: Local) -> str:
+    """Such as "the tensor `weight` (float32, shape (16, 16))", or "a temporary array (…)"."""
+    name = clip(variable.name, MAX_NAME)
+    if variable.shape is None:
+        return f"`{name}`" if name else f"a temporary {variable.type or 'object'}"
+    kind = "tensor" if variable.buffer and variable.buffer.storage_bytes is not None else "array"
+    facts = ", ".join(filter(None, [variable.dtype, f"shape {tuple(variable.shape)}"]))
+    return f"the {kind} `{name}` ({facts})" if name else f"a temporary {kind} ({facts})"

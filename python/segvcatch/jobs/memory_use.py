@@ -42,5 +42,5 @@ def memory_of(dump: Dump) -> MemoryUse | None:
     if footprint := dump.process.memory:
         use.limit, use.oom_kills = footprint.cgroup_limit_bytes, footprint.oom_kills
     finding = out_of_memory.from_record(dump) if is_record(dump) else None
-    use.is_exhausted = finding is not None and finding.confidence != "hint"
+    use.is_exhausted = finding is not None and finding.link.confidence != "hint"
     return use

@@ -11,24 +11,15 @@ from typing import Literal
 from segvcatch.format.model import Dump, PythonException
 from segvcatch.jobs.main_stack import main_stack_of, place_of
 from segvcatch.phrases import clip
-from segvcatch.stack.collectives import collective_frame
 from segvcatch.stack.exceptions import failing_chain, message_line, relayed_frames
 from segvcatch.stack.glibc_messages import MAX_MESSAGE
-from segvcatch.stack.job_errors import without_torch_stack
+from segvcatch.stack.job_errors import exception_meaning, without_torch_stack
 from segvcatch.stack.places import own_frames
 
 # Why a failure is not the process's own: it gave up waiting for its peers, lost one, learned that a child had died,
 # or was sent a signal.
 Reaction = Literal["timeout", "lost_peer", "child_died", "signalled"]
 
-_COLLECTIVE = re.compile(r"(?i)[nr]ccl|gloo|c10d|process ?group|Dist(Network|Store|Backend)Error|Rendezvous|monitoredB")
-_TIMEOUT = re.compile(r"(?i)timed out|timeout|before timing out|failed to pass monitoredBarrier")
-_LOST_PEER = re.compile(
-    r"(?i)(closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|broken pipe|connection refused"
-    r"|socket (unexpectedly )?closed|likely closed|failed to recv|read error|communicator was aborted"
-    r"|connectFullMesh failed|pair closure"
-)
-_GPU_ERROR = re.compile(r"(CUDA|HIP) error|out of memory|ncclUnhandledCudaError")
 _WAITED = re.compile(r"(?i)(?:waiting |Timeout\(ms\)=|after |in )(\d{1,9})(?= ?ms|\))")
 _CHILD_DIED = re.compile(
     r"(ChildFailedError|Process(Exited|Raised)Exception|BrokenProcessPool|TerminatedWorkerError|CalledProcessError"
@@ -91,9 +82,7 @@ def reaction_to(exception: PythonException) -> Reaction | None:
         return "child_died"
     if _SIGNALLED.search(exception.type):
         return "signalled"
-    if _GPU_ERROR.search(text) or not (collective_frame(exception.frames) or _COLLECTIVE.search(text)):
-        return None
-    if _LOST_PEER.search(text):
+    meaning = exception_meaning(exception)
+    if meaning and meaning.kind == "lost_peer":
         return "lost_peer"
-    # "timeout" is also the name of an argument that a program can get wrong.
-    return "timeout" if _TIMEOUT.search(text) and exception.type not in ("TypeError", "ValueError") else None
+    return "timeout" if meaning and meaning.kind == "timeout" else None

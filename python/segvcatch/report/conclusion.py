@@ -7,16 +7,12 @@ import shlex
 from collections.abc import Sequence
 
 from segvcatch.diagnosis.scene import Scene
+from segvcatch.diagnosis.symptoms.table import SYMPTOM_IDS
 from segvcatch.diagnosis.wording import line_of
 from segvcatch.format.model import Dump, Finding
 from segvcatch.report import events
 from segvcatch.report.headline import event
 from segvcatch.stack.block_sites import hunted_block
-
-_SYMPTOMS = (
-    *("null-dereference", "unmapped-address", "protected-memory", "wild-jump", "abort-called", "deliberate-trap"),
-    *("read-only-memory", "uncaught-cxx-exception", "failed-assertion", "arithmetic-error", "misaligned-access"),
-)
 
 
 def verdict(dump: Dump) -> str:
@@ -45,7 +41,7 @@ def unexplained(dump: Dump) -> str:
 def further_causes(findings: Sequence[Finding]) -> list[Finding]:
     """Those after the best, without the symptom, which the best explains, or one that the last sentence quotes."""
     said = "".join(best.unexplained or "" for best in findings[:1])
-    return [one for one in findings[1:] if one.id not in _SYMPTOMS and one.summary.rstrip(".") not in said]
+    return [one for one in findings[1:] if one.id not in SYMPTOM_IDS and one.summary.rstrip(".") not in said]
 
 
 def sentences(text: str) -> list[str]:

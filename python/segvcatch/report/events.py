@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segvcatch.diagnosis.stall.stall_wording import sentence, standing, stuck_thread
+from segvcatch.diagnosis.stall.stall_wording import sentence, stuck_thread, thread_state
 from segvcatch.format.model import Dump, PythonException, Sender
 from segvcatch.phrases import clip, count
 from segvcatch.stack.exceptions import exception_line, failing_chain, uncaught_chain
@@ -49,7 +49,7 @@ def account(dump: Dump) -> str:
     if kind not in _TITLES:
         return f'This release of segvcatch does not know the event "{clip(kind, 60)}"; a later one may.'
     thread = stuck_thread(dump) if seconds else main_thread(dump)
-    where = standing(dump, thread) if thread else "the dump does not hold the main thread"
+    where = thread_state(dump, thread) if thread else "the dump does not hold the main thread"
     if dump.event.resumed:
         text = f"Progress came back after more than {duration(seconds or 0)}. In the dump from then, {where}."
     elif seconds:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from segvcatch.diagnosis.heap.hunt_advice import without_command
+from segvcatch.diagnosis.next_command import without_command
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.format.model import Dump, Finding, Frame, Inline, Thread
 from segvcatch.format.printable import printable
@@ -14,7 +14,7 @@ from segvcatch.phrases import base_name, clip
 from segvcatch.privacy.sending import for_sending
 from segvcatch.report import events, memory_table, messages, threads
 from segvcatch.report.blocks import block_lines
-from segvcatch.report.conclusion import is_verdict, unexplained, verdict, verdict_lines
+from segvcatch.report.conclusion import is_verdict, unexplained, verdict_lines
 from segvcatch.report.details import gaps, stack_modules, versions
 from segvcatch.report.headline import event
 from segvcatch.report.stack_lines import stack_lines, titled
@@ -52,7 +52,7 @@ def bug_report(dump: Dump) -> str:
     if raised or block:
         room, others_room = SMALL_SHARE, SMALL_SHARE
     title, *rest = verdict_lines(dump)
-    project = scene.words.report_to if scene.facts.is_self_inflicted else ""
+    project = scene.words.report_to if scene.facts.origin in ("fault", "raise") else ""
     parts = [
         f"## {_inline(scrub(f'{event(dump)}: {title}'))}",
         _inline(scrub(" ".join(rest))),
@@ -76,7 +76,7 @@ def bug_report(dump: Dump) -> str:
         "### To reproduce",
         "<!-- Add the smallest script that shows this, and say how often it does. -->",
         "Made by `segvcatch symbolize --markdown`. `segvcatch explain FINDING` says what a finding means.",
-        _inline(scrub(without_command(f"{verdict(dump)} {unexplained(dump)}"))) if unexplained(dump) else "",
+        _inline(scrub(without_command(unexplained(dump)))),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 

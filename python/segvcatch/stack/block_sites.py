@@ -63,7 +63,7 @@ def is_from_parent(dump: Dump, stack: BlockStack) -> bool:
 def access_site(dump: Dump) -> Site:
     calls = all_calls(dump, dump.crashed or Thread())
     natives = _natives(calls)
-    inside = list(takewhile(lambda call: not _is_collector(call), natives))
+    inside = list(takewhile(lambda call: not is_collector(call), natives))
     return Site(calls, _first_own(inside), is_collection=len(inside) < len(natives))
 
 
@@ -75,7 +75,7 @@ def allocation_site(dump: Dump, stack: BlockStack | None) -> Site:
 def release_site(dump: Dump, stack: BlockStack | Thread | None) -> Site:
     """A deallocator only follows from the loss of a last reference, so it is the code that dropped it that counts."""
     calls = all_calls(dump, Thread(frames=stack.frames if stack else []))
-    natives = list(takewhile(lambda call: not _is_collector(call), _natives(calls)))
+    natives = list(takewhile(lambda call: not is_collector(call), _natives(calls)))
     is_collection = len(natives) < len(_natives(calls))
     last = max((index for index, call in enumerate(natives) if re.search(_DEALLOCATOR, call.name)), default=-1)
     if last < 0:
@@ -131,7 +131,7 @@ def _natives(calls: list[Call]) -> list[Call]:
     return list(takewhile(lambda call: call.frame.is_native, calls))
 
 
-def _is_collector(call: Call) -> bool:
+def is_collector(call: Call) -> bool:
     return call.role == "interpreter" and bool(re.match(_COLLECTOR, call.function))
 
 

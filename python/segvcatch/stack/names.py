@@ -36,6 +36,8 @@ def full_name(function: str) -> str:
 
 def numba_name(function: str) -> str | None:
     """The Python function that Numba compiled into `function`, such as `__main__.make.<locals>.tally`."""
+    if function.startswith(("__gufunc__._Z", "__ufunc__._Z")):  # the loop of a ufunc, whose name stays mangled
+        return readable(function.partition(".")[2]).removesuffix("…").replace("::", ".")
     if not _NUMBA_TAGS.search(function):
         return None
     name = full_name(function).partition("[")[0].replace("::", ".")

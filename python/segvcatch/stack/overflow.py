@@ -17,6 +17,8 @@ MAX_HEADROOM = 1 << 20
 # Where the stack's bounds are unknown, it takes this many frames to believe that it is full.
 MIN_DEPTH = 64
 PAGE = 4096
+# The kernel keeps this much free below a stack, so a mapping that near is the stack's true end.
+GUARD_GAP = 1 << 20
 
 
 class Overflow(NamedTuple):
@@ -40,6 +42,16 @@ def find_overflow(dump: Dump) -> Overflow | None:
         if pointer - REACH <= address < start and pointer > start - MAX_FRAME:
             return Overflow(address, pointer, start, end)
     return None
+
+
+def is_within_limit(dump: Dump, overflow: Overflow) -> bool:
+    """Whether it is the main thread's stack, and neither its limit nor another mapping stopped it."""
+    stack, limit = dump.mapping_at(overflow.start), dump.process.limits.get("stack")
+    if stack is None or stack.path != "[stack]" or limit is None:
+        return False
+    below = max((mapping.end for mapping in dump.memory_map if mapping.end <= stack.start), default=0)
+    is_over = bool(limit.soft) and stack.end - overflow.address > (limit.soft or 0)
+    return not is_over and overflow.address - below > GUARD_GAP + REACH
 
 
 def _possible_stacks(dump: Dump, thread: Thread, address: int, pointer: int) -> Iterator[tuple[int, int]]:

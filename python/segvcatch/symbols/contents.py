@@ -16,7 +16,8 @@ from segvcatch.symbols.search import Places
 from segvcatch.symbols.signatures import Signature, signature_of
 
 MAX_SECTION_BYTES = 64 << 20  # only tables of GPU kernels and of weights are larger
-_SYMBOL = struct.Struct("<I2xH16x")  # its name, and its section, which is 0 for an import
+_SYMBOL = struct.Struct("<IBxH16x")  # its name, its binding and type, and its section, which is 0 for an import
+_WEAK = 2  # the binding of templates and inline functions, which are meant to be shared
 # Every way of using NumPy's C API imports the module that holds this table. NumPy 2 moved it to numpy._core, so code
 # that knows only the old place was built before. Cython names the old place in an error message in either case.
 _NUMPY_TABLE, _NUMPY_2_PLACE = b"_ARRAY_API", b"numpy._c"
@@ -24,7 +25,7 @@ _NUMPY_1_PLACE = rb"numpy\.core\.(_multiarray_umath|multiarray)(?! failed)"
 
 
 def examine_contents(dump: Dump, places: Places, deadline: float | None) -> None:
-    """Set `numpy_abi` and `built_in` of the modules that matter."""
+    """Set `numpy_abi`, `built_in` and `interposed` of the modules that matter."""
     frames = dump.crashed.native_top if dump.crashed else []
     with suppress(OutOfTime):
         if numpy_2(dump) and dump.crash_info.address is not None:
@@ -37,6 +38,11 @@ def examine_contents(dump: Dump, places: Places, deadline: float | None) -> None
                 with suppress(*DAMAGE):
                     if (found := _built_in(elf, signature)) and found not in module.built_in:
                         module.built_in.append(found)
+        for symbol, caller in _calls_between_packages(dump, frames):
+            for module, elf in _files([caller], places, deadline):
+                with suppress(*DAMAGE):
+                    if symbol not in module.interposed and _binding(elf, symbol.encode()) not in (None, _WEAK):
+                        module.interposed.append(symbol)
 
 
 def numpy_2(dump: Dump) -> Module | None:
@@ -55,6 +61,17 @@ def _extensions(dump: Dump, frames: list[Frame]) -> list[Module]:
     ]
 
 
+def _calls_between_packages(dump: Dump, frames: list[Frame]) -> list[tuple[str, Module]]:
+    """Each symbol that a wheel's library called in another wheel's, and its caller."""
+    modules = [None if frame.is_guess else dump.module_at(frame.instruction) for frame in frames]
+    wheels = [each.package.name if each and each.package and each.package.kind == "wheel" else None for each in modules]
+    calls = zip(frames, wheels, wheels[1:], modules[1:])
+    found = {
+        frame.symbol or frame.function: caller for frame, own, other, caller in calls if own and other and own != other
+    }
+    return [(symbol, caller) for symbol, caller in found.items() if symbol and caller]
+
+
 def _crashing_library(frames: list[Frame]) -> Signature | None:
     return next(filter(None, (signature_of(frame.function or "") for frame in frames)), None)
 
@@ -65,13 +82,13 @@ def _files(modules: list[Module], places: Places, deadline: float | None) -> Ite
         for path in filter(is_local, [module.path, *places.files_named(module.filename)]):
             if elf := open_elf(path, deadline):
                 with closing(elf), suppress(*DAMAGE):
-                    if is_file_of(module, elf) and ".rodata" in elf.named:
+                    if is_file_of(module, elf) and ".dynstr" in elf.named:
                         yield module, elf
                         break
 
 
 def _read(elf: Elf, name: str) -> bytes:
-    return elf.section(name).read(0, MAX_SECTION_BYTES)
+    return elf.section(name).read(0, MAX_SECTION_BYTES) if name in elf.named else b""
 
 
 def _numpy_abi(constants: bytes) -> int | None:
@@ -81,10 +98,12 @@ def _numpy_abi(constants: bytes) -> int | None:
 
 
 def _built_in(elf: Elf, signature: Signature) -> BuiltIn | None:
-    exported = _exports(elf, signature.export)
+    exported = _binding(elf, signature.export) is not None
     return BuiltIn(signature.name, exported) if exported or signature.text in _read(elf, ".rodata") else None
 
 
-def _exports(elf: Elf, name: bytes) -> bool:
+def _binding(elf: Elf, name: bytes) -> int | None:
+    """None unless the file exports `name`."""
     offset = _read(elf, ".dynstr").find(b"\0" + name + b"\0") + 1
-    return bool(offset) and any(at == offset and section for at, section in _SYMBOL.iter_unpack(_read(elf, ".dynsym")))
+    symbols = _SYMBOL.iter_unpack(_read(elf, ".dynsym")) if offset > 0 else ()
+    return next((kind >> 4 for at, kind, section in symbols if at == offset and section), None)

@@ -2,40 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 
-from segvcatch.diagnosis.distributed.rank_wording import SYMPTOMS
-from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Confidence, Dump, Finding
-from segvcatch.phrases import clip, rank_list
+from segvcatch.format.model import Dump, Finding
+from segvcatch.known.messages import MATCH_COLLECTIVES
+from segvcatch.phrases import rank_list
 from segvcatch.stack.collectives import mismatched_collectives
-from segvcatch.stack.exceptions import uncaught_chain
-from segvcatch.stack.glibc_messages import MAX_MESSAGE
 from segvcatch.stack.places import main_thread, place
 
-ID = "collective-mismatch"
-EVENTS = ("exception", "crash")
-OUTRANKS = SYMPTOMS
 MAX_GROUPS = 3
-# torch's own check of the ranks' calls, and gloo's of the size of what arrives.
-_CHECKED, _WRONG_SIZE = r"Detected mismatch between collectives on ranks", r"op\.preamble\.length <= op\.nbytes"
-_ADVICE = (
-    "Every rank must call the same collectives in the same order, with tensors of the same size. Look for one under a "
-    "condition such as `if rank == 0`, and for ranks with more batches than others. "
-    "TORCH_DISTRIBUTED_DEBUG=DETAIL makes torch check each call."
-)
-
-
-def find(scene: Scene) -> Finding | None:
-    """One dump shows it only where the library noticed."""
-    messages = [exception.message for exception in uncaught_chain(scene.dump)]
-    for message in [*messages, scene.facts.message if scene.facts.is_abort else ""]:
-        if match := re.search(f"(?P<checked>{_CHECKED})|{_WRONG_SIZE}", message[:MAX_MESSAGE]):
-            sure: Confidence = "certain" if match["checked"] else "likely"
-            summary = "The ranks called different collectives, or the same one with tensors of different sizes."
-            return Finding(ID, sure, summary, [f"Its message: {clip(' '.join(message.split()), 600)}"], _ADVICE)
-    return None
 
 
 def across_ranks(dumps: Sequence[Dump], alike: Mapping[str, Sequence[int]] | None = None) -> Finding | None:
@@ -57,4 +32,4 @@ def across_ranks(dumps: Sequence[Dump], alike: Mapping[str, Sequence[int]] | Non
     # The calls may be on different process groups, which a stack does not show.
     summary = f"The ranks wait in different collectives: {'; '.join(texts[:MAX_GROUPS])}."
     evidence = ["No rank is outside a collective.", *(f"Also, {text}." for text in texts[MAX_GROUPS:])]
-    return Finding(ID, "likely", summary, evidence, _ADVICE)
+    return Finding("collective-mismatch", "likely", summary, evidence, MATCH_COLLECTIVES)

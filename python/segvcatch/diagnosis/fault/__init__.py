@@ -1,1 +1,1 @@
-"""Causes that the faulting instruction, its address or its inputs show."""
+"""Causes that the faulting instruction or its address shows."""

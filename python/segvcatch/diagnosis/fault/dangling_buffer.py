@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from segvcatch.diagnosis.fault.addresses import NULL_ZONE
-from segvcatch.diagnosis.fault.arrays import Array, arrays_in_reach
+from segvcatch.diagnosis.cause import Claim, Link, cause
+from segvcatch.diagnosis.facts import NULL_ZONE
+from segvcatch.diagnosis.inputs.arrays import Array, arrays_in_reach
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Confidence, Finding
+from segvcatch.diagnosis.symptom import STRAY_ACCESS, Symptom
 from segvcatch.phrases import listing, size
 
-ID = "dangling-buffer"
-EVENTS = ("crash",)
-OUTRANKS = ()
 
-
-def find(scene: Scene) -> Finding | None:
+@cause("dangling-buffer", Symptom.NULL_POINTER | STRAY_ACCESS)
+def dangling_buffer(scene: Scene) -> Claim | None:
     address = scene.facts.data_address
-    if address is None or scene.facts.signal != "SIGSEGV":
+    if address is None:
         return None
     arrays = [array for array in arrays_in_reach(scene) if array.holds(address)]
     return _released(scene, arrays, address) or _unmapped(scene, arrays, address)
 
 
-def _released(scene: Scene, arrays: list[Array], address: int) -> Finding | None:
+def _released(scene: Scene, arrays: list[Array], address: int) -> Claim | None:
     """Any null dereference lies "in" a released tensor, so the call must have been given it, or be one of torch's."""
     is_in_torch = any(call.module and call.module.filename.startswith("libtorch") for call in scene.facts.natives)
     released = [array for array in arrays if _lacks_storage(array) and (array.is_operand or is_in_torch)]
@@ -29,17 +27,17 @@ def _released(scene: Scene, arrays: list[Array], address: int) -> Finding | None
         return None
     array = released[0]
     held = array.buffer.storage_bytes or 0
-    state = f"has been cut to {size(held)}" if held else "has been released"
+    state = f"holds only {size(held)}" if held else "has been released"
     evidence = [
         f"Its storage holds {size(held)}, and its shape needs {size(array.buffer.end - array.buffer.start)}.",
         *_other_suspects(released),
     ]
     advice = (
-        "Find the code that resized its storage, as sharding and offloading wrappers do with "
-        "`untyped_storage().resize_(0)`. Gather or restore the tensor before this use, or release it later."
+        "Find the code that resized it: sharding and offloading wrappers call `untyped_storage().resize_(0)`, and a "
+        "`resize_` that raises may leave the new shape behind. Restore the tensor before this use, or release it later."
     )
-    confidence: Confidence = "certain" if array.is_operand and is_in_torch else "likely"
-    return _finding(scene, confidence, array, address, f"whose storage {state}", evidence, advice)
+    link = Link.PROOF if array.is_operand and is_in_torch else Link.IDENTITY
+    return _finding(scene, link, array, address, f"whose storage {state}", evidence, advice)
 
 
 def _lacks_storage(array: Array) -> bool:
@@ -54,7 +52,7 @@ def _other_suspects(released: list[Array]) -> list[str]:
     return [f"The same holds for {listing(others)}, so the fault may be there instead."] if others else []
 
 
-def _unmapped(scene: Scene, arrays: list[Array], address: int) -> Finding | None:
+def _unmapped(scene: Scene, arrays: list[Array], address: int) -> Claim | None:
     arrays = [array for array in arrays if array.buffer.start >= NULL_ZONE]
     if not arrays or scene.facts.code != "SEGV_MAPERR":
         return None
@@ -66,21 +64,20 @@ def _unmapped(scene: Scene, arrays: list[Array], address: int) -> Finding | None
     if scene.dump.mapping_at(array.buffer.address):
         # The facts are the same for a shape that never fitted its buffer.
         evidence = ["Its first element is mapped, so its buffer has shrunk, or its shape or strides are too large."]
-        return _finding(scene, "hint", array, address, "part of whose memory is not mapped", evidence, advice)
+        return _finding(scene, Link.CLUE, array, address, "part of whose memory is not mapped", evidence, advice)
     evidence = ["Nothing is mapped at its first element either."]
-    return _finding(scene, "certain", array, address, "whose memory is no longer mapped", evidence, advice)
+    return _finding(scene, Link.PROOF, array, address, "whose memory is no longer mapped", evidence, advice)
 
 
 def _finding(
-    scene: Scene, confidence: Confidence, array: Array, address: int, state: str, evidence: list[str], advice: str
-) -> Finding:
-    return Finding(
-        ID,
-        confidence,
+    scene: Scene, link: Link, array: Array, address: int, state: str, evidence: list[str], advice: str
+) -> Claim:
+    return Claim(
+        link,
         f"{scene.words.access_phrase} {array.label}, {state}, {scene.words.where}.",
         [
+            f"The {scene.facts.access} is at {address:#x}, at offset {address - array.buffer.start:,} of its elements.",
             array.whereabouts,
-            f"The {scene.facts.access} is at {address:#x}, {size(address - array.buffer.start)} into them.",
             *evidence,
             *scene.words.fault_evidence(),
         ],

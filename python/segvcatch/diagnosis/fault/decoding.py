@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import capstone  # type: ignore[import-untyped]
 
@@ -15,24 +14,27 @@ _TRAPS = ("ud0", "ud1", "ud2", "ud2b", "int3", "int1", "hlt", "brk", "udf")
 _BRANCHES = ("call", "jmp", "blr", "br")
 
 
-@dataclass
-class Operand:
+class Operand(NamedTuple):
     """A memory operand, and the address that the registers make of it."""
 
     address: int
     base: str | None
     base_value: int | None
     size: int
-    index: str | None
+    index_register: str | None
     scale: int
 
+    @property
+    def is_misaligned_vector(self) -> bool:
+        """Narrower operands of x86 may lie anywhere."""
+        return self.size >= 16 and self.address % self.size != 0
 
-@dataclass
-class Instruction:
+
+class Instruction(NamedTuple):
     text: str  # the assembly, or the bytes if Capstone does not know them
-    mnemonic: str | None = None
-    features: list[str] = field(default_factory=list)  # what the CPU must have, as /proc/cpuinfo spells it
-    operands: list[Operand] = field(default_factory=list)
+    mnemonic: str | None
+    features: list[str]  # what the CPU must have, as /proc/cpuinfo spells it
+    operands: list[Operand]
     target: int | None = None  # of a branch through a register
 
     @property
@@ -49,21 +51,19 @@ def decode(code: bytes, address: int, registers: Mapping[str, int], is_arm: bool
     found = next(capstone_for(is_arm).disasm(code, address, 1), None)
     if found is None:
         features = arm_features(code, "", "") if is_arm else x86_features(code, "", [])
-        return Instruction(f"the bytes {code[: 4 if is_arm else 8].hex(' ')}", None, features)
+        return Instruction(f"the bytes {code[: 4 if is_arm else 8].hex(' ')}", None, features, [])
 
     mnemonic = found.mnemonic.rpartition(" ")[2]  # without a prefix such as "lock" or "notrack"
     if is_arm:
         features = arm_features(code, mnemonic, found.op_str)
     else:
         features = x86_features(code, mnemonic, [found.group_name(group) for group in found.groups])
-    result = Instruction(f"`{found.mnemonic} {found.op_str}".strip() + "`", mnemonic, features)
     known = {**registers, "rip": address + found.size}
-    for operand in found.operands:
-        if operand.type == capstone.CS_OP_MEM and (memory := _memory(found, operand, known, is_arm)):
-            result.operands.append(memory)
-        elif operand.type == capstone.CS_OP_REG and result.is_branch:
-            result.target = known.get(found.reg_name(operand.reg))
-    return result
+    memory = (_memory(found, each, known, is_arm) for each in found.operands if each.type == capstone.CS_OP_MEM)
+    through = [found.reg_name(each.reg) for each in found.operands if each.type == capstone.CS_OP_REG]
+    target = known.get(through[-1]) if through and mnemonic in _BRANCHES else None
+    text = f"`{found.mnemonic} {found.op_str}".strip() + "`"
+    return Instruction(text, mnemonic, features, list(filter(None, memory)), target)
 
 
 def added_into(register: str, code: bytes, is_arm: bool) -> list[str]:

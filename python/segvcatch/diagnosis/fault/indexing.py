@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from segvcatch.diagnosis.fault.addresses import NULL_ZONE
-from segvcatch.diagnosis.fault.arrays import Array, arrays_in_reach
+from segvcatch.diagnosis.cause import Link
+from segvcatch.diagnosis.facts import NULL_ZONE, signed
+from segvcatch.diagnosis.inputs.arrays import Array, arrays_in_reach
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Confidence
 from segvcatch.stack.overflow import PAGE
 
 if TYPE_CHECKING:
     from segvcatch.diagnosis.fault.decoding import Operand
 
-WIDEST_ACCESS = 64
 # A loop that runs off an array faults within a vector or two of the first page that it may not touch.
 FIRST_BYTES_OF_PAGE = 256
 _WORD = 1 << 64
@@ -24,7 +23,7 @@ class Tie(NamedTuple):
     """How the registers lead from an array to the faulting address."""
 
     array: Array
-    confidence: Confidence
+    link: Link
     evidence: str
 
 
@@ -40,26 +39,24 @@ def array_tie(scene: Scene) -> Tie | None:
 
 
 def _ties(scene: Scene, arrays: list[Array], address: int) -> Iterator[Tie]:
-    for operand in scene.facts.instruction.operands if scene.facts.instruction else ():
-        # An access that crosses into the page faults there, and not at its own start.
-        if 0 <= address - operand.address < WIDEST_ACCESS:
-            yield from _indexed(scene, arrays, operand)
-            yield from _added(scene, arrays, operand)
-            yield from _computed(scene, arrays, operand)
+    if operand := scene.facts.operand:
+        yield from _indexed(scene, arrays, operand)
+        yield from _added(scene, arrays, operand)
+        yield from _computed(scene, arrays, operand)
     yield from _ran_off(scene, arrays, address)
 
 
 def _indexed(scene: Scene, arrays: list[Array], operand: Operand) -> Iterator[Tie]:
     """The instruction adds an index to a pointer into the array. Views of one buffer share their pointers."""
-    if operand.base_value is None or operand.index is None:
+    if operand.base_value is None or operand.index_register is None:
         return
-    index = f"{operand.index}, which is {signed(scene.facts.registers[operand.index]):,}"
+    index = f"{operand.index_register}, which is {signed(scene.facts.registers[operand.index_register]):,}"
     for array in sorted(arrays, key=lambda array: array.buffer.address != operand.base_value):
         if array.holds(operand.base_value):
             # With bytes for steps, the index may be the distance to another buffer that a loop walks alongside.
             is_sure = operand.scale > 1 and operand.base_value == array.buffer.address
             evidence = f"The register {operand.base} points into it, and the instruction indexes that by {index}."
-            yield Tie(array, "certain" if is_sure else "likely", evidence)
+            yield Tie(array, Link.PROOF if is_sure else Link.IDENTITY, evidence)
 
 
 def _added(scene: Scene, arrays: list[Array], operand: Operand) -> Iterator[Tie]:
@@ -73,7 +70,7 @@ def _added(scene: Scene, arrays: list[Array], operand: Operand) -> Iterator[Tie]
         for array in arrays:
             if array.holds(facts.registers.get(register, 0)):
                 evidence = f"The register {register} points into it, and the address was made by adding to that."
-                yield Tie(array, "likely", evidence)
+                yield Tie(array, Link.IDENTITY, evidence)
 
 
 def _computed(scene: Scene, arrays: list[Array], operand: Operand) -> Iterator[Tie]:
@@ -84,7 +81,9 @@ def _computed(scene: Scene, arrays: list[Array], operand: Operand) -> Iterator[T
         for index in (offset // step, offset) if offset % step == 0 else ():
             if array.buffer.address in names and index % _WORD in names:
                 start, held = names[array.buffer.address], names[index % _WORD]
-                yield Tie(array, "likely", f"The register {start} holds its start, and {held} the offset, {index:,}.")
+                yield Tie(
+                    array, Link.IDENTITY, f"The register {start} holds its start, and {held} the offset, {index:,}."
+                )
 
 
 def _ran_off(scene: Scene, arrays: list[Array], address: int) -> Iterator[Tie]:
@@ -94,8 +93,6 @@ def _ran_off(scene: Scene, arrays: list[Array], address: int) -> Iterator[Tie]:
         is_in_use = array.is_operand or any(map(array.holds, scene.facts.registers.values()))
         is_last = 0 <= page - array.buffer.end < PAGE and scene.dump.mapping_at(array.buffer.end - 1)
         if is_in_use and is_last and address - page < FIRST_BYTES_OF_PAGE:
-            yield Tie(array, "likely", "The fault is at the start of the first page after it, as when a loop runs on.")
-
-
-def signed(value: int) -> int:
-    return (value + _WORD // 2) % _WORD - _WORD // 2
+            yield Tie(
+                array, Link.TRACE, "The fault is at the start of the first page after it, as when a loop runs on."
+            )

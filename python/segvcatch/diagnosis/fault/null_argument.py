@@ -50,3 +50,9 @@ def _follow(instruction: Any, holders: set[str]) -> None:
 def _whole(register: str) -> str:
     """A write to `edi` or `w0` replaces `rdi` or `x0`."""
     return re.sub(r"^w", "x", re.sub(r"^e(\w\w)$", r"r\1", re.sub(r"^(r\d+)[dwb]$", r"\1", register)))
+
+
+def may_be_a_result(facts: Facts) -> bool:
+    """False if the null is a constant, or was loaded by a function that has called nothing and was not given it."""
+    is_constant = facts.operand is not None and facts.operand.base is None
+    return not is_constant and (not facts.natives or is_null_argument(facts) is not False)

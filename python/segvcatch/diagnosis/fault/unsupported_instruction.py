@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Finding
+from segvcatch.diagnosis.symptom import Symptom
 from segvcatch.phrases import listing
 
-ID = "unsupported-instruction"
-EVENTS = ("crash",)
-OUTRANKS = ()
 # Variables that make a library pick its kernels without asking the CPU.
 _OVERRIDES = ("OPENBLAS_CORETYPE", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS", "NUMBA_CPU_NAME")
 
 
-def find(scene: Scene) -> Finding | None:
-    if scene.facts.signal != "SIGILL" or not scene.facts.is_fault or not (instruction := scene.facts.instruction):
-        return None
-    if instruction.is_trap:
+@cause("unsupported-instruction", Symptom.ILLEGAL_INSTRUCTION)
+def unsupported_instruction(scene: Scene) -> Claim | None:
+    if not (instruction := scene.facts.instruction) or not instruction.features:
         return None
     evidence = [f"The instruction is {instruction.text}.", *scene.words.fault_evidence()]
-    if not instruction.features:
-        summary = "This CPU refused the instruction: it is newer than the CPU, or privileged, or the code is damaged."
-        return Finding(ID, "hint", summary, evidence, "Try the job on a newer CPU, and install the library again.")
     system = scene.dump.system_info
     present = set((system.cpu_features or "").split())
     missing = [feature for feature in instruction.features if feature not in present]
@@ -36,12 +30,11 @@ def find(scene: Scene) -> Finding | None:
     if missing and present:
         evidence.append(f"The features of this CPU ({system.cpu_info or 'of unknown model'}) do not include {needs}.")
         summary = f"This CPU lacks {needs}, which {name} needs {scene.words.where}."
-        return Finding(ID, "certain", summary, evidence, advice)
+        return Claim(Link.PROOF, summary, evidence, advice, restates_symptom=True)
     if present:
         if instruction.mnemonic is None and not needs.startswith("amx"):
             needs = f"a later extension of {needs}"
         else:
             evidence.append(f"The CPU lists {needs}, so the kernel or the hypervisor may not have enabled it.")
-    return Finding(
-        ID, "likely", f"This CPU refused {name}, which needs {needs}, {scene.words.where}.", evidence, advice
-    )
+    summary = f"This CPU refused {name}, which needs {needs}, {scene.words.where}."
+    return Claim(Link.CALL, summary, evidence, advice, restates_symptom=True)

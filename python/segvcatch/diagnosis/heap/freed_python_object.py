@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from segvcatch.diagnosis.fault.addresses import FIELD_REACH, NULL_ZONE
-from segvcatch.diagnosis.heap.hunt_advice import hunt_advice
+from segvcatch.diagnosis.cause import Claim, Link, cause
+from segvcatch.diagnosis.facts import FIELD_REACH, NULL_ZONE
+from segvcatch.diagnosis.heap.free_lists import mark_of_free
+from segvcatch.diagnosis.next_command import hunt_advice
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Finding, Pointee
+from segvcatch.diagnosis.symptom import BAD_MEMORY, BAD_POINTER, Symptom
+from segvcatch.format.model import Pointee
 from segvcatch.stack.overflow import PAGE
 
-ID = "freed-python-object"
-EVENTS = ("crash",)
-OUTRANKS = ()
 # Python's debug allocator fills freed memory with this byte.
 POISON = 0xDDDDDDDDDDDDDDDD
 # Python's allocator links a freed block, by its first word, to another in the same pool.
@@ -27,16 +27,14 @@ _ARGUMENTS = (*_FIRST, "rbx", "rbp", "r12", "r13", "r14", "r15", *(f"x{number}" 
 _DESTROYING = r"(?i)dealloc|destr|finali[sz]e|_clear|_free|_del$|::~|trash"
 
 
-def find(scene: Scene) -> Finding | None:
-    if not scene.facts.is_self_inflicted:
-        return None
-    signs = (_poison, _freed_locals, _freed_pointees, _overwritten_header, _failed_refcount_check)
+@cause("freed-python-object", BAD_MEMORY | Symptom.ABORT)
+def freed_python_object(scene: Scene) -> Claim | None:
+    signs = (_poison, _freed_locals, _freed_pointees, _overwritten_header, _failed_refcount_check, _on_mallocs_list)
     evidence = [line for sign in signs for line in sign(scene)]
     if not evidence:
         return None
-    return Finding(
-        ID,
-        "likely",
+    return Claim(
+        Link.TRACE,
         f"A Python object was used after it had been freed, {scene.words.where}.",
         [*dict.fromkeys(evidence), *scene.words.fault_evidence()],
         "The code that dropped a reference too many ran earlier, and may not be on this stack. "
@@ -115,3 +113,9 @@ def _failed_refcount_check(scene: Scene) -> Iterator[str]:
     call = scene.facts.native_named("_Py_NegativeRefcount", "_Py_FatalRefcountError", "none_dealloc", "bool_dealloc")
     if scene.facts.is_abort and call and call.role == "interpreter":
         yield "Python found that an object had lost more references than it had."
+
+
+def _on_mallocs_list(scene: Scene) -> Iterator[str]:
+    in_interpreter = any(call.role == "interpreter" for call in scene.facts.natives[:1])
+    if in_interpreter and scene.symptom & BAD_POINTER and (mark := mark_of_free(scene)):
+        yield mark

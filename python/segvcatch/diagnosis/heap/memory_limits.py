@@ -14,7 +14,6 @@ SPARE_MAPPINGS = 16
 ADDRESS_SPACE = 1 << 47
 _ULIMITS = (("as", "mapped_bytes", "ulimit -v"), ("data", "data_bytes", "ulimit -d"))
 _USE_LESS = "work on less data at a time"
-FREE_THE_GPU = "Use a smaller batch or model, and see with `nvidia-smi` whether another process uses this GPU."
 CHECK_THE_SIZE = (
     "Find where that size comes from: a negative or overflowed number, a damaged file's header, "
     "or shapes or join keys that multiply."

@@ -1,42 +1,37 @@
-"""The kernel killed a process for lack of memory, or /dev/shm filled up."""
+"""The kernel killed a process for lack of memory."""
 
 from __future__ import annotations
 
 import math
-import re
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Confidence, Dump, Finding, Footprint, Watch
+from segvcatch.diagnosis.symptom import Symptom
+from segvcatch.format.model import Dump, Footprint, Watch
 from segvcatch.format.times import seconds
+from segvcatch.known.messages import mentions
 from segvcatch.phrases import count, size
 from segvcatch.stack.exceptions import exception_line, uncaught_chain
-from segvcatch.stack.glibc_messages import MAX_MESSAGE
+from segvcatch.stack.job_errors import exception_text
 from segvcatch.stack.memory_history import growing_line, growth_place, loss_rate, memory_limit, recent_growth
 from segvcatch.stack.stalls import duration
 
-ID = "out-of-memory"
-EVENTS = ("killed", "exception")
-OUTRANKS = ("busy-loop",)
 # Memory is nearly gone when less than this share of the limit is left, within these bounds.
 NEAR_SHARE, NEAR_LEAST, NEAR_MOST = 0.05, 16 << 20, 2 << 30
 RECENT_KILL_SECONDS = 60
-_CHILD_KILLED = r"killed by signal: Killed|SIGKILL|exitcode\s*: -9|terminated abruptly|exited unexpectedly"
-_SHM_FULL = r"(</torch_\w+>|shared memory ?\(shm\)|/dev/shm\b)[^\n]*No space left on device"
-_SHM_PERHAPS_FULL = r"Bus error\. It is possible that dataloader's workers are out of shared memory"
+_CHILD_KILLED = ("killed by signal: Killed", "SIGKILL", "exitcode: -9", "terminated abruptly", "exited unexpectedly")
 _USE_LESS = (
     "Give the job more memory, or keep less in it. `dmesg` on the host, `sacct` or the pod's status confirm the kill."
 )
 _SEE_DMESG = "`dmesg` on the host says if memory ran out."
-_MORE_SHM = (
-    "Enlarge /dev/shm (`--shm-size`, or an emptyDir with `medium: Memory`), or use fewer workers or smaller batches."
-)
 
 
-def find(scene: Scene) -> Finding | None:
+@cause("out-of-memory", Symptom.KILLED | Symptom.EXCEPTION)
+def out_of_memory(scene: Scene) -> Claim | None:
     return _from_exception(scene.dump) if scene.dump.event.kind == "exception" else from_record(scene.dump)
 
 
-def from_record(dump: Dump) -> Finding | None:
+def from_record(dump: Dump) -> Claim | None:
     watch, use = dump.watch or Watch(), dump.process.memory or Footprint()
     counted = _counted_kills(dump)
     # The count has no time. It bears on this kill only if the process is so young that the count must be recent.
@@ -49,18 +44,18 @@ def from_record(dump: Dump) -> Finding | None:
     if shortage := _shortage(dump, watch, use):
         if not grown:
             evidence.append("This process had not grown lately. `segvcatch triage` names the one that did, if any.")
-        sure: Confidence = "certain" if is_recent and _is_near_limit(dump, _left(watch, use)) else "likely"
-        return Finding(ID, sure, f"Out of memory: {shortage}{growth}.", evidence, _USE_LESS)
+        link = Link.PROOF if is_recent and _is_near_limit(dump, _left(watch, use)) else Link.IDENTITY
+        return Claim(link, f"Out of memory: {shortage}{growth}.", evidence, _USE_LESS)
     if is_recent:
         summary = f"Out of memory: the kernel had just killed another process of this cgroup for that{growth}."
-        return Finding(ID, "likely", summary, evidence, _USE_LESS)
+        return Claim(Link.IDENTITY, summary, evidence, _USE_LESS)
     if grown:
         left = _left(watch, use)
         room = "No limit on memory is known" if left is None else f"{size(left)} of memory was still available"
-        return Finding(ID, "hint", f"{room}, but{growth[1:]}.", evidence, _SEE_DMESG)
+        return Claim(Link.NONE, f"{room}, but{growth[1:]}.", evidence, _SEE_DMESG)
     if counted:
         summary = "The cgroup ran out of memory at some earlier time. Nothing links that to this kill."
-        return Finding(ID, "hint", summary, evidence, _SEE_DMESG)
+        return Claim(Link.NONE, summary, evidence, _SEE_DMESG)
     return None
 
 
@@ -107,15 +102,10 @@ def _shares(watch: Watch) -> list[str]:
     return [f"It had {size(last.private_bytes)} of private and {size(last.shared_bytes)} of shared memory.{shm}"]
 
 
-def _from_exception(dump: Dump) -> Finding | None:
+def _from_exception(dump: Dump) -> Claim | None:
     counted = _counted_kills(dump)
-    for exception in uncaught_chain(dump):
-        message, quote = exception.message[-MAX_MESSAGE:], f"It raised {exception_line(exception, 400)}"
-        if match := re.search(f"(?P<full>{_SHM_FULL})|{_SHM_PERHAPS_FULL}", message):
-            summary = "Out of shared memory: /dev/shm is full."
-            evidence = [quote, *_shares(dump.watch or Watch())]
-            return Finding(ID, "certain" if match["full"] else "likely", summary, evidence, _MORE_SHM)
-        if counted and re.search(_CHILD_KILLED, message):
-            summary = "Out of memory: the kernel killed a child of this process."
-            return Finding(ID, "likely", summary, [quote, *counted], _USE_LESS)
+    for exception in uncaught_chain(dump) if counted else ():
+        if mentions(exception_text(exception), _CHILD_KILLED):
+            evidence = [*counted, f"It raised {exception_line(exception, 400)}"]
+            return Claim(Link.TRACE, "Out of memory: the kernel killed a child of this process.", evidence, _USE_LESS)
     return None

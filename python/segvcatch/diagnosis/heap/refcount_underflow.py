@@ -4,34 +4,33 @@ from __future__ import annotations
 
 import re
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Finding
+from segvcatch.diagnosis.symptom import Symptom
 from segvcatch.phrases import listing
 from segvcatch.stack.owners import is_extension, owner, role
 
-ID = "refcount-underflow"
-EVENTS = ("crash",)
-OUTRANKS = ("freed-python-object", "abort-called", "interpreter-shutdown")
 MAX_SUSPECTS = 8
 _DEALLOCATORS = {"none_dealloc": "None", "bool_dealloc": "True or False", "notimplemented_dealloc": "NotImplemented"}
 # Read from the stack, the message has no prefix.
 _MESSAGE = r"^(?:Fatal Python error: )?(?:\w+: )?deallocating (None|True or False|NotImplemented|the empty tuple)\b"
 
 
-def find(scene: Scene) -> Finding | None:
-    if not scene.facts.is_abort or not (victim := _victim(scene)):
+@cause("refcount-underflow", Symptom.ABORT)
+def refcount_underflow(scene: Scene) -> Claim | None:
+    if not (victim := _victim(scene)):
         return None
     evidence = [f"Python aborts when the reference count of {victim} reaches zero, which correct code never causes."]
     if suspects := _suspects(scene):
         evidence.append(f"The extensions that are loaded come from {listing(suspects, MAX_SUSPECTS)}.")
-    return Finding(
-        ID,
-        "certain",
+    return Claim(
+        Link.PROOF,
         f"Native code released references to {victim} that it did not own, until none was left; "
         f"this stack may be innocent, since Python only noticed it {scene.words.located(None) or 'here'}.",
         evidence,
         "Print `sys.getrefcount` of that object around the calls that the program repeats, and report the call that "
         "lowers it to its package. From Python 3.12 on such objects are immortal, which ends this crash.",
+        restates_symptom=True,
     )
 
 

@@ -6,28 +6,27 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from segvcatch.diagnosis.process.other_threads import top_folder
+from segvcatch.diagnosis.cause import Claim, Link, cause
+from segvcatch.diagnosis.inputs.call_inputs import top_folder
 from segvcatch.diagnosis.scene import Scene
+from segvcatch.diagnosis.symptom import BAD_STATE
 from segvcatch.diagnosis.wording import describe
-from segvcatch.format.model import Finding, Module
+from segvcatch.format.model import Module
 from segvcatch.known.libraries import Trait, has_trait, lookup
+from segvcatch.known.messages import ONE_SOURCE
 from segvcatch.stack.calls import Call
 from segvcatch.stack.owners import owner, package_label, role
 from segvcatch.symbols.signatures import Signature, signature_of
 
-ID = "duplicate-runtime"
-EVENTS = ("crash",)
-OUTRANKS = ("foreign-library",)
-_ONE_SOURCE = "Take the packages that bring them from one source, so that they share a copy"
 
-
-def find(scene: Scene) -> Finding | None:
+@cause("duplicate-runtime", BAD_STATE)
+def duplicate_runtime(scene: Scene) -> Claim | None:
     """Many healthy processes have two copies, so this is stated only if a fact ties both to the crash."""
-    findings = [*_copies_of_the_crashing_code(scene), *_copies_by_file_name(scene)]
-    return min(findings, key=lambda finding: finding.confidence == "hint", default=None)
+    claims = [*_copies_of_the_crashing_code(scene), *_copies_by_file_name(scene)]
+    return max(claims, key=lambda claim: claim.link, default=None)
 
 
-def _copies_of_the_crashing_code(scene: Scene) -> Iterator[Finding]:
+def _copies_of_the_crashing_code(scene: Scene) -> Iterator[Claim]:
     call = _innermost_with_signature(scene)
     if not (call and call.module and (signature := signature_of(call.function))):
         return
@@ -42,21 +41,21 @@ def _copies_of_the_crashing_code(scene: Scene) -> Iterator[Finding]:
     other, link = next(links, (others[0], None))
     evidence = [_describe(signature, module) for module in (crashed, other)]
     host = next((module for module in (other, crashed) if not signature.is_own_file(module)), None)
-    advice = f"{_ONE_SOURCE}."
+    advice = f"{ONE_SOURCE}."
     if host and host.package and host.package.kind == "wheel":
         advice += f" Or build from source against the system's: `pip install --no-binary {host.package.name} …`."
     places = " and ".join(_place(scene, signature, module) for module in (other, crashed))
     if link is None:
-        summary = f"Two copies of {signature.name} are loaded, {places}; only one is seen in this crash."
-        yield Finding(ID, "hint", summary, evidence, advice)
+        summary = f"Two copies of {signature.name} are loaded, {places}."
+        yield Claim(Link.NONE, summary, evidence, advice)
     else:
         summary = f"Two copies of {signature.name} were mixed, {places}, and it crashed {scene.words.where}."
-        yield Finding(ID, "likely", summary, [*evidence, link, *scene.words.fault_evidence()], advice)
+        yield Claim(Link.CALL, summary, [link, *evidence, *scene.words.fault_evidence()], advice)
 
 
 def _innermost_with_signature(scene: Scene) -> Call | None:
     """The call at the top of the stack, or below only the run-time and its own library, that has a known name."""
-    natives = scene.facts.natives[scene.facts.is_jump :] if scene.facts.is_self_inflicted else []
+    natives = scene.facts.natives[scene.facts.is_jump :]
     site = next((call.module for call in natives if call.role != "runtime"), None)
     top = takewhile(lambda call: call.role == "runtime" or call.module is site, natives)
     return next((call for call in top if not call.frame.is_guess and signature_of(call.function)), None)
@@ -97,7 +96,7 @@ def _path(module: Module) -> str:
     return module.path + (f" ({package_label(module)})" if module.package else "")
 
 
-def _copies_by_file_name(scene: Scene) -> Iterator[Finding]:
+def _copies_by_file_name(scene: Scene) -> Iterator[Claim]:
     families: dict[str, dict[str, Module]] = {}
     for module in scene.dump.modules:
         if singleton := lookup(module).singleton:
@@ -106,23 +105,14 @@ def _copies_by_file_name(scene: Scene) -> Iterator[Finding]:
         if len(copies := list(by_path.values())) < 2:
             continue
         evidence = list(map(_path, copies))
-        advice = f"{_ONE_SOURCE}, or change the order of imports."
+        advice = f"{ONE_SOURCE}, or change the order of imports."
         if has_trait(copies[0], Trait.OPENMP):
             advice += " If OMP_NUM_THREADS=1 ends the crash, this is probably its cause."
         loaded = f"{len(copies)} copies of {name} are loaded"
-        if link := _link_by_stack(scene, copies):
-            yield Finding(ID, "likely", f"{loaded}, and {link} {scene.words.where}.", evidence, advice)
-        else:
-            yield Finding(ID, "hint", f"{loaded}; nothing links that to this crash.", evidence, advice)
-
-
-def _link_by_stack(scene: Scene, copies: list[Module]) -> str | None:
-    """A pool is on the stack of all the work that it runs, so being there is not enough."""
-    if not scene.facts.is_self_inflicted:
-        return None
-    if sum(map(scene.facts.is_running_in, copies)) > 1:
-        return "the call passed through two of them before it crashed"
-    top = next((call.module for call in scene.facts.natives if call.role in ("library", "interpreter")), None)
-    if any(top is copy for copy in copies) and not has_trait(top, Trait.ARITHMETIC):
-        return "one of them crashed"
-    return None
+        top = next((call.module for call in scene.facts.natives if call.role in ("library", "interpreter")), None)
+        if sum(map(scene.facts.is_running_in, copies)) > 1:
+            summary = f"{loaded}, and the call passed through two of them before it crashed {scene.words.where}."
+            yield Claim(Link.CALL, summary, evidence, advice)
+        # A pool is on the stack of all the work that it runs, and a BLAS works on its caller's arrays.
+        elif any(top is copy for copy in copies) and not has_trait(top, Trait.ARITHMETIC):
+            yield Claim(Link.CLUE, f"{loaded}, and the crash is in one of them.", evidence, advice)

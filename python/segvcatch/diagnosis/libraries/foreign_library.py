@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
+from segvcatch.diagnosis.symptom import BAD_STATE
 from segvcatch.diagnosis.wording import describe
-from segvcatch.format.model import Finding, Module
+from segvcatch.format.model import Module
 from segvcatch.known.libraries import Trait, has_trait
 from segvcatch.stack.owners import library_label, owner
 
-ID = "foreign-library"
-EVENTS = ("crash",)
-OUTRANKS = ()
 _SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/", "/opt/", "/nix/")
 
 
-def find(scene: Scene) -> Finding | None:
+@cause("foreign-library", BAD_STATE)
+def foreign_library(scene: Scene) -> Claim | None:
     # A null that was handed over needs no mismatch of versions to explain it.
-    if not scene.facts.is_self_inflicted or scene.blame.is_null_source_sure:
+    if scene.blame.is_null_source_sure:
         return None
     calls = [call for call in scene.facts.natives if call.role == "library" and call.module and not call.frame.is_guess]
     # The crash must be on the far side: every library further in than the wheel is a foreign one.
@@ -35,11 +35,9 @@ def find(scene: Scene) -> Finding | None:
     ]
     if calls[0].module and calls[0].module is not library:
         evidence.append(f"The crash itself is in {library_label(calls[0].module)}.")
-    return Finding(
-        ID,
-        "likely",
-        f"{user} may have been built against another version of {origin} {library_label(library)}; "
-        f"it crashed {scene.words.where}.",
+    return Claim(
+        Link.CLUE,
+        f"{user} called {origin} {library_label(library)}, which need not be the version that it was built against.",
         evidence,
         f"Install the version of that library that {wheel.package.name} documents, or build {wheel.package.name} "
         "against this one, or take both from one source. "

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
+from segvcatch.diagnosis.symptom import OWN_CRASH, Symptom
 from segvcatch.diagnosis.wording import line_of
-from segvcatch.format.model import Finding, Module
+from segvcatch.format.model import Module
 from segvcatch.known.libraries import Trait, has_trait
 from segvcatch.phrases import chain_text
 from segvcatch.stack.calls import Call
+from segvcatch.stack.commands import shell_text
 from segvcatch.stack.imports import import_chain, is_loading_extension
 from segvcatch.stack.owners import library_label
 
-ID = "library-load"
-EVENTS = ("crash",)
-OUTRANKS = ()
 _ADVICE = (
-    "Load it alone in a new process. "
-    "If that works, it conflicts with something loaded earlier, so try the imports in another order. "
+    "If it loads alone, it conflicts with something loaded earlier, so try another order of imports. "
     "If not, install it again, in a build for this Python, this CPU and these versions of its dependencies."
 )
 
 
-def find(scene: Scene) -> Finding | None:
-    if not scene.facts.is_self_inflicted:
-        return None
+@cause("library-load", OWN_CRASH | Symptom.MISSING_PAGE)
+def library_load(scene: Scene) -> Claim | None:
     chain = import_chain(scene.dump, scene.facts.calls)
     evidence = [f"The chain of imports is {chain_text(chain)}."] if chain else []
     opening = next((index for index, call in enumerate(scene.facts.natives) if _is_dlopen(call)), None)
@@ -32,16 +30,19 @@ def find(scene: Scene) -> Finding | None:
     elif is_loading_extension(scene.facts.calls):
         entry = next((call for call in reversed(scene.facts.natives) if call.role == "library"), None)
         module, stage = entry.module if entry else None, "Python was initializing the extension module."
-    elif chain:
-        # Ordinary code at the top level of a module may crash for any reason.
-        return Finding(ID, "hint", f"The crash came while importing {chain[-1]}.", evidence, _ADVICE)
     else:
         return None
     library = library_label(module) if module else "a library"
     origin = f", from {line_of(scene.blame.python_caller)}" if scene.blame.python_caller else ""
     importing = f" for the import of {chain[-1]}" if chain else ""
-    summary = f"The crash came while {library} was loading{importing}{origin}."
-    return Finding(ID, "certain", summary, [stage, *evidence, *scene.words.fault_evidence()], _ADVICE)
+    site = scene.blame.site
+    met = site.module if site and site.role == "library" and site.module is not module else None
+    inside = f", in a call into {library_label(met)}" if met else ""
+    package = next(iter(chain), "").partition(".")[0]
+    alone = f"import {package}" if package.isidentifier() else f"import ctypes; ctypes.CDLL({module and module.path!r})"
+    command = f"To see whether it crashes by itself, run `{shell_text(['python', '-c', alone])}`."
+    summary = f"The crash came while {library} was loading{importing}{origin}{inside}."
+    return Claim(Link.PHASE, summary, [stage, *evidence, *scene.words.fault_evidence()], _ADVICE, command=command)
 
 
 def _is_dlopen(call: Call) -> bool:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Finding, Module
-from segvcatch.phrases import count, listing
+from segvcatch.diagnosis.symptom import OWN_CRASH, Symptom
+from segvcatch.format.model import Module
+from segvcatch.phrases import count
 from segvcatch.stack.owners import role
 
-ID = "library-replaced"
-EVENTS = ("crash",)
-OUTRANKS = ()
 _CHANGES = {"overwritten": "overwritten in place", "replaced": "replaced", "deleted": "deleted"}
 _ADVICE = (
     "Start the job again, and install nothing into an environment while a job runs from it. "
@@ -17,22 +16,17 @@ _ADVICE = (
 )
 
 
-def find(scene: Scene) -> Finding | None:
+@cause("library-replaced", OWN_CRASH | Symptom.MISSING_PAGE)
+def library_replaced(scene: Scene) -> Claim | None:
     # A library that was loaded from memory never had a file.
     changed = [module for module in scene.dump.modules if module.file_change and "/memfd:" not in module.path]
-    if not changed:
+    involved = [module for module in changed if _is_involved(scene, module)]
+    if not involved:
         return None
-    involved = [module for module in changed if _is_involved(scene, module)] if scene.facts.is_self_inflicted else []
     involved.sort(key=lambda module: (module.file_change != "overwritten", not scene.facts.is_running_in(module)))
-    evidence = [f"{module.path} was {_change(module)} after it was loaded." for module in (involved or changed)[:3]]
+    evidence = [f"{module.path} was {_change(module)} after it was loaded." for module in involved[:3]]
     if len(changed) > len(evidence):
         evidence.append(f"In all, {count(len(changed), 'loaded file')} changed.")
-    if not involved:
-        names = listing([module.filename for module in changed], 3)
-        return Finding(
-            ID, "hint", f"{names} changed on disk while the job ran, away from the crash.", evidence, _ADVICE
-        )
-
     module, file = involved[0], scene.facts.crash.file
     if module.file_change == "overwritten":
         evidence.append("Writing to a loaded file changes the code and the data of every process that uses it.")
@@ -43,7 +37,7 @@ def find(scene: Scene) -> Finding | None:
     summary = (
         f"{module.filename} was {_change(module)} on disk while the job ran, which then crashed {scene.words.where}."
     )
-    return Finding(ID, "likely", summary, evidence, _ADVICE)
+    return Claim(Link.CALL, summary, evidence, _ADVICE)
 
 
 def _change(module: Module) -> str:

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Finding, Module
+from segvcatch.diagnosis.symptom import BAD_MEMORY, Symptom
+from segvcatch.format.model import Module
 from segvcatch.stack.owners import owner
 from segvcatch.symbols.contents import numpy_2
 
-ID = "numpy-abi-mismatch"
-EVENTS = ("crash",)
-OUTRANKS = ("foreign-library", "freed-python-object")
 POINTER_BYTES = 8
 TABLE_BYTES = 310 * POINTER_BYTES  # NumPy 1's C API
 
 
-def find(scene: Scene) -> Finding | None:
+@cause("numpy-abi-mismatch", BAD_MEMORY | Symptom.ARITHMETIC | Symptom.HUNTED_ACCESS)
+def numpy_abi_mismatch(scene: Scene) -> Claim | None:
     numpy = numpy_2(scene.dump)
     modules = (call.module for call in scene.facts.natives if not call.frame.is_guess)
     old = next((module for module in modules if module and module.numpy_abi == 1), None)
-    if not (numpy and old and scene.facts.is_fault):
+    if not (numpy and old):
         return None
     whose, running = owner(scene.dump, old), f"NumPy {(numpy.package and numpy.package.version) or 2}"
     evidence = [f"{old.filename} looks for NumPy's C API only in numpy.core, and NumPy 2 has it in numpy._core."]
@@ -28,9 +28,9 @@ def find(scene: Scene) -> Finding | None:
     )
     summary = f"{whose} was built for NumPy 1 and runs under {running}"
     if link := _link_to_crash(scene, old, numpy):
-        evidence += [link, *scene.words.fault_evidence()]
-        return Finding(ID, "likely", f"{summary}; it crashed {scene.words.where}.", evidence, advice)
-    return Finding(ID, "hint", f"{summary}, but no array is seen in this crash.", evidence, advice)
+        evidence = [link, *evidence, *scene.words.fault_evidence()]
+        return Claim(Link.CALL, f"{summary}; it crashed {scene.words.where}.", evidence, advice)
+    return Claim(Link.CLUE, f"{summary}.", evidence, advice)
 
 
 def _link_to_crash(scene: Scene, old: Module, numpy: Module) -> str | None:

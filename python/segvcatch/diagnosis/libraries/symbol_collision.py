@@ -1,19 +1,20 @@
-"""Two libraries define one variable with different sizes, and the loader gave both the same memory."""
+"""Two libraries define one name, and the loader bound one's use of it to the other's."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from segvcatch.diagnosis.fault.addresses import FIELD_REACH
+from segvcatch.diagnosis.cause import Claim, Link, cause
+from segvcatch.diagnosis.facts import FIELD_REACH
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Finding, Memory, Module, SymbolCollision
+from segvcatch.diagnosis.symptom import OWN_CRASH, Symptom
+from segvcatch.diagnosis.wording import describe
+from segvcatch.format.model import Memory, Module, SymbolCollision
+from segvcatch.known.libraries import Trait, has_trait
 from segvcatch.phrases import count
 from segvcatch.stack.owners import library_label, owner, role
 from segvcatch.symbols.demangle import demangle
 
-ID = "symbol-collision"
-EVENTS = ("crash",)
-OUTRANKS = ()
 WORD = 8
 # Any process holds small numbers by chance, but a larger one that equals the bad pointer is that pointer.
 DISTINCTIVE = 1 << 16
@@ -21,22 +22,50 @@ DISTINCTIVE = 1 << 16
 UNKNOWN_FUNCTION_WINDOW = 12
 
 
-def find(scene: Scene) -> Finding | None:
+@cause("symbol-collision", OWN_CRASH | Symptom.HUNTED_ACCESS)
+def symbol_collision(scene: Scene) -> Claim | None:
     """Many collisions are harmless, so one is stated only if a fact links it to this crash."""
-    hint = None
-    for collision in scene.dump.symbol_collisions if scene.facts.is_self_inflicted else ():
-        definer, bound_to = scene.dump.module_at(collision.module), scene.dump.module_at(collision.bound_to)
+    dump, claims = scene.dump, list(_interposed(scene))
+    for collision in dump.symbol_collisions:
+        definer, bound_to = dump.module_at(collision.module), dump.module_at(collision.bound_to)
         if definer is None or bound_to is None:
             continue
         on_stack = any(
-            scene.facts.is_running_in(module) and role(scene.dump, module) == "library"
-            for module in (definer, bound_to)
+            scene.facts.is_running_in(each) and role(dump, each) == "library" for each in (definer, bound_to)
         )
         if link := next(_links_to_crash(scene, collision, on_stack), None):
-            return _finding(scene, collision, definer, bound_to, link)
-        if on_stack and (hint is None or collision.size > collision.bound_size):
-            hint = _finding(scene, collision, definer, bound_to, None)
-    return hint
+            claims.append(_overwritten(scene, collision, definer, bound_to, link))
+        elif _is_setting_up(scene, definer, collision):
+            claims.append(_mixed(scene, definer, bound_to, _binding(collision, definer, bound_to)))
+    return max(claims, key=lambda claim: claim.link, default=None)
+
+
+def _interposed(scene: Scene) -> Iterator[Claim]:
+    """The faulting function, or one of its callers, is one that two packages define."""
+    natives = [call for call in scene.facts.natives if not call.inlined]
+    for callee, caller in zip(natives, natives[1:]):
+        if caller.module and callee.module and (callee.frame.symbol or callee.function) in caller.module.interposed:
+            link = f"{caller.module.filename} defines {callee.name} itself, but its call went to {describe(callee)}."
+            yield _mixed(scene, caller.module, callee.module, link)
+
+
+def _is_setting_up(scene: Scene, definer: Module, collision: SymbolCollision) -> bool:
+    """Whether the fault is in the constructors of `definer`, or in its code of the namespace that was bound."""
+    site, natives = scene.blame.site, scene.facts.natives
+    if site is None or site.module is not definer:
+        return False
+    namespace, scoped, _ = demangle(collision.symbol).partition("::")
+    in_namespace = bool(scoped) and namespace != "std" and site.name.startswith(f"{namespace}::")
+    return in_namespace or any(has_trait(call.module, Trait.LOADER) for call in natives)
+
+
+def _mixed(scene: Scene, definer: Module, bound_to: Module, link: str) -> Claim:
+    first, second = _owners(scene, bound_to, definer)
+    summary = (
+        f"{second} and {first} define the same symbols, and the loader bound those of {second} to {first}, "
+        f"which was loaded first; it crashed {scene.words.where}."
+    )
+    return Claim(Link.CALL, summary, [link, *scene.words.fault_evidence()], _advice(first, second, "them"))
 
 
 def _links_to_crash(scene: Scene, collision: SymbolCollision, on_stack: bool) -> Iterator[str]:
@@ -95,30 +124,37 @@ def _addressed_before_fault(scene: Scene) -> Iterator[int]:
         yield code.address + end + int.from_bytes(code.data[end - 4 : end], "little", signed=True)
 
 
-def _finding(scene: Scene, collision: SymbolCollision, definer: Module, bound_to: Module, link: str | None) -> Finding:
+def _overwritten(scene: Scene, collision: SymbolCollision, definer: Module, bound_to: Module, link: str) -> Claim:
     name, excess = demangle(collision.symbol), collision.size - collision.bound_size
-    first, second = owner(scene.dump, bound_to), owner(scene.dump, definer)
-    if first == second:
-        first, second = bound_to.filename, definer.filename
-    evidence = [
-        f"{library_label(definer)} defines {name} with {count(collision.size, 'byte')}, but the loader bound it to "
-        f"the {count(collision.bound_size, 'byte')} of {library_label(bound_to)}, at {collision.address:#x}."
-    ]
+    first, second = _owners(scene, bound_to, definer)
+    evidence = [link, _binding(collision, definer, bound_to)]
     if excess > 0:
         evidence.append(f"Writing to it overwrites the {count(excess, 'byte')} that follow in {bound_to.filename}.")
     if bound_to.load_order is not None and definer.load_order is not None:
         order = sorted((bound_to, definer), key=lambda module: module.load_order or 0)
         evidence.append(f"{order[0].filename} was loaded before {order[1].filename}.")
-    advice = (
-        f"Import {second} before {first}, or use them in separate processes, and avoid RTLD_GLOBAL. "
-        f"Ask both projects to hide {name} (-fvisibility=hidden, or a version script)."
-    )
-    if link is None:
-        summary = f"{second} and {first} share the variable {name} at different sizes; nothing links it to this crash."
-        return Finding(ID, "hint", summary, evidence, advice)
     effect = f"overwrote memory of {first}" if excess > 0 else f"was confused with that of {first}"
     summary = (
         f"The {collision.size}-byte variable {name} of {second} {effect}, "
         f"which defines the same name with {count(collision.bound_size, 'byte')}."
     )
-    return Finding(ID, "likely", summary, [*evidence, link], advice)
+    return Claim(Link.IDENTITY, summary, evidence, _advice(first, second, name))
+
+
+def _binding(collision: SymbolCollision, definer: Module, bound_to: Module) -> str:
+    return (
+        f"{library_label(definer)} defines {demangle(collision.symbol)} with {count(collision.size, 'byte')}, but the "
+        f"loader bound it to the {count(collision.bound_size, 'byte')} of {library_label(bound_to)}."
+    )
+
+
+def _owners(scene: Scene, one: Module, other: Module) -> tuple[str, str]:
+    names = owner(scene.dump, one), owner(scene.dump, other)
+    return (one.filename, other.filename) if names[0] == names[1] else names
+
+
+def _advice(first: str, second: str, name: str) -> str:
+    return (
+        f"Import {second} before {first}, or use them in separate processes, and avoid RTLD_GLOBAL. "
+        f"Ask both projects to hide {name} (-fvisibility=hidden, or a version script)."
+    )

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
+from segvcatch.diagnosis.symptom import BAD_STATE, Symptom
 from segvcatch.diagnosis.wording import describe, thread_label
-from segvcatch.format.model import Finding
 from segvcatch.stack.calls import all_calls
 
-ID = "exit-race"
-EVENTS = ("crash",)
-OUTRANKS = ()
 
-
-def find(scene: Scene) -> Finding | None:
-    if not scene.facts.is_self_inflicted:
-        return None
+@cause("exit-race", BAD_STATE | Symptom.HUNTED_ACCESS)
+def exit_race(scene: Scene) -> Claim | None:
+    if scene.dump.python.state in ("finalizing", "finalized"):
+        return None  # Python itself is ending, and no library cut it short
     for thread in scene.dump.threads:
         if thread is scene.facts.thread or not any(frame.function == "exit" for frame in thread.frames):
             continue
@@ -22,9 +20,8 @@ def find(scene: Scene) -> Finding | None:
         for call, caller in zip(calls, calls[1:]):
             if call.function == "exit" and call.role == "runtime" and not call.frame.is_guess:
                 who = thread_label(scene.dump, thread)
-                return Finding(
-                    ID,
-                    "likely",
+                return Claim(
+                    Link.CALL,
                     f"The process was exiting on {who} while {scene.words.thread_label} still ran {scene.words.where}.",
                     [
                         f"{describe(caller)} called exit(), which destroys the global objects of every library.",

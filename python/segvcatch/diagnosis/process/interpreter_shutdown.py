@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.format.model import Finding
+from segvcatch.diagnosis.symptom import BAD_STATE, Symptom
 from segvcatch.stack.owners import owner
 
-ID = "interpreter-shutdown"
-EVENTS = ("crash",)
-OUTRANKS = ("abort-called", "exit-race")
 
-
-def find(scene: Scene) -> Finding | None:
+@cause("interpreter-shutdown", BAD_STATE)
+def interpreter_shutdown(scene: Scene) -> Claim | None:
     state, dump = scene.dump.python.state, scene.dump
-    if state not in ("finalizing", "finalized") or not scene.facts.is_self_inflicted:
+    if state not in ("finalizing", "finalized"):
         return None
     when = "Python had finalized" if state == "finalized" else "Python was finalizing"
     evidence = [f"{when}: the program's own work was over.", *scene.words.fault_evidence()]
@@ -23,9 +21,8 @@ def find(scene: Scene) -> Finding | None:
     ):
         if scene.facts.native_named("pthread_exit", "PyThread_exit_thread", "_Unwind_ForcedUnwind"):
             evidence[1:] = ["Python ends a thread that asks for the GIL by then, and C++ code on its stack aborted."]
-        return Finding(
-            ID,
-            "certain",
+        return Claim(
+            Link.PROOF,
             f"{when} while {scene.words.thread_label} still ran {scene.words.where or where}.",
             evidence,
             "Stop and join that thread before the program ends; a daemon thread needs an event that tells it to. "
@@ -33,12 +30,10 @@ def find(scene: Scene) -> Finding | None:
             "As a last resort, flush your files and end with `os._exit(0)`.",
         )
     freeing = next((call for call in scene.facts.natives if call.role != "runtime"), None)
-    if scene.facts.is_heap_damaged and freeing and freeing.role == "interpreter":
-        summary = f"{when}, and freeing every object brings earlier damage to light."
-        return Finding(ID, "hint", summary, evidence[:1], "Look for the damage in the program's own work.")
-    return Finding(
-        ID,
-        "certain",
+    if scene.symptom is Symptom.HEAP_DAMAGED and freeing and freeing.role == "interpreter":
+        return None  # freeing every object only brings earlier damage to light
+    return Claim(
+        Link.PHASE,
         f"{when} when {scene.words.thread_label} crashed in clean-up code {scene.words.where or where}.",
         evidence,
         "Close or delete that library's objects before the program ends, so that no destructor runs this late. "

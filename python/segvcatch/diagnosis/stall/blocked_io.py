@@ -2,37 +2,37 @@
 
 from __future__ import annotations
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.diagnosis.stall.stall_wording import stall_evidence, standing, stuck_thread
-from segvcatch.format.model import Confidence, Dump, Finding, Thread, Wait
+from segvcatch.diagnosis.stall.stall_wording import stall_evidence, stuck_thread, thread_state
+from segvcatch.diagnosis.symptom import MAYBE_STALLED
+from segvcatch.format.model import Dump, Thread, Wait
 from segvcatch.stack.collectives import collective_of
 from segvcatch.stack.deadlocks import fills_pipe
 from segvcatch.stack.places import library_frames
-from segvcatch.stack.stalls import STALL_EVENTS, cpu_share, duration, stall_seconds
+from segvcatch.stack.stalls import cpu_share, duration, stall_seconds
 from segvcatch.stack.waits import io_target, io_verb
 
-ID = "blocked-io"
-EVENTS = STALL_EVENTS
-OUTRANKS = ("busy-loop",)
 # A process that used more of a core than this did other things too during the stall.
 MAX_IDLE_SHARE = 0.02
 # Through these a process waits for another of the job, whose own dump has the cause.
 _BETWEEN_PROCESSES = ("multiprocessing/", "multiprocess/", "subprocess.py", "joblib/", "torch/distributed/")
 
 
-def find(scene: Scene) -> Finding | None:
+@cause("blocked-io", MAYBE_STALLED)
+def blocked_io(scene: Scene) -> Claim | None:
     dump = scene.dump
     seconds, thread = stall_seconds(dump), stuck_thread(dump)
     if seconds is None or thread is None or not (wait := thread.wait) or not _is_io(dump, thread, wait):
         return None
     share = cpu_share(dump)
     is_plain = thread.thread_id == dump.pid and not wait.has_timeout and share is not None and share < MAX_IDLE_SHARE
-    sure: Confidence = "certain" if is_plain else "likely"
+    link = Link.PROOF if is_plain else Link.CALL
     holder = f", which process {wait.owner_process} holds" if wait.owner_process else ""
     timeout = "has a time-out" if wait.has_timeout else "has no time-out of its own"
     evidence = [f"Its system call, {wait.system_call}, {timeout}.", *stall_evidence(dump, seconds, thread)]
-    summary = f"Blocked for {duration(seconds)}: {standing(dump, thread)}{holder}."
-    return Finding(ID, sure, summary, evidence, _advice(thread, wait))
+    summary = f"Blocked for {duration(seconds)}: {thread_state(dump, thread)}{holder}."
+    return Claim(link, summary, evidence, _advice(thread, wait))
 
 
 def _is_io(dump: Dump, thread: Thread, wait: Wait) -> bool:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.diagnosis.stall.stall_wording import stall_evidence, stuck_thread
+from segvcatch.diagnosis.symptom import MAYBE_STALLED
 from segvcatch.diagnosis.wording import describe, thread_label
-from segvcatch.format.model import Dump, Finding, Thread
+from segvcatch.format.model import Dump, Thread
 from segvcatch.known.libraries import Trait, has_trait
 from segvcatch.stack.collectives import collective_of
 from segvcatch.stack.places import library_frames, native_calls, place, python_frames
-from segvcatch.stack.stalls import STALL_EVENTS, cpu_share, duration, stall_seconds
+from segvcatch.stack.stalls import cpu_share, duration, stall_seconds
 
-ID = "busy-loop"
-EVENTS = STALL_EVENTS
-OUTRANKS = ()
 # A loop that polls and sleeps uses less of a core than this, and one that spins gets more even on a crowded machine.
 MIN_SHARE = 0.05
 # A record does not say which threads ran, so the time must speak for itself.
@@ -25,7 +24,8 @@ _LOOP = (
 )
 
 
-def find(scene: Scene) -> Finding | None:
+@cause("busy-loop", MAYBE_STALLED)
+def busy_loop(scene: Scene) -> Claim | None:
     dump = scene.dump
     seconds, thread = stall_seconds(dump), stuck_thread(dump)
     if seconds is None or thread is None or not _is_computing(dump, thread) or _spins_to_wait(dump, thread):
@@ -42,7 +42,7 @@ def find(scene: Scene) -> Finding | None:
     what = "matching a regular expression" if is_regex else "computing"
     where = " ".join(filter(None, [what, place(thread.frames)]))
     summary = f"Busy for {duration(seconds)} with no progress: {thread_label(dump, thread)} is {where}."
-    return Finding(ID, "likely", summary, evidence, _REGEX if is_regex else _LOOP)
+    return Claim(Link.TRACE, summary, evidence, _REGEX if is_regex else _LOOP)
 
 
 def _is_computing(dump: Dump, thread: Thread) -> bool:

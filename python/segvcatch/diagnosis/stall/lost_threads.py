@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from segvcatch.diagnosis.cause import Link
 from segvcatch.diagnosis.wording import describe
-from segvcatch.format.model import Confidence, Dump, Fork, Thread
+from segvcatch.format.model import Dump, Fork, Thread
 from segvcatch.known.libraries import Trait, has_trait, lookup
 from segvcatch.stack.collectives import collective_of
 from segvcatch.stack.deadlocks import find_cycle, has_lost_owner, stranded_threads, wait_chain
@@ -15,7 +16,7 @@ from segvcatch.stack.waits import futex_kind, is_endless, is_private
 
 
 class LostThread(NamedTuple):
-    confidence: Confidence
+    link: Link
     waiter: Thread
     awaited: str  # the object of "waits for"
     evidence: str
@@ -28,7 +29,7 @@ def lost_thread(dump: Dump, fork: Fork) -> LostThread | None:
     if has_lost_owner(dump, waiter) and waiter.wait:
         owner = waiter.wait.owner_thread
         evidence = f"The lock's holder, thread {owner}, is not in this process."
-        return LostThread("likely", waiter, "a lock that was held at the fork", evidence)
+        return LostThread(Link.IDENTITY, waiter, "a lock that was held at the fork", evidence)
     return _lost_pool(dump, fork, waiter) or _lost_python_thread(dump, fork, waiter)
 
 
@@ -48,8 +49,8 @@ def _lost_pool(dump: Dump, fork: Fork, waiter: Thread) -> LostThread | None:
         return None  # it has started threads anew
     name = lookup(call.module).singleton or library_stem(call.module)
     evidence = f"It waits in {describe(call)}, and this process has no thread of that library."
-    sure: Confidence = "certain" if had_threads and has_trait(call.module, Trait.OPENMP) else "likely"
-    return LostThread(sure, waiter, f"threads of {name} that exist only in the parent", evidence)
+    link = Link.PROOF if had_threads and has_trait(call.module, Trait.OPENMP) else Link.IDENTITY
+    return LostThread(link, waiter, f"threads of {name} that exist only in the parent", evidence)
 
 
 def _lost_python_thread(dump: Dump, fork: Fork, waiter: Thread) -> LostThread | None:
@@ -58,4 +59,4 @@ def _lost_python_thread(dump: Dump, fork: Fork, waiter: Thread) -> LostThread | 
         return None
     is_lock = futex_kind(dump, waiter) in ("lock", "import")
     awaited = "a lock that a thread of the parent held" if is_lock else "a thread that exists only in the parent"
-    return LostThread("likely", waiter, awaited, "No other Python thread is in this process to end the wait.")
+    return LostThread(Link.IDENTITY, waiter, awaited, "No other Python thread is in this process to end the wait.")

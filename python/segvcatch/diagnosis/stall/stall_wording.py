@@ -22,7 +22,7 @@ def stuck_thread(dump: Dump) -> Thread | None:
     return others[0] if is_one_place and (others[0].running or io_target(others[0])) else last
 
 
-def standing(dump: Dump, thread: Thread) -> str:
+def thread_state(dump: Dump, thread: Thread) -> str:
     """Such as "the main thread is in load (data.py:31), waiting for a lock"."""
     parts = filter(None, [place(thread.frames), doing(dump, thread)])
     return f"{thread_label(dump, thread)} is {', '.join(parts) or 'in native code'}"
@@ -38,6 +38,6 @@ def stall_evidence(dump: Dump, seconds: float, culprit: Thread | None = None) ->
     used = "" if share is None else f", in which it used {share:.0%} of a core"
     waiting = [thread for thread in wait_chain(dump) if culprit and thread is not culprit]
     return [
-        *(sentence(standing(dump, thread)) for thread in waiting),
+        *(sentence(thread_state(dump, thread)) for thread in waiting),
         f"The process had made no progress for {duration(seconds)}{used}.",
     ]

@@ -9,7 +9,7 @@ from segvcatch.format.model import Dump, Finding, Thread
 from segvcatch.phrases import clip, count
 from segvcatch.report import memory_table, messages, threads
 from segvcatch.report.blocks import block_traces
-from segvcatch.report.conclusion import is_verdict, unexplained, verdict, verdict_lines
+from segvcatch.report.conclusion import is_verdict, unexplained, verdict_lines
 from segvcatch.report.details import gaps, run_details, stack_modules, versions
 from segvcatch.report.headline import context_text, headline
 from segvcatch.report.html.address_map import memory_picture
@@ -70,7 +70,7 @@ def dump_page(dump: Dump) -> str:
         section("Process", fact_list([*run_details(dump), *versions(dump), ("Dump id", dump.id)])),
         section("Last events", table(("Time", "Event"), crumbs)),
         section("Libraries on the stacks", _libraries(dump)),
-        tag("p", with_code(f"{verdict(dump)} {unexplained(dump)}"), class_="lead") if unexplained(dump) else None,
+        tag("p", with_code(unexplained(dump)), class_="lead") if unexplained(dump) else None,
     )
 
 

@@ -1,0 +1,1 @@
+"""What `segvcatch hunt` caught."""

@@ -1,0 +1,65 @@
+"""The command that would settle what a dump leaves open."""
+
+from __future__ import annotations
+
+import re
+
+from segvcatch.format.model import Dump, Hunt
+from segvcatch.phrases import count
+from segvcatch.privacy.secret_names import MASK
+from segvcatch.stack.commands import job_command, shell_text
+
+# The log's report cuts a longer line, and half a command is worse than none.
+MAX_COMMAND = 300
+_HUNT, _VALUES = "segvcatch hunt", "SEGVCATCH_LOCALS=values"
+_COMMAND = rf"`({_HUNT}|{_VALUES}) [^`]+`"
+_STARTERS = {"mpi": "mpirun or srun", "slurm": "srun"}
+
+
+def hunt_advice(dump: Dump, purpose: str) -> str:
+    """`purpose` starts the sentence, as in "To stop at the bad write"."""
+    return _what_hunt_missed(dump.hunt) if dump.hunt else _rerun(dump, purpose, _HUNT)
+
+
+def values_advice(dump: Dump) -> str:
+    """For a crash that the call's arguments decide."""
+    frames = dump.crashed.frames if dump.crashed else []
+    if any(local.value is not None for frame in frames for local in (*frame.locals, *frame.operands)):
+        return "To report it, paste what `segvcatch symbolize --markdown` prints."
+    return _rerun(dump, "To see the values that the call is given", _VALUES)
+
+
+def _rerun(dump: Dump, purpose: str, prefix: str) -> str:
+    """Advice to run the job again with `prefix` before its command."""
+    from segvcatch.privacy.sending import mask_command
+
+    command = job_command(dump) if dump.job.launcher != "ray" else None
+    text = shell_text(mask_command(command)) if command else ""
+    if not text or len(text) > MAX_COMMAND:
+        return f"{purpose}, put `{prefix}` before {_starter(dump)}."
+    starter = _STARTERS.get(dump.job.launcher or "") if (dump.job.world_size or 0) > 1 else None
+    if starter and prefix != _HUNT:  # a launcher runs a program, and not a line of the shell
+        return f"{purpose}, put `{prefix}` before the command of {starter}."
+    action = f"have {starter} run" if starter else "run"
+    return f"{purpose}, {action} `{prefix} {text}`{f', with each {MASK} filled in' * (MASK in text)}."
+
+
+def without_command(text: str) -> str:
+    """`text` for a report that leaves out the job's command line."""
+    return re.sub(_COMMAND, r"`\1 COMMAND`", text).replace(f", with each {MASK} filled in", "")
+
+
+def _starter(dump: Dump) -> str:
+    if dump.job.launcher == "ray":
+        return "the command that starts Ray: `ray start`, or a script that starts its own"
+    return "the launcher's command on each host" if dump.job.launcher == "torchrun" else "the job's command"
+
+
+def _what_hunt_missed(hunt: Hunt) -> str:
+    blind_spots = "Hunting misses a library's own pool, mapped memory, and an index that jumps over the guard."
+    if not hunt.unguarded:
+        return blind_spots
+    return (
+        f"In this hunted run, {count(hunt.unguarded, 'block')} of {hunt.guarded + hunt.unguarded:,} had no guard: "
+        f"try `--only` with the packages that you suspect, `--imports` or a larger `--budget`. {blind_spots}"
+    )
