@@ -82,7 +82,7 @@ class Operation {
     if (!is_call(instruction_)) {
       if (expression(0).object != 0 && !is_as_loaded(0)) return false;
     } else {
-      // A bound method that has one slot lends that to its object during the call.
+      // Where there is only one slot, what is not callable may be a method's object.
       const bool holds_result = instruction_.opcode->detail == 2 && input(0) != 0 && !is_callable(input(0));
       if (holds_result || has_type_named(callable(), "function")) return false;
     }
@@ -120,6 +120,11 @@ class Operation {
     return instruction_.opcode->detail == 2 && expression(0).size == 0 && !expression(0).is_method ? expression(1)
                                                                                                    : expression(0);
   }
+  // Up to 3.10, a bound method puts its object in its own slot during the call.
+  bool is_slot_lent() const {
+    return callable() == callee().owner || callable() == bound_object(callee().object) ||
+           (input(0) == 0 && !is_callable(callable()));
+  }
   bool is_plain_method_call() const {
     return has_self_slot() && callee().is_method && has_type_flag(input(0), layout.type.is_method_descriptor);
   }
@@ -150,7 +155,7 @@ class Operation {
 
   void add_receiver(Operands& operands) const {
     Object receiver = has_self_slot() ? input(1) : bound_object(callable());
-    if (receiver == 0 && (callable() == callee().owner || is_array(callable()))) receiver = callable();
+    if (receiver == 0 && (is_slot_lent() || is_array(callable()))) receiver = callable();
     const bool is_owner = callee().owner != 0 ? receiver == callee().owner : is_plain_method_call();
     if (is_instance(receiver)) add_with_arrays(receiver, is_owner ? callee().owner_name() : View(), operands);
   }
