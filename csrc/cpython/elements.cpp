@@ -10,7 +10,8 @@
 namespace segvcatch::cpython {
 namespace {
 
-constexpr uint64_t kBlockBytes = 4096;  // no page is smaller
+constexpr uint64_t kBlockBytes = 4096;           // no page is smaller
+constexpr uint64_t kRowBytes = 8 * kBlockBytes;  // the most that is copied at once
 constexpr size_t kLargestItem = 16;
 
 // Elements that lie in a row, copied from the program.
@@ -181,14 +182,13 @@ class Scan {
   // Goes on from `index` until `cost` reaches `limit`. Returns the index of the next element.
   int64_t run(int64_t index, int64_t limit) {
     constexpr int64_t kCostOfRow = 64;
-    for (int rows = 0; index < grid_.count && cost < limit && (rows++ % 64 != 0 || !deadline_.passed());) {
+    for (int rows = 0; index < grid_.count && cost < limit && (rows++ % 16 != 0 || !deadline_.passed());) {
       const uint64_t address = grid_.address_of(index);
-      const auto room = static_cast<int64_t>(kBlockBytes - 1 - address % kBlockBytes);
-      // Elements that overlap cannot have their bytes swapped in place.
-      const int64_t count =
-          grid_.stride() < type_.size ? 1 : std::min(grid_.left_in_row(index), 1 + room / grid_.stride());
-      const bool is_new_block = std::exchange(block_, address / kBlockBytes) != address / kBlockBytes;
-      cost += is_new_block ? static_cast<int64_t>(kBlockBytes) : std::max(kCostOfRow, count * type_.size);
+      const int64_t count = count_at_once(address, grid_.left_in_row(index), limit - cost);
+      const uint64_t last_block = (address + (count - 1) * grid_.stride()) / kBlockBytes;
+      const uint64_t new_blocks = last_block - address / kBlockBytes + (address / kBlockBytes != block_ ? 1 : 0);
+      block_ = last_block;
+      cost += std::max({static_cast<int64_t>(new_blocks * kBlockBytes), count * type_.size, kCostOfRow});
       read_row(address, count);
       index += count;
     }
@@ -199,8 +199,20 @@ class Scan {
   int64_t cost = 0;  // in bytes
 
  private:
+  // The rest of a block, and of the following ones for as long as they are in memory.
+  int64_t count_at_once(uint64_t address, int64_t left_in_row, int64_t bytes_left) {
+    const auto stride = static_cast<uint64_t>(grid_.stride());
+    if (grid_.stride() < type_.size) return 1;  // elements that overlap cannot have their bytes swapped in place
+    const uint64_t most =
+        std::min({kRowBytes, static_cast<uint64_t>(bytes_left), (left_in_row - 1) * stride + kBlockBytes});
+    uint64_t bytes = kBlockBytes - address % kBlockBytes;
+    const bool may_go_on = stride <= kBlockBytes && pages_.is_in_memory(address);
+    while (may_go_on && bytes + kBlockBytes <= most && pages_.is_in_memory(address + bytes)) bytes += kBlockBytes;
+    return std::min(left_in_row, static_cast<int64_t>(1 + (bytes - 1) / stride));
+  }
+
   void read_row(uint64_t address, int64_t count) {
-    char copy[kBlockBytes + kLargestItem];
+    char copy[kRowBytes + kLargestItem];
     const auto bytes = static_cast<size_t>((count - 1) * grid_.stride() + type_.size);
     if (!pages_.is_in_memory(address) || !pages_.is_in_memory(address + bytes - 1) ||
         memory::read_some(address, copy, bytes) != bytes) {
