@@ -52,7 +52,7 @@ void write_beginning(const Capture& capture, View id) {
 }
 
 // A copy that is cut off can still be named if these come before the threads, but they need not hold any thread up.
-void write_surroundings(const Capture& capture) {
+void write_process_and_modules(const Capture& capture) {
   write_section(capture, "system_info", sections::write_system_info);
   write_section(capture, "process", sections::write_process);
   write_section(capture, "watch", sections::write_watch);
@@ -76,13 +76,13 @@ long write_to_folder(const Capture& capture, const DumpFile::Folder& folder, Vie
   if (!workspace.json.rewind()) {
     workspace.json.start(capture.buffer, DumpFile::append_to, &workspace.file);
     write_beginning(capture, id);
-    if (!capture.resumes_threads) write_surroundings(capture);
+    if (!capture.resumes_threads) write_process_and_modules(capture);
     write_section(capture, "threads", sections::write_threads);
     workspace.json.mark();
   }
   if (capture.resumes_threads) {
     workspace.threads.resume();
-    write_surroundings(capture);
+    write_process_and_modules(capture);
   }
   write_ending(capture);
   const long error = workspace.json.finish();
@@ -156,7 +156,7 @@ void Capture::write_record(View id) {
   guarded(*this, "python", cpython::load_thread_states);
   guarded(*this, "python", cpython::load_thread_objects);
   write_beginning(*this, id);
-  write_surroundings(*this);
+  write_process_and_modules(*this);
   workspace.json.list("modules", [] {});
   write_section(*this, "threads", sections::write_running_threads);
   sections::write_capture(workspace.json, *this);

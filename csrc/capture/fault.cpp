@@ -41,7 +41,7 @@ bool recover_from_trap(uint64_t context, const Registers& registers, Fault& faul
 }
 
 // For a handler without SA_SIGINFO the kernel leaves whatever was on the stack in the siginfo's place.
-bool is_believable(const siginfo_t& info, uint64_t context, const Registers& registers) {
+bool is_real_siginfo(const siginfo_t& info, uint64_t context, const Registers& registers) {
   if (!signals::is_fatal(info.si_signo) || signals::code_name(info.si_signo, info.si_code).empty()) return false;
   if (info.si_code <= 0) return info.si_errno == 0 && info.si_pid >= 0 && (info.si_code != SI_USER || info.si_pid > 0);
   const uint64_t address = memory::address_of(info.si_addr);
@@ -50,7 +50,7 @@ bool is_believable(const siginfo_t& info, uint64_t context, const Registers& reg
   return trap.signal == 0 || trap.address == address;
 }
 
-void look_past_other_handlers(const Event& crash, Fault& fault) {
+void find_original_fault(const Event& crash, Fault& fault) {
   Walker walker(fault.registers);
   for (int depth = 0; depth < kMaxHandlerFrames; ++depth) {
     const uint64_t sp = walker.registers().sp();
@@ -58,7 +58,7 @@ void look_past_other_handlers(const Event& crash, Fault& fault) {
     if (walker.trust() != Trust::kContext) continue;
     const uint64_t context = arch::signal_context_at(sp);
     const auto info = memory::get<siginfo_t>(arch::signal_info_at(sp));
-    if (is_believable(info, context, walker.registers())) {
+    if (is_real_siginfo(info, context, walker.registers())) {
       fault = describe(info, context, walker.registers());
       fault.relayed = true;
     } else if (is_own_raise(crash, fault)) {
@@ -91,7 +91,7 @@ void find_fault(const Event& crash, Fault& fault) {
   } else if (delivery.by_kernel) {
     fault = describe(*reinterpret_cast<const siginfo_t*>(delivery.info), 0, {});
   }
-  look_past_other_handlers(crash, fault);
+  find_original_fault(crash, fault);
 }
 
 }  // namespace segvcatch

@@ -152,7 +152,6 @@ bool read_array(Object object, Array& array) {
 }
 
 void add_class_name(uint64_t instance, Text& name) {
-  constexpr uint64_t kWord = sizeof(uint64_t);
   memory::read_string(get(get(get(instance) - kWord) + kWord), name);
 }
 

@@ -5,8 +5,6 @@ namespace {
 
 using memory::get;
 
-constexpr uint64_t kWord = sizeof(uint64_t);
-
 struct SharedPointer {
   uint64_t target;
   uint64_t counts;

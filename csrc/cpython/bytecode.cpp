@@ -56,8 +56,8 @@ Bytecode::Bytecode(const Frame& frame)
   if (size_ <= 0 || size_ > kMaxUnits) return;
   std::fill(units, units + size_, Unit{});
   pending.clear();
-  if (!reach(0, 0)) return;
-  if (layout.code.exception_table != 0 && !reach_handlers(get(frame.code + layout.code.exception_table))) return;
+  if (!set_depth(0, 0)) return;
+  if (layout.code.exception_table != 0 && !set_handler_depths(get(frame.code + layout.code.exception_table))) return;
   for (size_t done = 0; done < pending.size(); ++done) {
     if (!follow(at(pending[done]))) return;
   }
@@ -65,7 +65,7 @@ Bytecode::Bytecode(const Frame& frame)
 }
 
 // Every path to an instruction must bring the same depth. That catches most of what a wrong table would get wrong.
-bool Bytecode::reach(int64_t start, int64_t depth) {
+bool Bytecode::set_depth(int64_t start, int64_t depth) {
   if (start < 0 || start >= size_ || depth < 0 || depth > int64_t{stack_size_} + 1) return false;
   Unit& unit = units[start];
   if (unit.depth == 0) {
@@ -76,7 +76,7 @@ bool Bytecode::reach(int64_t start, int64_t depth) {
 }
 
 // An entry is a range's start and length, its handler, and the handler's depth beside a flag for one more slot.
-bool Bytecode::reach_handlers(Object exception_table) {
+bool Bytecode::set_handler_depths(Object exception_table) {
   const uint64_t first = exception_table + layout.value.bytes_data;
   const auto size = static_cast<uint64_t>(size_of(exception_table));
   if (size > kMaxUnits * kUnitBytes) return false;
@@ -85,7 +85,7 @@ bool Bytecode::reach_handlers(Object exception_table) {
     take_varint(at);
     const int64_t handler = take_varint(at);
     const int64_t depth_and_flag = take_varint(at);
-    if (!reach(handler, depth_and_flag / 2 + depth_and_flag % 2 + 1)) return false;
+    if (!set_depth(handler, depth_and_flag / 2 + depth_and_flag % 2 + 1)) return false;
   }
   return true;
 }
@@ -96,11 +96,11 @@ bool Bytecode::follow(const Instruction& instruction) {
   const int64_t depth = depth_at(instruction.start);
   if (opcode.jump != kNoJump) {
     const int64_t target = jump_target(instruction);
-    if (!reach(target, depth + opcode.jump_effect)) return false;
+    if (!set_depth(target, depth + opcode.jump_effect)) return false;
     int32_t& first = units[target].first_jump;
     if (first == 0 || first > instruction.start) first = instruction.start + 1;
   }
-  return opcode.ends_path || reach(instruction.next, depth + instruction.effect());
+  return opcode.ends_path || set_depth(instruction.next, depth + instruction.effect());
 }
 
 Instruction Bytecode::at(int32_t start) const {

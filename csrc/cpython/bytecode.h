@@ -37,8 +37,8 @@ class Bytecode {
   int32_t first_jump_to(int32_t start) const;
 
  private:
-  bool reach(int64_t start, int64_t depth);
-  bool reach_handlers(Object exception_table);
+  bool set_depth(int64_t start, int64_t depth);
+  bool set_handler_depths(Object exception_table);
   bool follow(const Instruction& instruction);
 
   uint64_t address_;

@@ -9,8 +9,6 @@ namespace {
 
 using memory::get;
 
-constexpr uint64_t kWord = sizeof(uint64_t);
-
 const ThreadState* state_of_pthread(uint64_t pthread) {
   const ThreadStates states = states_of(thread_id_of(pthread));
   return states.first != states.last && states.first->pthread == pthread ? states.first : nullptr;
@@ -65,7 +63,7 @@ pid_t find_recursive_mutex_owner(uint64_t semaphore) {
 }  // namespace
 
 // The GIL keeps its last holder, the flag `locked` and a counter just before its condition variable.
-pid_t gil_holder_behind(uint64_t futex) {
+pid_t find_gil_holder(uint64_t futex) {
   uint64_t words[9] = {};
   memory::read(futex / kWord * kWord - sizeof words, words);
   for (size_t i = 0; i + 1 < std::size(words); ++i) {
@@ -76,7 +74,7 @@ pid_t gil_holder_behind(uint64_t futex) {
   return 0;
 }
 
-pid_t lock_owner_behind(const Frame& innermost, uint64_t futex, uint64_t stack_pointer) {
+pid_t find_lock_owner(const Frame& innermost, uint64_t futex, uint64_t stack_pointer) {
   const Object function = get(innermost.code + layout.code.name);
   const Object self = local_in_slot(innermost, 0).value;
   for (const WaitingMethod& method : kWaitingMethods) {

@@ -8,10 +8,10 @@
 namespace segvcatch::cpython {
 
 // The thread that holds the GIL, if `futex` is the GIL's; otherwise 0.
-pid_t gil_holder_behind(uint64_t futex);
+pid_t find_gil_holder(uint64_t futex);
 
 // For a thread that waits on the semaphore at `futex`: the thread that it joins, or that holds its RLock or import
 // lock; otherwise 0.
-pid_t lock_owner_behind(const Frame& innermost, uint64_t futex, uint64_t stack_pointer);
+pid_t find_lock_owner(const Frame& innermost, uint64_t futex, uint64_t stack_pointer);
 
 }  // namespace segvcatch::cpython

@@ -5,7 +5,6 @@ namespace {
 
 using memory::get;
 
-constexpr uint64_t kWord = sizeof(uint64_t);
 constexpr uint64_t kMaxDictEntries = 1 << 17;  // more than there are threads or modules
 
 bool is_named(Object type, View name) {

@@ -9,6 +9,7 @@ namespace segvcatch::cpython {
 
 using Object = uint64_t;
 
+constexpr uint64_t kWord = sizeof(Object);
 constexpr int kMaxBases = 32;
 
 // Set once at import.

@@ -7,8 +7,6 @@ namespace {
 
 using memory::get;
 
-constexpr uint64_t kWord = sizeof(uint64_t);
-
 // A Cython class does not say where its fields are, so one is found by what it holds.
 template <typename Test>
 Object find_field(Object instance, Test test) {

@@ -12,7 +12,6 @@ namespace {
 
 using memory::get;
 
-constexpr uint64_t kWord = sizeof(uint64_t);
 constexpr uint64_t kInlineDimensions = 5;
 
 struct ScalarType {

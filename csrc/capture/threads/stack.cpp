@@ -66,16 +66,16 @@ void Stack::count_cold_evaluators() {
   const NativeFrame* known = nullptr;
   for (size_t i = 0; i < native_.size(); ++i) known = native_[i].is_evaluator ? &native_[i] : known;
   if (known == nullptr || native_.omitted() != 0) return;
-  const auto is_alike = [known](const NativeFrame& frame) {
+  const auto resembles_evaluator = [known](const NativeFrame& frame) {
     return frame.caller_sp - frame.sp == known->caller_sp - known->sp &&
            modules::find(frame.pc) == modules::find(known->pc);
   };
   size_t alike = 0;
-  for (size_t i = 0; i < native_.size(); ++i) alike += static_cast<size_t>(is_alike(native_[i]));
+  for (size_t i = 0; i < native_.size(); ++i) alike += static_cast<size_t>(resembles_evaluator(native_[i]));
   if (alike != python_.size()) return;
   for (size_t i = 0, count = 0; i < native_.size(); ++i) {
     native_[i].evaluators_inside = count;
-    native_[i].is_evaluator = is_alike(native_[i]);
+    native_[i].is_evaluator = resembles_evaluator(native_[i]);
     count += static_cast<size_t>(native_[i].is_evaluator);
   }
 }

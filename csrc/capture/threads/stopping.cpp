@@ -11,7 +11,7 @@
 namespace segvcatch {
 namespace {
 
-using Hold = StoppedThreads::Hold;
+using StopState = StoppedThreads::StopState;
 using Thread = StoppedThreads::Thread;
 
 // Each round stops the threads that the last round's had just started.
@@ -24,11 +24,11 @@ constexpr int kEventStop = 128;         // PTRACE_EVENT_STOP
 void poll_traced(Thread& thread) {
   siginfo_t info = {};
   if (sys::call(SYS_ptrace, PTRACE_GETSIGINFO, thread.id, 0, &info) == 0) {
-    thread.hold = Hold::kTraced;
+    thread.state = StopState::kTraced;
     thread.arriving_signal = static_cast<uint8_t>(info.si_code >> 8 == kEventStop ? 0 : info.si_signo);
   } else if (sys::call(SYS_waitid, P_PID, thread.id, &info, WEXITED | WNOHANG | WNOWAIT | __WALL, 0) == 0 &&
              info.si_pid != 0 && info.si_code != CLD_TRAPPED) {
-    thread.hold = Hold::kExited;
+    thread.state = StopState::kExited;
   }
 }
 
@@ -48,17 +48,17 @@ const Thread* StoppedThreads::find(pid_t id) const {
 Thread StoppedThreads::ask_to_stop(pid_t id) const {
   if (method_.by_ptrace && sys::call(SYS_ptrace, PTRACE_SEIZE, id, 0, 0) == 0 &&
       sys::call(SYS_ptrace, PTRACE_INTERRUPT, id, 0, 0) == 0) {
-    return {id, Hold::kAskedByTrace, 0, 0, 0};
+    return {id, StopState::kAskedByTrace, 0, 0, 0};
   }
   // A main thread that called pthread_exit stays listed.
   const bool needs_status = id == event_->pid || method_.spares_sleepers;
   const tasks::Status status = needs_status ? tasks::status_of(*event_, id) : tasks::Status{};
-  if (status.state == 'Z') return {id, Hold::kExited, 0, 0, 0};
+  if (status.state == 'Z') return {id, StopState::kExited, 0, 0, 0};
   const bool may_signal =
       method_.signal != 0 &&
       (!method_.spares_sleepers || (status.state == 'R' && (status.blocked & sys::signal_bit(method_.signal)) == 0));
   const bool is_asked = may_signal && sys::call(SYS_tgkill, event_->pid, id, method_.signal) == 0;
-  return {id, is_asked ? Hold::kAskedBySignal : Hold::kNone, 0, status.sleeps, 0};
+  return {id, is_asked ? StopState::kAskedBySignal : StopState::kNone, 0, status.sleeps, 0};
 }
 
 // Returns whether there were any.
@@ -81,9 +81,10 @@ bool StoppedThreads::stop_new_threads(Deadline deadline) {
 }
 
 bool StoppedThreads::has_answered(Thread& thread) const {
-  if (thread.hold == Hold::kAskedByTrace) poll_traced(thread);
-  if (thread.hold == Hold::kAskedBySignal && tasks::is_gone(*event_, thread.id)) thread.hold = Hold::kExited;
-  return thread.hold != Hold::kAskedByTrace && thread.hold != Hold::kAskedBySignal;
+  if (thread.state == StopState::kAskedByTrace) poll_traced(thread);
+  if (thread.state == StopState::kAskedBySignal && tasks::is_gone(*event_, thread.id))
+    thread.state = StopState::kExited;
+  return thread.state != StopState::kAskedByTrace && thread.state != StopState::kAskedBySignal;
 }
 
 bool StoppedThreads::all_have_answered() {
@@ -91,7 +92,7 @@ bool StoppedThreads::all_have_answered() {
     const size_t index = index_of(id, size());
     if (index == size()) return;
     threads_[index].context = context;
-    if (!threads_[index].is_traced()) threads_[index].hold = Hold::kParked;
+    if (!threads_[index].is_traced()) threads_[index].state = StopState::kParked;
   });
   bool all = true;
   for (Thread& thread : threads_) all &= has_answered(thread);
@@ -112,9 +113,10 @@ void StoppedThreads::resume() {
   parking_->close();
   for (Thread& thread : threads_) {
     // One that has not stopped yet cannot be detached. The kernel lets go of it when the collector exits.
-    if (thread.hold == Hold::kAskedByTrace) poll_traced(thread);
-    if (thread.hold == Hold::kTraced) sys::call(SYS_ptrace, PTRACE_DETACH, thread.id, 0, thread.arriving_signal);
-    if (thread.hold == Hold::kTraced || thread.hold == Hold::kParked) thread = {thread.id, Hold::kNone, 0, 0, 0};
+    if (thread.state == StopState::kAskedByTrace) poll_traced(thread);
+    if (thread.state == StopState::kTraced) sys::call(SYS_ptrace, PTRACE_DETACH, thread.id, 0, thread.arriving_signal);
+    if (thread.state == StopState::kTraced || thread.state == StopState::kParked)
+      thread = {thread.id, StopState::kNone, 0, 0, 0};
   }
 }
 
@@ -133,7 +135,7 @@ bool StoppedThreads::was_ptrace_refused() const {
 }
 
 bool StoppedThreads::has_exited(const Thread& thread) const {
-  return thread.hold == Hold::kExited || (thread.hold == Hold::kNone && tasks::is_gone(*event_, thread.id));
+  return thread.state == StopState::kExited || (thread.state == StopState::kNone && tasks::is_gone(*event_, thread.id));
 }
 
 View StoppedThreads::read_registers(const Thread& thread, Registers& registers) const {
@@ -144,7 +146,7 @@ View StoppedThreads::read_registers(const Thread& thread, Registers& registers) 
 }
 
 bool StoppedThreads::has_woken(const Thread& thread) const {
-  if (!method_.spares_sleepers || thread.hold == Hold::kParked) return false;
+  if (!method_.spares_sleepers || thread.state == StopState::kParked) return false;
   const tasks::Status status = tasks::status_of(*event_, thread.id);
   return status.state == 'R' || status.sleeps != thread.sleeps;
 }

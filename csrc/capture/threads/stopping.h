@@ -17,16 +17,16 @@ struct StopMethod {
 
 class StoppedThreads {
  public:
-  enum class Hold : uint8_t { kNone, kAskedByTrace, kAskedBySignal, kTraced, kParked, kExited };
+  enum class StopState : uint8_t { kNone, kAskedByTrace, kAskedBySignal, kTraced, kParked, kExited };
 
   struct Thread {
     pid_t id;
-    Hold hold;
+    StopState state;
     uint8_t arriving_signal;  // that a traced thread was about to receive
     uint32_t sleeps;          // how often a spared thread had gone to sleep when it was found
     uint64_t context;         // of a parked thread
 
-    bool is_traced() const { return hold == Hold::kTraced || hold == Hold::kAskedByTrace; }
+    bool is_traced() const { return state == StopState::kTraced || state == StopState::kAskedByTrace; }
   };
 
   // Forgets the threads of any earlier call. `event` and `parking` must stay in place.
