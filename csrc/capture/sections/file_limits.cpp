@@ -54,12 +54,7 @@ void write_full_files(Json& json, const Event& event, const List<int, kFilesExam
   }
 }
 
-}  // namespace
-
-void write_open_files(Json& json, const Capture& capture) {
-  const Event& event = capture.event;
-  // A thread that does the work itself has left the program's descriptors, and nothing could free it from a hung file.
-  if (!event.is_crash() || !capture.in_collector) return;
+void write_descriptor_use(Json& json, const Event& event) {
   const tasks::ThreadFile folder(event, event.thread, "fd");
   // Listing takes a microsecond or two for each. From Linux 6.2 the folder's size is their number.
   constexpr int64_t kMostListed = 4 * kFilesExamined;
@@ -76,7 +71,15 @@ void write_open_files(Json& json, const Capture& capture) {
   });
   if (!is_listed) return;
   json.number("open_files", count);
-  files::access.attempt([&] { json.list("full_files", [&] { write_full_files(json, event, numbers); }); });
+  json.list("full_files", [&] { write_full_files(json, event, numbers); });
+}
+
+}  // namespace
+
+void write_open_files(Json& json, const Capture& capture) {
+  // A thread that does the work itself has left the program's descriptors, and nothing could free it from a hung file.
+  if (!capture.event.is_crash() || !capture.in_collector) return;
+  files::access.attempt([&] { write_descriptor_use(json, capture.event); });
 }
 
 }  // namespace segvcatch::sections
