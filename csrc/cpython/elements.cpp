@@ -215,7 +215,7 @@ class Scan {
     char copy[kRowBytes + kLargestItem];
     const auto bytes = static_cast<size_t>((count - 1) * grid_.stride() + type_.size);
     if (!pages_.is_in_memory(address) || !pages_.is_in_memory(address + bytes - 1) ||
-        memory::read_some(address, copy, bytes) != bytes) {
+        !memory::read_bulk(address, copy, bytes)) {
       return;
     }
     for (int64_t i = 0; is_big_endian_ && i < count; ++i) {

@@ -92,6 +92,14 @@ size_t read_some(uint64_t address, void* buffer, size_t size) {
   return done;
 }
 
+bool read_bulk(uint64_t address, void* buffer, size_t size) {
+  const Mapping* mapping = maps::find(address);
+  const bool is_plain =
+      mapping != nullptr && mapping->readable() && !mapping->is_device() && size <= mapping->end - address;
+  if (method == Method::kVmRead && size > kBlockSize && is_plain) return copy_in(address, buffer, size);
+  return read_some(address, buffer, size) == size;
+}
+
 bool read_string(uint64_t address, Text& text) {
   while (!text.full()) {
     const size_t offset = address % kBlockSize;

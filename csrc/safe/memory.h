@@ -16,6 +16,8 @@ View method_name();  // "process_vm_readv", "pipe" or empty
 
 // Returns how many bytes could be read before the first that could not.
 size_t read_some(uint64_t address, void* buffer, size_t size);
+// For a long range that is read once: it takes one system call where it can, and leaves the cache alone.
+bool read_bulk(uint64_t address, void* buffer, size_t size);
 
 template <typename T>
 bool read(uint64_t address, T& value) {
