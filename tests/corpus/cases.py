@@ -375,7 +375,21 @@ STATE = [
     sys.setrecursionlimit(10_000_000)
     Settings().rate
     """,
+        also=("recursion-limit",),
         never=("ulimit",),
+    ),
+    Case(
+        "copy_of_a_long_chain",
+        "deepcopy follows a long chain of objects, under a recursion limit that the stack cannot hold.",
+        "recursion-limit",
+        """
+    import copy, types
+    sys.setrecursionlimit(10_000_000)
+    chain = None
+    for _ in range(100_000):
+        chain = types.SimpleNamespace(rest=chain)
+    copy.deepcopy(chain)
+    """,
     ),
     Case(
         "deeply_nested_list",

@@ -11,6 +11,7 @@ import re
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import textwrap
 from importlib import metadata
@@ -63,6 +64,7 @@ def main(names):
         if (case.name in names or not names) and all(map(has, case.packages)):
             with tempfile.TemporaryDirectory() as folder:
                 folders = {folder: "/srv/job", sys.prefix: "/srv/venv", sys.base_prefix: "/opt/python"}
+                folders[sysconfig.get_config_var("abs_srcdir")] = "/usr/src/python"  # in its debug information
                 dump = anonymous(crash(case, Path(folder)), folders)
             text = json.dumps(dump, separators=(",", ":"))
             (DUMPS / f"{case.name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))

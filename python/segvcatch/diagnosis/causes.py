@@ -7,7 +7,7 @@ from segvcatch.diagnosis.fault.dangling_buffer import dangling_buffer
 from segvcatch.diagnosis.fault.filesystem_full import filesystem_full
 from segvcatch.diagnosis.fault.mapped_file_truncated import mapped_file_truncated
 from segvcatch.diagnosis.fault.out_of_bounds import out_of_bounds
-from segvcatch.diagnosis.fault.recursion import endless_recursion
+from segvcatch.diagnosis.fault.recursion import endless_recursion, recursion_limit
 from segvcatch.diagnosis.fault.truncated_pointer import truncated_pointer
 from segvcatch.diagnosis.fault.unsupported_instruction import unsupported_instruction
 from segvcatch.diagnosis.heap.allocation_failed import allocation_failed
@@ -41,7 +41,7 @@ from segvcatch.known.messages import MEANINGS
 CAUSES = (
     *(failed_kernel, hardware_xid),
     *(dangling_buffer, endless_recursion, filesystem_full, mapped_file_truncated, out_of_bounds, truncated_pointer),
-    unsupported_instruction,
+    *(recursion_limit, unsupported_instruction),
     *(allocation_failed, freed_callback, freed_python_object, out_of_memory, refcount_underflow, use_after_free),
     *(buffer_overflow, double_free, freed_block),
     *(odd_values.empty_array, odd_values.index_out_of_range, odd_values.non_finite_input, odd_values.none_input),

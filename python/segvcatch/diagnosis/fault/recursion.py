@@ -21,6 +21,7 @@ from segvcatch.stack.cycles import find_cycles
 MIN_TURNS = 10
 # The innermost turns are still being set up, so the comparison starts further out.
 SKIPPED_TURNS, COMPARED_TURNS = 2, 5
+DEFAULT_LIMIT = 1000
 _SCALARS = ("int", "float", "bool", "NoneType")
 # What differs from one level to the next: other "data", a "countdown" towards zero, another "counter", or "nothing".
 # "past the input" is a recursion with more levels than its input has elements.
@@ -74,6 +75,20 @@ def endless_recursion(scene: Scene) -> Claim | None:
     return Claim(Link.CLUE, f"{sign}, so the recursion may have no end.", evidence, advice) if sign else None
 
 
+@cause("recursion-limit", Symptom.STACK_OVERFLOW)
+def recursion_limit(scene: Scene) -> Claim | None:
+    depth = sum(call.weight for call in scene.facts.calls if not call.frame.is_native)
+    if depth <= DEFAULT_LIMIT or not (recursion := find_recursion(scene)):
+        return None
+    return Claim(
+        Link.INPUT,
+        f"`sys.setrecursionlimit` was raised past what the stack holds, so it overflowed before a RecursionError "
+        f"{where_it_recursed(scene, recursion)}: {recursion.text}.",
+        [f"The thread has {count(depth, 'Python frame')}, and the default limit is {DEFAULT_LIMIT:,}."],
+        "Lower the limit, which turns the crash into an exception. If the data is really that deep, walk it in a loop.",
+    )
+
+
 def why_endless(scene: Scene, recursion: Recursion) -> str | None:
     progress = progress_of(scene, recursion)
     if progress == "past the input":
@@ -104,8 +119,10 @@ def _input_elements(scene: Scene) -> int | None:
 
 
 def _progress_of_arguments(scene: Scene, turn: list[Call]) -> Progress:
-    levels = [call.frame.locals for call in scene.facts.calls if call.identity == turn[-1].identity]
-    recorded = [[local for local in level if local.argument] for level in levels[1:] if level]
+    # Only the innermost frames have their locals recorded.
+    by_call = ([each.frame.locals for each in scene.facts.calls if each.identity == call.identity] for call in turn)
+    levels = max(by_call, key=lambda levels: sum(map(bool, levels)))
+    recorded = [[local for local in level if local.argument] for level in levels if level][-2:]
     if len(recorded) < 2:
         return None
     changing = {one.type for one, other in zip(recorded[0], recorded[1]) if one.address != other.address}

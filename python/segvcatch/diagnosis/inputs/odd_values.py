@@ -6,7 +6,7 @@ from math import prod
 
 from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.facts import signed
-from segvcatch.diagnosis.fault.recursion import find_recursion, why_endless
+from segvcatch.diagnosis.fault.recursion import find_recursion, progress_of, why_endless
 from segvcatch.diagnosis.inputs.arrays import arrays_in_reach
 from segvcatch.diagnosis.inputs.call_inputs import call_inputs, calling_python_thread
 from segvcatch.diagnosis.scene import Scene
@@ -57,11 +57,7 @@ def non_finite_input(scene: Scene) -> Claim | None:
         return None
     what, remedy = f"{variable_label(found[0])}, which {found[1]}", "Drop or replace the values that are not finite."
     if scene.symptom is Symptom.STACK_OVERFLOW:
-        recursion = find_recursion(scene)
-        if not (recursion and (reason := why_endless(scene, recursion))):
-            return None
-        evidence = f"No comparison holds for NaN, so a split may separate nothing: {recursion.text}, {reason}."
-        return _claim(scene, Link.CALL, what, evidence, remedy, "recursed without end")
+        return _of_recursion(scene, what, remedy)
     if scene.symptom is Symptom.ARITHMETIC and scene.facts.code.startswith("FPE_FLT"):
         return _claim(scene, Link.INPUT, what, "A floating-point operation trapped.", remedy)
     registers = [name for name, value in scene.facts.registers.items() if value in _NAN_AS_INTEGER]
@@ -69,6 +65,18 @@ def non_finite_input(scene: Scene) -> Claim | None:
         evidence = f"The register {registers[0]} holds the lowest integer, which is what such a value converts to."
         return _claim(scene, Link.IDENTITY, what, evidence, remedy)
     return _claim(scene, Link.CLUE, what, "Such a value breaks sorting, and makes a wild index.", remedy)
+
+
+def _of_recursion(scene: Scene, what: str, remedy: str) -> Claim | None:
+    """A tree or a sort splits its input by comparing, and no comparison holds for NaN."""
+    recursion = find_recursion(scene)
+    if recursion is None or not all(call.frame.is_native for call in recursion.calls):
+        return None
+    evidence = f"A split by comparison separates nothing then, and {recursion.text}"
+    if reason := why_endless(scene, recursion):
+        return _claim(scene, Link.CALL, what, f"{evidence}, {reason}.", remedy, "recursed without end")
+    link = Link.CLUE if progress_of(scene, recursion) in ("data", "countdown") else Link.INPUT
+    return _claim(scene, link, what, f"{evidence}.", remedy, "overflowed the stack")
 
 
 def _non_finite(variable: Local) -> str | None:
