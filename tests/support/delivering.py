@@ -34,7 +34,7 @@ class CommandLine:
                 monkeypatch.delenv(name)
         self.set(SEGVCATCH_DIR=self.folder, TMPDIR=tmp_path)
         monkeypatch.setattr("segvcatch.store.folder.spare_folders", lambda: _settings.spare_folders()[:1])
-        monkeypatch.setattr("segvcatch.delivery.sending.FIRST_BACK_OFF_SECONDS", 0.005)
+        monkeypatch.setattr("segvcatch.delivery.retrying.FIRST_BACK_OFF_SECONDS", 0.005)
 
     def set(self, **variables):
         for name, value in variables.items():

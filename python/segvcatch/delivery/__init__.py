@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from segvcatch._settings import Settings
     from segvcatch.delivery.destination import Destination
 
-SCHEMES = {"https": "http", "http": "http", "s3": "s3", "file": "folder"}
+SCHEMES = {"https": "http", "http": "http", "s3": "s3", "file": "shared_folder"}
 
 
 def destinations(settings: Settings) -> list[Destination]:

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from segvcatch.delivery.destination import SendError
-from segvcatch.delivery.sending import Sender
+from segvcatch.delivery.retrying import Sender
 from segvcatch.delivery.state import locked, state_folder, write_first
 from segvcatch.delivery.webhook import Webhook
 from segvcatch.format.errors import DumpError

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from segvcatch._settings import Settings
 from segvcatch.delivery.destination import Destination, SendError
-from segvcatch.delivery.sending import Sender
+from segvcatch.delivery.retrying import Sender
 from segvcatch.delivery.state import DELIVERED, HELD, REJECTED, Delivery, identity
 from segvcatch.format.model import Dump
 from segvcatch.net import background

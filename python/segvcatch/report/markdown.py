@@ -12,7 +12,7 @@ from segvcatch.format.model import Dump, Finding, Frame, Inline, Thread
 from segvcatch.format.printable import printable
 from segvcatch.phrases import base_name, clip
 from segvcatch.privacy.sending import for_sending
-from segvcatch.report import events, memory_table, messages, threads
+from segvcatch.report import events, memory_table, quotes, threads
 from segvcatch.report.blocks import block_lines
 from segvcatch.report.conclusion import is_verdict, unexplained, verdict_lines
 from segvcatch.report.details import gaps, stack_modules, versions
@@ -45,7 +45,7 @@ def bug_report(dump: Dump) -> str:
     dump.withheld = []
     scrub = _scrubber(dump)
     _shorten_paths(dump)
-    thread, quoted = dump.event_thread, messages.unquoted(dump)
+    thread, quoted = dump.event_thread, quotes.unquoted(dump)
     # In a crash, one thread matters most. Otherwise the others get the larger share.
     room, others_room = (LARGE_SHARE, SMALL_SHARE) if dump.is_crash else (SMALL_SHARE, LARGE_SHARE)
     raised, block = join(exception_lines(dump)[1:]), join(block_lines(dump)[1:])
@@ -117,7 +117,7 @@ def _shorten_paths(dump: Dump) -> None:
 
 def _finding(dump: Dump, finding: Finding, scrub: Scrub) -> str:
     advice = without_command(finding.advice)
-    points = [*messages.evidence(dump, finding), *([f"Next step: {advice}"] if advice else [])]
+    points = [*quotes.evidence(dump, finding), *([f"Next step: {advice}"] if advice else [])]
     lines = [f"- {_inline(scrub(clip(point, MAX_MESSAGE)))}" for point in points]
     summary = "" if is_verdict(dump, finding) else f": {_inline(scrub(finding.summary))}"
     return "\n".join([f"**{_inline(finding.id)}** ({finding.confidence}){summary}", "", *lines])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from segvcatch.format.model import Dump, Finding, Thread
 from segvcatch.format.printable import printable
 from segvcatch.phrases import clip, count
-from segvcatch.report import events, memory_table, messages, threads
+from segvcatch.report import events, memory_table, quotes, threads
 from segvcatch.report.blocks import block_lines, brief_block_lines
 from segvcatch.report.conclusion import (
     claim,
@@ -73,12 +73,12 @@ def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) ->
     head += _labelled("Incomplete", _at_most(gaps(dump), LOG_GAPS), "warning")
 
     best = dump.findings[:1]
-    evidence = [line for finding in best for line in _at_most(messages.evidence(dump, finding), LOG_EVIDENCE)]
+    evidence = [line for finding in best for line in _at_most(quotes.evidence(dump, finding), LOG_EVIDENCE)]
     others = _at_most([claim(finding) for finding in further_causes(dump.findings)], LOG_OTHER_FINDINGS)
     tail: list[Line] = []
-    for label, texts in messages.unquoted(dump, [*evidence, *others]):
+    for label, texts in quotes.unquoted(dump, [*evidence, *others]):
         # A message starts with its point, and output ends with it.
-        is_message = label == messages.MESSAGE
+        is_message = label == quotes.MESSAGE
         tail += _labelled(
             label, _at_most(texts, LOG_MESSAGE) if is_message else _at_most(texts[-LOG_OUTPUT:], LOG_OUTPUT)
         )
@@ -139,11 +139,11 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
         lines += [BLANK, *memory]
 
     # These stand near the end, where the reader of a long report starts.
-    quoted = messages.everything(dump) if unfold else messages.unquoted(dump)
+    quoted = quotes.everything(dump) if unfold else quotes.unquoted(dump)
     for label, texts in [("Incomplete", gaps(dump)), *quoted]:
         lines += [BLANK, *_labelled(label, texts, "warning")] if texts else []
     for finding in reversed(dump.findings):
-        title, *reasons = _reasons(finding, messages.evidence(dump, finding), sentences(finding.advice))
+        title, *reasons = _reasons(finding, quotes.evidence(dump, finding), sentences(finding.advice))
         meaning = [] if is_verdict(dump, finding) else [finding.summary]
         lines += [BLANK, title, *_labelled("Meaning", meaning), *reasons]
     return join([*lines, BLANK, *_answer(dump)], color)

@@ -16,10 +16,10 @@ from segvcatch.symbols.dwarf.parameters import parameters_of
 from segvcatch.symbols.dwarf.type_names import type_name
 from segvcatch.symbols.dwarf.units import DebugInfo
 from segvcatch.symbols.dwarf.values import value_text
-from segvcatch.symbols.limits import DAMAGE, OutOfTime, Unknown, check_time
 from segvcatch.symbols.locate import Finder, Library
 from segvcatch.symbols.lookup import Lookup, debug_info
 from segvcatch.symbols.options import Options
+from segvcatch.symbols.read_errors import DAMAGE, OutOfTime, Unknown, check_time
 from segvcatch.symbols.saved_memory import SCRUBBED, SavedMemory
 from segvcatch.symbols.unwind.architectures import ARCHITECTURES
 

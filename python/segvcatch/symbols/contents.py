@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 from segvcatch.format.model import BuiltIn, Dump, Frame, Module
 from segvcatch.symbols.elf import Elf, open_elf
 from segvcatch.symbols.files import is_local
-from segvcatch.symbols.limits import DAMAGE, OutOfTime, check_time
 from segvcatch.symbols.locate import is_file_of
+from segvcatch.symbols.read_errors import DAMAGE, OutOfTime, check_time
 from segvcatch.symbols.search import Places
 from segvcatch.symbols.signatures import Signature, signature_of
 

@@ -17,8 +17,8 @@ from segvcatch.net.urls import basic_authorization, split_login
 from segvcatch.symbols import cache
 from segvcatch.symbols.elf import Elf
 from segvcatch.symbols.files import status_of
-from segvcatch.symbols.limits import DAMAGE
 from segvcatch.symbols.options import Options
+from segvcatch.symbols.read_errors import DAMAGE
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 from segvcatch.symbols.files import open_regular
-from segvcatch.symbols.limits import DAMAGE, BrokenFile, check_time
+from segvcatch.symbols.read_errors import DAMAGE, BrokenFile, check_time
 from segvcatch.symbols.sections import EMPTY, Section, decompressed
 
 PT_LOAD, PT_NOTE, PT_GNU_EH_FRAME = 1, 4, 0x6474E550
@@ -45,7 +45,7 @@ class SectionHeader(NamedTuple):
 
 
 class Elf:
-    """A library, program or debug file. Any method may raise one of `limits.DAMAGE`.
+    """A library, program or debug file. Any method may raise one of `read_errors.DAMAGE`.
 
     It reads the file and does not map it, because a mapping of a file that shrinks is a SIGBUS.
     """

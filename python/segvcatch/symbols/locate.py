@@ -15,8 +15,8 @@ from segvcatch.format.model import Module
 from segvcatch.symbols import cache
 from segvcatch.symbols.elf import Elf, open_elf
 from segvcatch.symbols.files import is_local, status_of
-from segvcatch.symbols.limits import DAMAGE, BrokenFile, OutOfTime
 from segvcatch.symbols.options import Options
+from segvcatch.symbols.read_errors import DAMAGE, BrokenFile, OutOfTime
 from segvcatch.symbols.search import Member, Places
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from segvcatch.symbols import cache
 from segvcatch.symbols.demangle import demangle, short_name, tidy
 from segvcatch.symbols.dwarf import Call
 from segvcatch.symbols.elf import Elf
-from segvcatch.symbols.limits import DAMAGE, OutOfTime, check_time
 from segvcatch.symbols.locate import Library
+from segvcatch.symbols.read_errors import DAMAGE, OutOfTime, check_time
 
 if TYPE_CHECKING:
     from segvcatch.symbols.dwarf.units import DebugInfo
@@ -121,7 +121,7 @@ class Lookup:
                 self._library.note_damage(elf.path, error)
 
     def _read_calls(self, elf: Elf, addresses: list[int], deadline: float | None) -> Iterator[tuple[str, list[Call]]]:
-        from segvcatch.symbols.dwarf.calls import calls_at
+        from segvcatch.symbols.dwarf.call_chains import calls_at
 
         filename = self._library.module.filename
         for address, calls in calls_at(debug_info(self._library, elf, deadline), addresses):

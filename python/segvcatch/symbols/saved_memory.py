@@ -9,7 +9,7 @@ from segvcatch.format.model import Dump, Memory, Module, Thread
 from segvcatch.privacy.masking import known_secrets, mask_text
 from segvcatch.privacy.secret_names import MASK
 from segvcatch.symbols.elf import Elf
-from segvcatch.symbols.limits import Unknown
+from segvcatch.symbols.read_errors import Unknown
 
 SCRUBBED = b"*" * 8  # the capture writes at least this much over a piece of the environment
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Callable, NamedTuple
 from segvcatch.symbols import cache
 from segvcatch.symbols.elf import Elf, open_elf
 from segvcatch.symbols.files import open_regular, read_regular
-from segvcatch.symbols.limits import DAMAGE
+from segvcatch.symbols.read_errors import DAMAGE
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo

@@ -8,7 +8,7 @@ import zlib
 from bisect import bisect_left, bisect_right
 from typing import Any, Callable
 
-from segvcatch.symbols.limits import BrokenFile, check_time
+from segvcatch.symbols.read_errors import BrokenFile, check_time
 
 Read = Callable[[int, int], bytes]
 

@@ -8,7 +8,7 @@ from segvcatch._settings import Settings
 from segvcatch.delivery.destination import Destination, Payload, content_of, file_name
 from segvcatch.delivery.posting import Answer, Endpoint, parse_seconds
 from segvcatch.delivery.sentry.event import encode_event
-from segvcatch.delivery.sentry.values import to_bytes
+from segvcatch.delivery.sentry.field_limits import to_bytes
 from segvcatch.format.model import Dump
 from segvcatch.net import USER_AGENT
 from segvcatch.net.urls import split_login

@@ -9,9 +9,8 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 
 from segvcatch import __version__
-from segvcatch.delivery.sentry.exceptions import crash_chain, exception_chain
-from segvcatch.delivery.sentry.stacks import ARCHITECTURES, debug_images, distinct_threads, thread_entry
-from segvcatch.delivery.sentry.values import (
+from segvcatch.delivery.sentry.exception_chains import crash_chain, exception_chain
+from segvcatch.delivery.sentry.field_limits import (
     MESSAGE_BYTES,
     NAME_BYTES,
     TAG_BYTES,
@@ -22,6 +21,7 @@ from segvcatch.delivery.sentry.values import (
     tag_name,
     to_bytes,
 )
+from segvcatch.delivery.sentry.stacktraces import ARCHITECTURES, debug_images, distinct_threads, thread_entry
 from segvcatch.format.model import Block, Dump, Scalar
 from segvcatch.format.times import seconds
 from segvcatch.jobs.fingerprint import fingerprint

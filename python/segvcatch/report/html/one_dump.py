@@ -7,7 +7,7 @@ from itertools import groupby
 
 from segvcatch.format.model import Dump, Finding, Thread
 from segvcatch.phrases import clip, count
-from segvcatch.report import memory_table, messages, threads
+from segvcatch.report import memory_table, quotes, threads
 from segvcatch.report.blocks import block_traces
 from segvcatch.report.conclusion import is_verdict, unexplained, verdict_lines
 from segvcatch.report.details import gaps, run_details, stack_modules, versions
@@ -53,7 +53,7 @@ def dump_page(dump: Dump) -> str:
         section("Findings", (_finding(dump, finding) for finding in dump.findings)),
         (
             section(label, tag("div", (tag("div", line) for line in lines), class_="code"))
-            for label, lines in messages.unquoted(dump)
+            for label, lines in quotes.unquoted(dump)
         ),
         section("The block", block_picture(dump, block) if block else None),
         section("Exceptions", (_traceback(dump, one) for one in tracebacks(dump))),
@@ -76,7 +76,7 @@ def dump_page(dump: Dump) -> str:
 
 def _finding(dump: Dump, finding: Finding) -> Markup:
     title = finding.id if is_verdict(dump, finding) else finding.summary
-    return finding_card(replace(finding, summary=title, evidence=messages.evidence(dump, finding)))
+    return finding_card(replace(finding, summary=title, evidence=quotes.evidence(dump, finding)))
 
 
 def _traceback(dump: Dump, traceback: Traceback) -> Markup:

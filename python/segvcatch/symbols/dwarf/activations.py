@@ -9,7 +9,7 @@ from typing import Callable, NamedTuple
 
 from segvcatch.symbols.dwarf import call_sites, forms
 from segvcatch.symbols.dwarf import constants as dw
-from segvcatch.symbols.dwarf.calls import chains_in
+from segvcatch.symbols.dwarf.call_chains import chains_in
 from segvcatch.symbols.dwarf.entries import Entry
 from segvcatch.symbols.dwarf.expressions import (
     FrameState,
@@ -23,7 +23,7 @@ from segvcatch.symbols.dwarf.lines import LineTable, Row
 from segvcatch.symbols.dwarf.locations import location_at
 from segvcatch.symbols.dwarf.ranges import units_for
 from segvcatch.symbols.dwarf.units import DebugInfo
-from segvcatch.symbols.limits import Unknown, check_time
+from segvcatch.symbols.read_errors import Unknown, check_time
 
 
 class SavedFrame(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from segvcatch.symbols.dwarf import constants as dw
-from segvcatch.symbols.dwarf.calls import BLOCK_TAGS
+from segvcatch.symbols.dwarf.call_chains import BLOCK_TAGS
 from segvcatch.symbols.dwarf.entries import Entry
 from segvcatch.symbols.dwarf.expressions import Passed, register_of
 

@@ -10,7 +10,7 @@ from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf.entries import Entry
 from segvcatch.symbols.dwarf.numbers import fixed, signed, unsigned
 from segvcatch.symbols.dwarf.units import Unit
-from segvcatch.symbols.limits import Unknown
+from segvcatch.symbols.read_errors import Unknown
 
 # What a caller passed: the number of a register, or a parameter that the optimizer has removed.
 Passed = Union[int, Entry]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf.numbers import fixed, signed, unsigned
-from segvcatch.symbols.limits import BrokenFile
+from segvcatch.symbols.read_errors import BrokenFile
 from segvcatch.symbols.sections import Section
 
 UNIT_REFERENCES = frozenset((dw.FORM_ref1, dw.FORM_ref2, dw.FORM_ref4, dw.FORM_ref8, dw.FORM_ref_udata))

@@ -10,7 +10,7 @@ from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf import forms
 from segvcatch.symbols.dwarf.numbers import fixed, initial_length, signed, unsigned
 from segvcatch.symbols.dwarf.units import Attributes, Unit
-from segvcatch.symbols.limits import BrokenFile, check_time
+from segvcatch.symbols.read_errors import BrokenFile, check_time
 
 _PAST_ALL_ADDRESSES = 1 << 65
 

@@ -10,7 +10,7 @@ from segvcatch.symbols.dwarf.entries import Entry
 from segvcatch.symbols.dwarf.numbers import fixed, unsigned
 from segvcatch.symbols.dwarf.ranges import NEW_BASE, base_address
 from segvcatch.symbols.dwarf.units import Unit
-from segvcatch.symbols.limits import BrokenFile, check_time
+from segvcatch.symbols.read_errors import BrokenFile, check_time
 
 _Item = tuple[int, int, int, int]  # a range of addresses, and the offset and size of its expression
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segvcatch.symbols.limits import BrokenFile
+from segvcatch.symbols.read_errors import BrokenFile
 
 _MAX_LEB128_BITS = 140
 

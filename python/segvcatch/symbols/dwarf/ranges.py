@@ -10,7 +10,7 @@ from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf import forms
 from segvcatch.symbols.dwarf.numbers import fixed, initial_length, unsigned
 from segvcatch.symbols.dwarf.units import Attributes, DebugInfo, Unit
-from segvcatch.symbols.limits import BrokenFile, check_time
+from segvcatch.symbols.read_errors import BrokenFile, check_time
 
 Range = tuple[int, int]  # the end is the first address after it
 

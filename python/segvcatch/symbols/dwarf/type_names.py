@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from segvcatch.symbols.dwarf import constants as dw
-from segvcatch.symbols.dwarf.calls import scopes_of
+from segvcatch.symbols.dwarf.call_chains import scopes_of
 from segvcatch.symbols.dwarf.entries import Entry
 from segvcatch.symbols.dwarf.forms import CONSTANTS
 

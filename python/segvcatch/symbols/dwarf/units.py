@@ -12,7 +12,7 @@ from segvcatch.symbols.dwarf import forms
 from segvcatch.symbols.dwarf.forms import Abbreviation, Abbreviations, read_form
 from segvcatch.symbols.dwarf.numbers import fixed, initial_length, unsigned
 from segvcatch.symbols.elf import Elf
-from segvcatch.symbols.limits import BrokenFile, check_time
+from segvcatch.symbols.read_errors import BrokenFile, check_time
 
 Value = tuple[int, int]  # a form, and what `read_form` gives
 Attributes = dict[int, Value]

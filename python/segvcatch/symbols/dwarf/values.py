@@ -10,7 +10,7 @@ from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf.entries import Entry
 from segvcatch.symbols.dwarf.expressions import WORD
 from segvcatch.symbols.dwarf.type_names import INDIRECTIONS, QUALIFIERS
-from segvcatch.symbols.limits import Unknown
+from segvcatch.symbols.read_errors import Unknown
 
 _MAX_ALIASES = 32  # libstdc++'s chains of typedefs have about ten
 _MAX_INTEGER_BYTES = 16

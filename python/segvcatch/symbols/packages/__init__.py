@@ -10,8 +10,8 @@ from segvcatch.format.model import Dump, Module, Package
 from segvcatch.symbols import cache
 from segvcatch.symbols.elf import open_elf
 from segvcatch.symbols.files import is_local, status_of
-from segvcatch.symbols.limits import DAMAGE, OutOfTime
 from segvcatch.symbols.locate import is_file_of
+from segvcatch.symbols.read_errors import DAMAGE, OutOfTime
 from segvcatch.symbols.search import Places
 
 _PYTHON_ISSUES = "https://github.com/python/cpython/issues"
@@ -74,7 +74,7 @@ def _installers(dump: Dump, places: Places, deadline: float | None) -> dict[str,
 
 def _owners(paths: list[str], deadline: float | None) -> Iterator[tuple[str, list[str | None] | None]]:
     """As they are kept in the cache. If time runs out, the last paths are left out."""
-    from segvcatch.symbols.packages.owners import owners_of
+    from segvcatch.symbols.packages.managers import owners_of
 
     with suppress(OutOfTime):
         for path, owner in owners_of(paths, deadline):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Callable
 
 from segvcatch.symbols.files import read_regular
-from segvcatch.symbols.limits import check_time
+from segvcatch.symbols.read_errors import check_time
 
 MAX_LISTING_BYTES = 256 << 20
 _LETTERS = re.compile(r"(?:lib)?_*([a-z]*)")

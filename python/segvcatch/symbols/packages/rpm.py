@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from segvcatch.format.model import Package
 from segvcatch.symbols.files import names_in
-from segvcatch.symbols.limits import OutOfTime
 from segvcatch.symbols.locate import usr_aliases
 from segvcatch.symbols.packages.deb import system_files
+from segvcatch.symbols.read_errors import OutOfTime
 
 PROGRAMS = ("/usr/bin/rpm", "/bin/rpm")  # never one from the PATH, or from a folder that is searched
 DATABASES = ("usr/lib/sysimage/rpm", "var/lib/rpm")

@@ -6,7 +6,7 @@ import contextlib
 import os
 from typing import Any, Callable, NamedTuple
 
-from segvcatch.symbols.limits import DAMAGE
+from segvcatch.symbols.read_errors import DAMAGE
 from segvcatch.symbols.unwind.architectures import Architecture, Unavailable
 from segvcatch.symbols.unwind.opcode_filter import opcode_edits
 

@@ -6,9 +6,9 @@ import struct
 from collections.abc import Iterator
 
 from segvcatch.format.model import Address, Dump, Memory, Module
-from segvcatch.symbols.limits import DAMAGE, check_time
 from segvcatch.symbols.locate import Finder, Library
 from segvcatch.symbols.lookup import Lookup
+from segvcatch.symbols.read_errors import DAMAGE, check_time
 from segvcatch.symbols.unwind.architectures import native_architecture
 from segvcatch.symbols.unwind.debug_frame import DebugFrame
 from segvcatch.symbols.unwind.libunwind import Registers, Step, Table, load_libunwind

@@ -13,9 +13,9 @@ import time
 from collections.abc import Iterator
 
 from segvcatch.format.model import Dump, Frame, Thread
-from segvcatch.symbols.limits import OutOfTime
 from segvcatch.symbols.locate import Finder
 from segvcatch.symbols.options import Options
+from segvcatch.symbols.read_errors import OutOfTime
 from segvcatch.symbols.unwind.architectures import Unavailable
 
 MAX_SECONDS = 120

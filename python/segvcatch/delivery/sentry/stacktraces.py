@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterable
 from itertools import islice
 
-from segvcatch.delivery.sentry.values import (
+from segvcatch.delivery.sentry.field_limits import (
     NAME_BYTES,
     PATH_BYTES,
     Json,

@@ -5,14 +5,14 @@ from __future__ import annotations
 import signal
 from itertools import takewhile
 
-from segvcatch.delivery.sentry.stacks import stacktrace
-from segvcatch.delivery.sentry.values import (
+from segvcatch.delivery.sentry.field_limits import (
     MESSAGE_BYTES,
     NAME_BYTES,
     Json,
     nonempty,
     one_line,
 )
+from segvcatch.delivery.sentry.stacktraces import stacktrace
 from segvcatch.format.model import Dump
 from segvcatch.report.blocks import block_traces
 from segvcatch.report.conclusion import verdict
