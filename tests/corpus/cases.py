@@ -39,10 +39,15 @@ TABLE = """
     struct table { char* rows; };
     struct table* open_table(void) { struct table* it = malloc(8); it->rows = malloc(64 << 20); return it; }
     int is_busy(void) { return inside; }
-    void shrink(struct table* it) { while (!inside) {} free(it->rows); inside = 2; for (;;) {} }
-    int scan(struct table* it) { char* rows = it->rows; inside = 1; while (inside != 2) {} return rows[1 << 20]; }
+    void shrink(volatile struct table* it) { while (!inside) {} free(it->rows); inside = 2; while (it->rows) {} }
+    int scan(struct table* it) { inside = 1; while (inside != 2) {} return it->rows[1 << 20]; }
     void spin(struct table* it) { inside = 1; for (;;) {} }
     int read_header(struct table* it, int* volatile header) { return *header; }
+"""
+PROGRESS = """
+    static void (*notify)(int);
+    void on_progress(void (*it)(int)) { notify = it; }
+    int train(void) { notify(1); return 0; }
 """
 OPENMP = """
     void fill(int* volatile target) {
@@ -197,6 +202,34 @@ INPUTS = [
         says=("pick (compiled by Numba)",),
     ),
     Case(
+        "strides_past_the_buffer",
+        "as_strided describes far more memory than the array has.",
+        "out-of-bounds",
+        """
+    import numpy
+    def total(windows):
+        return windows.sum()
+    total(numpy.lib.stride_tricks.as_strided(numpy.ones(10), (1 << 28,), (8,)))
+    """,
+        packages=("numpy",),
+        says=("strides",),
+    ),
+    Case(
+        "broadcast_taken_for_contiguous",
+        "Native code reads a broadcast view as if all its elements were stored.",
+        "out-of-bounds",
+        ARRAYS
+        + """
+    def ends(weights):
+        add_ends = pointers(lib.add_ends, 2)
+        return add_ends(weights, len(weights))
+    ends(numpy.broadcast_to(numpy.ones(1), 1 << 28))
+    """,
+        "long add_ends(long* all, long size) { return all[0] + all[size - 1]; }",
+        ("numpy",),
+        says=("contiguous",),
+    ),
+    Case(
         "none_for_a_string",
         "None is passed where native code needs a string.",
         "none-input",
@@ -222,7 +255,19 @@ LIFETIMES = [
     filler = [bytes(size) for size in range(2000)]
     lib.train()
     """,
-        "static void (*notify)(int); void on_progress(void (*it)(int)) { notify = it; } int train(void) { notify(1); }",
+        PROGRESS,
+    ),
+    Case(
+        "collected_cffi_callback",
+        "Nothing keeps a cffi callback alive, and the library calls it later.",
+        "freed-callback",
+        """
+    import cffi
+    ffi = cffi.FFI()
+    lib.on_progress(ctypes.c_void_p(int(ffi.cast("size_t", ffi.callback("void(int)", lambda step: None)))))
+    lib.train()
+    """,
+        PROGRESS,
     ),
     Case(
         "closed_shared_memory",
@@ -328,6 +373,26 @@ STATE = [
     lib.scan(table)
     """,
         TABLE,
+    ),
+    Case(
+        "two_wrappers_of_one_table",
+        "Two Python objects wrap one native table, and one thread frees its rows while the other reads them.",
+        "concurrent-use",
+        """
+    lib.open_table.restype = ctypes.c_void_p
+    address = lib.open_table()
+    threading.Thread(target=lambda: lib.shrink(ctypes.c_void_p(address)), daemon=True).start()
+    lib.scan(ctypes.c_void_p(address))
+    """,
+        TABLE,
+    ),
+    Case(
+        "model_file_is_missing",
+        "fopen fails on a path that does not exist, and its result is not checked.",
+        "earlier-error",
+        'lib.load_model(b"weights.bin")',
+        '#include <stdio.h>\nint load_model(char* path) { int it; return fread(&it, 4, 1, fopen(path, "r")) + it; }',
+        says=("No such file",),
     ),
     Case(
         "out_of_descriptors",

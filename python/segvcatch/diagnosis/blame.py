@@ -116,7 +116,8 @@ class Blame:
         inside = list(takewhile(lambda call: call.role in ("interpreter", "bridge", "runtime"), calls))
         # On the way out of Python, libffi is called by ctypes or cffi. On the way in, a library calls it.
         for call, caller in zip(inside, calls[1:]):
-            if has_trait(call.module, Trait.TRAMPOLINE) and caller.role != "bridge":
+            is_libffi = has_trait(call.module, Trait.TRAMPOLINE) or call.function.startswith("ffi_closure")
+            if is_libffi and caller.role != "bridge":
                 return caller
         return None
 

@@ -50,7 +50,8 @@ class Wording:
         else:
             # A system library's package and version are in the stack.
             details = [call.module.filename if whose == library_label(call.module) else whose, *_line(call)]
-        return f"{clip(work_name(call.name), MAX_NAME)} ({', '.join(details)})"
+        name = "a parallel loop" if "__numba_parfor_gufunc" in call.name else work_name(call.name)
+        return f"{clip(name, MAX_NAME)} ({', '.join(details)})"
 
     def fault_evidence(self) -> list[str]:
         """Names the faulting function, where the sentence names another."""

@@ -62,9 +62,7 @@ def _unmapped(scene: Scene, arrays: list[Array], address: int) -> Claim | None:
         "for as long as any array uses it, or copy the array before the owner goes."
     )
     if scene.dump.mapping_at(array.buffer.address):
-        # The facts are the same for a shape that never fitted its buffer.
-        evidence = ["Its first element is mapped, so its buffer has shrunk, or its shape or strides are too large."]
-        return _finding(scene, Link.CLUE, array, address, "part of whose memory is not mapped", evidence, advice)
+        return None  # the array is where it was, and only reaches too far
     evidence = ["Nothing is mapped at its first element either."]
     return _finding(scene, Link.PROOF, array, address, "whose memory is no longer mapped", evidence, advice)
 

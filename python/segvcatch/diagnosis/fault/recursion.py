@@ -19,8 +19,8 @@ from segvcatch.stack.cycles import find_cycles
 
 # A few repeated calls do not fill a stack.
 MIN_TURNS = 10
-# The innermost turns are still being set up, so the comparison starts further out.
-SKIPPED_TURNS, COMPARED_TURNS = 2, 5
+# The innermost turn is still being set up, so the comparison starts further out. Large frames leave fewer in the dump.
+SKIPPED_TURNS, LEAST_COMPARED, MOST_COMPARED = 1, 3, 6
 DEFAULT_LIMIT = 1000
 _SCALARS = ("int", "float", "bool", "NoneType")
 # What differs from one level to the next: other "data", a "countdown" towards zero, another "counter", or "nothing".
@@ -131,18 +131,17 @@ def _progress_of_arguments(scene: Scene, turn: list[Call]) -> Progress:
 
 def _progress_on_stack(scene: Scene, recursion: Recursion) -> Progress:
     """Compares the same word of several levels' frames."""
-    thread, first = scene.facts.thread, recursion.calls[0]
+    memory, first = scene.facts.thread.stack_memory, recursion.calls[0]
     pointers = (call.frame.stack_pointer for call in scene.facts.calls if call.identity == first.identity)
-    levels = list(dict.fromkeys(filter(None, pointers)))[SKIPPED_TURNS : SKIPPED_TURNS + COMPARED_TURNS + 1]
+    saved = [
+        pointer for pointer in dict.fromkeys(filter(None, pointers)) if memory and word_at(memory, pointer) is not None
+    ]
+    levels = saved[SKIPPED_TURNS : SKIPPED_TURNS + MOST_COMPARED + 1]
     strides = {outer - inner for inner, outer in zip(levels, levels[1:])}
-    if not thread.stack_memory or len(levels) <= COMPARED_TURNS or len(strides) != 1:
+    if memory is None or len(levels) <= LEAST_COMPARED or len(strides) != 1:
         return None
-    kinds: set[Progress] = set()
-    for offset in range(0, strides.pop(), 8):
-        words = [word for level in levels[:-1] if (word := word_at(thread.stack_memory, level + offset)) is not None]
-        if len(words) < COMPARED_TURNS:
-            return None
-        kinds.add(_change(scene, words))
+    columns = ([word_at(memory, level + offset) or 0 for level in levels[:-1]] for offset in range(0, strides.pop(), 8))
+    kinds = {_change(scene, words) for words in columns}
     telling: Sequence[Progress] = ("data", "countdown", "counter", None, "nothing")
     return next((kind for kind in telling if kind in kinds), None)
 

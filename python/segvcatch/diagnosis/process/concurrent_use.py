@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from segvcatch.diagnosis.blame import python_caller
 from segvcatch.diagnosis.cause import Claim, Link, cause
+from segvcatch.diagnosis.facts import NULL_ZONE, word_at
 from segvcatch.diagnosis.inputs.call_inputs import calling_python_thread
 from segvcatch.diagnosis.process.other_threads import Library, PythonThread, python_threads, unsafe_module
 from segvcatch.diagnosis.scene import Scene
@@ -22,6 +23,7 @@ from segvcatch.stack.calls import all_calls
 from segvcatch.stack.owners import library_stem, owner
 
 MAX_LISTED = 3
+NEAR = 1 << 30  # from the start of a buffer to the fault in it
 _CONFIRM = "If the crash stays with a single thread, this was not its cause."
 _ONE_LOCK = f"Hold one lock around every call into it, or use processes in place of threads. {_CONFIRM}"
 _OWN_OBJECT = f"Give each thread its own object, or hold one lock around every use of it. {_CONFIRM}"
@@ -139,8 +141,30 @@ def _in_the_same_library(
         if freed and freed.thread_id == other.thread.thread_id:
             evidence = ["One of them freed the block that the other used."]
             yield _claim(scene, Link.IDENTITY, both, evidence, [own, other], _OWN_OBJECT)
+        elif not is_safe and (register := _shared_native_object(scene, other)):
+            evidence = [
+                f"The register {register} points to the object with the bad pointer, as one of the other's does."
+            ]
+            yield _claim(
+                scene, Link.IDENTITY, f"{both}, on the same native object", evidence, [own, other], _OWN_OBJECT
+            )
         elif not is_safe and scene.symptom & (STRAY_ACCESS | Symptom.HEAP_DAMAGED):
             yield _claim(scene, Link.NONE, f"{both}, with no object seen in both calls", [], [own, other], _OWN_OBJECT)
+
+
+def _shared_native_object(scene: Scene, other: PythonThread) -> str | None:
+    """Any pointer may be left in both threads' registers, so it must be that of the object with the bad pointer."""
+    address = scene.facts.bad_address
+    theirs = {value for frame in other.thread.frames for value in frame.registers.values()}
+    for pointee in scene.facts.crash.pointees if address and address >= NULL_ZONE and other.natives else ():
+        memory = pointee.memory
+        if memory and memory.address in theirs and not pointee.python_type:
+            words = (word_at(memory, memory.address + offset) for offset in range(0, len(memory.data), 8))
+            if any(
+                word and word in scene.facts.registers.values() and 0 <= (address or 0) - word < NEAR for word in words
+            ):
+                return pointee.register
+    return None
 
 
 def _label(shared: Local) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import takewhile
 
 from segvcatch.diagnosis.cause import Claim, Link, cause
 from segvcatch.diagnosis.fault.null_argument import may_be_a_result
@@ -15,6 +16,17 @@ from segvcatch.stack.exceptions import exception_line
 from segvcatch.stack.places import place
 
 EMFILE, EFBIG, ENOSPC = 24, 27, 28  # on Linux, wherever the dump is read
+_OPEN_ERRORS = {
+    2: "No such file or directory",
+    13: "Permission denied",
+    20: "Not a directory",
+    21: "Is a directory",
+    30: "Read-only file system",
+}
+_TAKES_A_STREAM = (
+    r"(^|_)(f(read|write|close|flush|get[cs]|put[cs]|seeko?|tello?|eof|ileno)|v?f(print|scan)f"
+    r"|get(c|line|delim)|rewind|(read|close)dir)(64|_chk|_unlocked)?$"
+)
 _WRITES = r"(?i)write|flush|close|sync|commit"
 # Programs raise and catch these in the normal course of things.
 _ROUTINE = ("StopIteration", "StopAsyncIteration", "GeneratorExit", "ImportError", "ModuleNotFoundError", "KeyError")
@@ -27,7 +39,7 @@ def earlier_error(scene: Scene) -> Claim | None:
     own = (each for each in scene.dump.event.exceptions if each.thread_id == thread.thread_id)
     errors = [each for each in own if each.relation in _STATES and each.type not in _ROUTINE]
     if not errors:
-        return None
+        return _failed_open(scene)
     error = max(errors, key=lambda each: _is_the_librarys(scene, each))
     line, state = exception_line(error).removesuffix("."), _STATES[error.relation]
     evidence = [" ".join(filter(None, [f"The thread {state} {error.type}", place(error.frames)])) + "."]
@@ -37,6 +49,22 @@ def earlier_error(scene: Scene) -> Claim | None:
     summary = f"The library crashed after an error of its own, {scene.words.where}: {line}."
     advice += f" It should not crash then, so report it to {scene.words.report_to}."
     return Claim(Link.INPUT, summary, [*evidence, *scene.words.fault_evidence()], advice)
+
+
+def _failed_open(scene: Scene) -> Claim | None:
+    """Any call may leave errno set, so it counts only where the C library was handed the null of a failed `fopen`."""
+    facts, number = scene.facts, scene.facts.crash.error_number
+    inside = list(takewhile(lambda call: call.role == "runtime", facts.natives))
+    if scene.symptom is not Symptom.NULL_POINTER or number not in _OPEN_ERRORS or not inside:
+        return None
+    if not re.search(_TAKES_A_STREAM, inside[-1].name):
+        return None
+    return Claim(
+        Link.INPUT,
+        f"A file could not be opened ({_OPEN_ERRORS[number]}), and the null result was used {scene.words.where}.",
+        [f"{inside[-1].name} was given a null stream, and the thread's errno is {number}."],
+        f"Check the paths that the call is given. It should raise an error, so report it to {scene.words.report_to}.",
+    )
 
 
 def _is_the_librarys(scene: Scene, error: PythonException) -> bool:

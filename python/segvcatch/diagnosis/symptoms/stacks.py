@@ -48,9 +48,11 @@ def _by_recursion(scene: Scene, recursion: Recursion, room: int, evidence: list[
     evidence = [*evidence, f"The cycle is {chain_text([*recursion.names, recursion.names[0]])}."]
     progress = progress_of(scene, recursion)
     if progress == "data":
-        advice = "If the input refers to itself, the recursion has no end. If it is only deep, flatten or split it."
+        advice = (
+            "If the input refers to itself, the recursion has no end. If it is only deep or long, flatten or split it."
+        )
         purpose = "If it has an end, a larger stack lets it finish"
-        remark = ", with other data at each level, as on input that is deeply nested."
+        remark = ". Each level has other data, so the depth follows how deeply nested or how long the input is."
         return Description(summary + remark, evidence, f"{advice} {_enlarge(scene, room, purpose, ':')}")
     if progress == "countdown" or (room < SMALL_STACK and progress is None):
         return Description(f"{summary}.", evidence, f"Bound the depth. {_enlarge(scene, room, 'For a larger stack')}")
