@@ -22,7 +22,7 @@ def declaration(name: str, value: object) -> str:
     if isinstance(value, str):
         return f"constexpr std::string_view {constant} = {json.dumps(value)};"
     if isinstance(value, tuple) and all(isinstance(item, str) for item in value):
-        return f"constexpr const char* {constant}[] = {{{', '.join(map(json.dumps, value))}}};"
+        return f"constexpr std::string_view {constant}[] = {{{', '.join(map(json.dumps, value))}}};"
     raise SystemExit(f"{name} must be a whole number, a string or a tuple of strings, or start with an underscore")
 
 

@@ -99,9 +99,7 @@ bool read_type(uint64_t type, Array& array) {
     return true;
   }
   for (const char letter : name.view()) {
-    const bool is_capital = letter >= 'A' && letter <= 'Z';
-    array.dtype.add(is_capital && array.dtype.size() != 0 ? "_" : "")
-        .add(is_capital ? static_cast<char>(letter | ' ') : letter);
+    array.dtype.add(is_upper(letter) && array.dtype.size() != 0 ? "_" : "").add(to_lower(letter));
   }
   return true;
 }

@@ -11,10 +11,8 @@ bool is_blank(char c) { return c == ' ' || c == '\t'; }
 bool is_space(char c) { return is_among(c, " \t\r\n"); }
 bool is_quote(char c) { return c == '"' || c == '\''; }
 bool is_identifier_character(char c) { return is_alphanumeric(c) || c == '_'; }
-char to_lower(char c) { return is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c; }
 bool is_name(View text) { return !text.empty() && leading(text, is_name_character).size() == text.size(); }
 
-View last(View text, size_t count) { return skip(text, text.size() - std::min(count, text.size())); }
 View last_part(View name) { return skip(name, name.rfind('.') + 1); }
 View without_trailing(View text, View characters) { return first(text, text.find_last_not_of(characters) + 1); }
 
@@ -28,28 +26,9 @@ bool is_one_in_any_case(View text, const Words& words) {
   return std::any_of(std::begin(words), std::end(words), [text](View word) { return equals_in_any_case(text, word); });
 }
 
-template <typename Endings>
-bool ends_with_any(View text, const Endings& endings) {
-  return std::any_of(std::begin(endings), std::end(endings), [text](View ending) { return ends_with(text, ending); });
-}
-
-// Removes and returns the next word: "--wandbAPIKey2" has wandb, API and Key.
-View take_word(View& name) {
-  name = skip(name, std::find_if(name.begin(), name.end(), is_letter) - name.begin());
-  size_t size = leading(name, is_upper).size();
-  if (size <= 1) {
-    size += leading(skip(name, size), is_lower).size();
-  } else if (is_lower(at(name, size))) {
-    --size;  // the last capital starts the next word
-  }
-  const View word = first(name, size);
-  name = skip(name, size);
-  return word;
-}
-
-bool is_data_key(View name, View kind, size_t word_count) {
-  if (starts_with(name, "-") || ends_with(name, "KEY")) return word_count == 2 && is_one_of(kind, names::kDataKeyKinds);
-  return is_one_of(kind, names::kDataKeyKinds) || is_one_of(kind, names::kAmbiguousKeyKinds);
+bool is_program(View name) {
+  return std::any_of(std::begin(names::kProgramFlags), std::end(names::kProgramFlags),
+                     [name](View row) { return at(row, name.size()) == ' ' && starts_with(row, name); });
 }
 
 bool is_plain(View value) {
@@ -161,6 +140,8 @@ class Scan {
   }
 
   void run_code() {
+    first_bracket_ = text_.find_first_of("({");
+    if (prefix_size(from(leading(text_, is_blank).size()), names::kBlockKeywords) > 0) block_colon_ = text_.find(':');
     for (size_t position = 0; position < text_.size();) {
       if (starts_comment(position)) return Scan(marks_, from(position), Kind::kText).run_text();
       if (const std::optional<Literal> literal = literal_at(text_, position)) {
@@ -207,20 +188,20 @@ class Scan {
     if (const auto literal = literal_at(text_, position)) hide_value(literal->contents);
   }
 
-  void after_name(size_t start, View name) {
-    bool is_programs_flag = false;
-    bool is_program = false;
+  // The first flag that is known to give the last program a secret, and that `name` is or has joined to its value.
+  View find_programs_flag(View name) const {
     for (View flag : names::kProgramFlags) {
-      const View program = take_until(flag, ' ');
-      is_program |= name == program;
-      if (program != program_) continue;
-      is_programs_flag |= name == flag;
-      if (flag.size() == 2 && name.size() > 2 && starts_with(name, flag)) {
-        program_ = {};
-        return hide_value(between(start + 2, word_end(start + 2)));
-      }
+      if (program_.empty() || take_until(flag, ' ') != program_) continue;
+      if (name == flag || (flag.size() == 2 && starts_with(name, flag))) return flag;
     }
-    if (is_programs_flag || is_program) program_ = is_programs_flag ? View() : name;
+    return {};
+  }
+
+  void after_name(size_t start, View name) {
+    const View flag = find_programs_flag(name);
+    const bool is_programs_flag = !flag.empty();
+    if (is_programs_flag || is_program(name)) program_ = is_programs_flag ? View() : name;
+    if (is_programs_flag && name != flag) return hide_value(between(start + flag.size(), word_end(start + flag.size())));
     const View function = last_part(name);
     const bool is_weak = is_one_in_any_case(function, names::kWeakNames);
     if (is_among(at(text_, start + name.size()), "({")) {
@@ -244,8 +225,7 @@ class Scan {
       return;
     }
     if (label.sign.empty() && starts_with(from(label.value), "--")) return;
-    const bool opens_block = is_code() && end_of(label.name) == text_.find(':') &&
-                             prefix_size(from(leading(text_, is_blank).size()), names::kBlockKeywords) > 0;
+    const bool opens_block = end_of(label.name) == block_colon_;
     if (label.is_flag || !(starts_with(label.sign, "::") || opens_block)) after_sign(label);
   }
 
@@ -262,8 +242,10 @@ class Scan {
   // Of a list that is printed without quotes.
   void hide_bare_item(const Label& label) {
     if (!label.is_flag || is_code() || !(ends_with(before(label), "[") || ends_with(before(label), ", "))) return;
-    const View item = between(label.value, word_end(label.value));
-    if (is_among(at(item, item.size() - 1), ",]") && !starts_with(item, "--")) hide_value(first(item, item.size() - 1));
+    if (label.value < bare_item_end_ || starts_with(from(label.value), "--")) return;
+    bare_item_end_ = word_end(label.value);
+    const View item = between(label.value, bare_item_end_);
+    if (is_among(at(item, item.size() - 1), ",]")) hide_value(first(item, item.size() - 1));
   }
 
   void after_sign(const Label& label) {
@@ -277,7 +259,7 @@ class Scan {
     } else if (is_code()) {
       const View digits = leading(from(label.value), is_digit);
       if (digits.size() >= names::kShortestLooseValue) marks_.hide(digits);
-      const bool is_statement = label.has_gap && label.sign == "=" && label.start < text_.find_first_of("({");
+      const bool is_statement = label.has_gap && label.sign == "=" && label.start < first_bracket_;
       hide_in_expression(label.value, is_statement ? Extent::kStatement : Extent::kArgument);
     } else if (!literal) {
       hide_bare_value(label, spares_word);
@@ -384,36 +366,18 @@ class Scan {
   const View text_;
   const Kind kind_;
   View program_;
+  size_t first_bracket_ = View::npos;
+  size_t block_colon_ = View::npos;  // that ends an `if` or the like
   // Names before these places need no second look, which keeps the time linear.
   size_t hidden_end_ = 0;
   size_t expression_end_ = 0;
   size_t weak_end_ = 0;
+  size_t bare_item_end_ = 0;
   size_t stand_in_end_ = 0;
   bool lacks_value_ = false;  // it ends with a secret's name, as in "?token=" + "x"
 };
 
 }  // namespace
-
-bool is_secret_label(View name) {
-  if (name == names::kWebdatasetKey) return false;
-  TextBuffer<names::kNameCharacters + 1> lowered;
-  View rest = last(name, names::kNameCharacters);
-  View kind;
-  View last_word;
-  size_t word_count = 0;
-  for (View word = take_word(rest); !word.empty(); word = take_word(rest), ++word_count) {
-    for (const char c : word) lowered.add(to_lower(c));
-    kind = last_word;
-    last_word = last(lowered.view(), word.size());
-    if (last_word == "key" && is_one_of(kind, names::kSecretKeyKinds)) return true;
-  }
-  for (const View part : names::kNameParts) {
-    if (contains(lowered.view(), part)) return true;
-  }
-  if (last_word == "token") return !is_one_of(kind, names::kDataTokenKinds);
-  if (last_word == "key") return !is_data_key(name, kind, word_count);
-  return ends_with_any(lowered.view(), names::kNameEndings) || is_one_of(last_word, names::kLastWords);
-}
 
 // A line that a traceback quotes is code.
 void hide_labelled_values(const Marks& marks, bool is_source) {

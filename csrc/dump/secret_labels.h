@@ -18,32 +18,23 @@ struct Marks {
   }
 };
 
+// As `is_secret_name`, but for a name in a text, where `key` and `PWD` count too.
 bool is_secret_label(View name);
 // In text, any word after `password=` is a secret. In code only a literal is, and literals and comments are text.
 void hide_labelled_values(const Marks& marks, bool is_source);
 
-inline bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
-inline bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
 inline bool is_letter(char c) { return is_upper(c) || is_lower(c); }
-inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 inline bool is_alphanumeric(char c) { return is_letter(c) || is_digit(c); }
 inline bool is_word_character(char c) { return is_alphanumeric(c) || c == '_' || c == '-'; }
 inline bool is_name_character(char c) { return is_word_character(c) || c == '.'; }
 inline bool is_backslash(char c) { return c == '\\'; }
-inline bool is_among(char c, View characters) { return characters.find(c) != View::npos; }
+inline bool is_among(char c, View characters) {
+  return std::find(characters.begin(), characters.end(), c) != characters.end();
+}
 
 inline char at(View text, size_t index) { return index < text.size() ? text[index] : '\0'; }
 inline View leading(View text, bool (*belongs)(char)) {
   return first(text, std::find_if_not(text.begin(), text.end(), belongs) - text.begin());
-}
-
-// The length of the first of `prefixes` that `text` starts with, or 0.
-template <typename Prefixes>
-size_t prefix_size(View text, const Prefixes& prefixes) {
-  for (const View prefix : prefixes) {
-    if (starts_with(text, prefix)) return prefix.size();
-  }
-  return 0;
 }
 
 }  // namespace segvcatch::secrets

@@ -269,11 +269,6 @@ bool has_nul(uint64_t run) { return ((run - 0x0101010101010101) & ~run & 0x80808
 
 }  // namespace
 
-// Callers ask about context keys and variables alike, so both of the names that are harmless in one are let through.
-bool is_secret_name(View name) {
-  return name != names::kSampleContextKey && name != names::kWorkingDirectoryVariable && is_secret_label(name);
-}
-
 void mask(View text, Text& masked) { mask_as(text, masked, false); }
 void mask_source(View line, Text& masked) { mask_as(line, masked, true); }
 

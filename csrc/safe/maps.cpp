@@ -5,11 +5,9 @@
 namespace segvcatch {
 
 bool Mapping::is_device() const {
-  constexpr const char* kPlainMemory[] = {"/dev/shm/", "/dev/zero", "/dev/hugepages/"};
-  constexpr const char* kDevices[] = {"/dev/", "/sys/", "/dmabuf", "anon_inode:", "[vvar", "[vsyscall"};
-  const auto is_start = [this](const char* prefix) { return starts_with(path, prefix); };
-  return std::any_of(std::begin(kDevices), std::end(kDevices), is_start) &&
-         std::none_of(std::begin(kPlainMemory), std::end(kPlainMemory), is_start);
+  constexpr View kPlainMemory[] = {"/dev/shm/", "/dev/zero", "/dev/hugepages/"};
+  constexpr View kDevices[] = {"/dev/", "/sys/", "/dmabuf", "anon_inode:", "[vvar", "[vsyscall"};
+  return prefix_size(path, kDevices) > 0 && prefix_size(path, kPlainMemory) == 0;
 }
 
 namespace maps {

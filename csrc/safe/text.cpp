@@ -54,8 +54,8 @@ uint64_t parse_number(View text, unsigned base) {
   uint64_t value = 0;
   for (const char character : text) {
     unsigned digit = base;
-    if (character >= '0' && character <= '9') digit = character - '0';
-    if ((character | ' ') >= 'a' && (character | ' ') <= 'f') digit = (character | ' ') - 'a' + 10;
+    if (is_digit(character)) digit = character - '0';
+    if (is_lower(to_lower(character))) digit = to_lower(character) - 'a' + 10;
     if (digit >= base) break;
     value = value * base + digit;
   }

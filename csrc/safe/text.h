@@ -20,12 +20,16 @@ constexpr View skip(View text, size_t count) {
   text.remove_prefix(std::min(count, text.size()));
   return text;
 }
+constexpr View last(View text, size_t count) { return skip(text, text.size() - std::min(count, text.size())); }
 constexpr bool starts_with(View text, View start) { return first(text, start.size()) == start; }
-constexpr bool ends_with(View text, View end) {
-  return text.size() >= end.size() && skip(text, text.size() - end.size()) == end;
-}
+constexpr bool ends_with(View text, View end) { return last(text, end.size()) == end; }
 constexpr bool contains(View text, View part) { return text.find(part) != View::npos; }
 constexpr View file_name(View path) { return skip(path, path.rfind('/') + 1); }
+
+constexpr bool is_upper(char c) { return c >= 'A' && c <= 'Z'; }
+constexpr bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr char to_lower(char c) { return is_upper(c) ? static_cast<char>(c - 'A' + 'a') : c; }
 
 View trim(View text);
 // Removes and returns what comes before the next `separator`, which is removed too.
@@ -35,7 +39,22 @@ uint64_t parse_number(View text, unsigned base = 10);
 
 template <typename Words>
 bool is_one_of(View word, const Words& words) {
-  return std::any_of(std::begin(words), std::end(words), [word](const char* other) { return word == other; });
+  return std::any_of(std::begin(words), std::end(words), [word](View other) { return word == other; });
+}
+
+// The length of the first of `prefixes` that `text` starts with, or 0. None of them may be empty.
+template <typename Prefixes>
+size_t prefix_size(View text, const Prefixes& prefixes) {
+  for (const View prefix : prefixes) {
+    // Masking asks this at every position, and the first character nearly always settles it.
+    if (!text.empty() && text[0] == prefix[0] && starts_with(text, prefix)) return prefix.size();
+  }
+  return 0;
+}
+
+template <typename Endings>
+bool ends_with_any(View text, const Endings& endings) {
+  return std::any_of(std::begin(endings), std::end(endings), [text](View ending) { return ends_with(text, ending); });
 }
 
 // Builds a NUL-terminated string. What does not fit is dropped.

@@ -33,8 +33,7 @@ bool is_waiting(const cpython::Frame& frame) {
                                     "/multiprocessing/resource_tracker.py",
                                     "/multiprocessing/synchronize.py"};
   const CodeText file(frame, layout.code.file);
-  const auto is_file = [&](const char* ending) { return ends_with(file.text.view(), ending); };
-  return contains(file.text.view(), "/python3.") && std::any_of(std::begin(kFiles), std::end(kFiles), is_file);
+  return contains(file.text.view(), "/python3.") && ends_with_any(file.text.view(), kFiles);
 }
 
 bool is_jobs_own(const cpython::Frame& frame) {
@@ -150,8 +149,7 @@ Place FrameSampler::find_place(pid_t pid) {
   const cpython::FrameText text(frames_[chosen < frames_.size() ? chosen : 0]);
   Text(place.function, sizeof place.function).add(text.function.view());
   // A long path keeps its end.
-  Text(place.file, sizeof place.file)
-      .add(skip(text.file.view(), text.file.size() + 1 - std::min(text.file.size() + 1, sizeof place.file)));
+  Text(place.file, sizeof place.file).add(last(text.file.view(), sizeof place.file - 1));
   place.line = text.line;
   return place;
 }

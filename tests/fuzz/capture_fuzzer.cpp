@@ -279,6 +279,8 @@ void fuzz_json(View data) {
 }
 
 void fuzz_secrets(View data) {
+  constexpr size_t kLongest = 384;  // passes every rule's own limit; a longer text only takes longer
+  data = first(data, kLongest);
   const View secret = first(data, 24);
   secrets::forget_all();
   secrets::remember(secret);

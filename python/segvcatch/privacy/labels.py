@@ -140,7 +140,7 @@ class _Scan:
         self._lacks_value = False  # it ends with a secret's name, as in "?token=" + "x"
         self._program = ""
         # Names before these places need no second look, which keeps the time linear.
-        self._hidden_end = self._expression_end = self._weak_end = 0
+        self._hidden_end = self._expression_end = self._weak_end = self._bare_item_end = 0
         self._stand_in_end = 0
 
     def run(self) -> None:
@@ -217,9 +217,11 @@ class _Scan:
             opens_call = bool(re.search(r"""(?a)\w\(b?\\*["']\Z""", label.before))
             self._hide_loose_literal(label, _end(r"[ \t\r\n]*", self._text, label.value), is_c_pair or opens_call)
         elif label.is_flag and not self._is_code and label.before.endswith(("[", ", ")):  # a list without quotes
-            item = self._text[label.value : self._word_end(label.value)]
-            if item.endswith((",", "]")) and not item.startswith("--"):
-                self._hide_value(label.value, label.value + len(item) - 1)
+            if label.value < self._bare_item_end or self._text.startswith("--", label.value):
+                return
+            self._bare_item_end = self._word_end(label.value)
+            if self._text.endswith((",", "]"), label.value, self._bare_item_end):
+                self._hide_value(label.value, self._bare_item_end - 1)
 
     def _after_sign(self, label: _Label) -> None:
         text, at = self._text, label.value
