@@ -43,7 +43,7 @@ struct Event {
   View exception_message;
   View request;  // that a snapshot answers
 
-  // The collector is another process, and cannot ask for these.
+  // The collector is another process, and cannot ask for these, nor look in /proc/self for the event's process.
   pid_t pid;
   pid_t thread;             // that the event is about
   pid_t caller;             // that waits for the capture, and so is not stopped
@@ -62,8 +62,6 @@ struct Event {
   View kind_name() const;
   // Whether /proc uses our numbers for processes and threads.
   bool has_own_proc() const { return pid_in_proc == pid; }
-  // Adds "/proc/PID/". In the collector, /proc/self is not the event's process.
-  Text& add_proc_path(Text& path) const { return path.add("/proc/").number(pid_in_proc).add('/'); }
 };
 
 // Adds 32 hex digits that no other dump has.

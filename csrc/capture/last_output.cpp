@@ -37,7 +37,7 @@ bool is_part_of_a_stack(View line, View previous) {
                                      "Thread 0x", "Stack (mo", "Current thread",     "stack backtrace:",
                                      "  <no Py",  "  Binary",  "Extension modules:", "Python runtime state:"};
   const View number = first(line, line.find(": "));  // Rust's "  12: "
-  return std::any_of(std::begin(kStarts), std::end(kStarts), [&](View start) { return starts_with(line, start); }) ||
+  return prefix_size(line, kStarts) > 0 ||
          (starts_with(line, " ") && number.find_first_not_of(" 0123456789") == View::npos);
 }
 
@@ -86,14 +86,11 @@ struct LogPosition {
 
 // Python opens a data file with close-on-exec, and a deliberate dup2 clears it.
 LogPosition find_log_position(const Event& crash) {
-  TextBuffer<64> path;
   uint64_t offset = 0;
   uint64_t flags = 0;
-  files::for_each_record(sys::File(crash.add_proc_path(path).add("fdinfo/2").c_str(), O_RDONLY), '\n', [&](View row) {
-    const View name = take_until(row, ':');
-    if (name == "pos") offset = parse_number(trim(row));
-    if (name == "flags") flags = parse_number(trim(row), 8);
-    return name != "flags";
+  files::for_each_field(files::ProcPath(crash.pid_in_proc, "fdinfo/2").c_str(), ':', [&](View name, View value) {
+    if (name == "pos") offset = parse_number(value);
+    if (name == "flags") flags = parse_number(value, 8);
   });
   return {(flags & O_CLOEXEC) == 0 ? offset : 0, (flags & O_APPEND) != 0};
 }
@@ -115,9 +112,9 @@ size_t count_earlier_bytes(View text, uint64_t offset, const struct stat& status
 
 // Opens the file anew, so that no offset moves. Returns false if stderr is no file that can be read.
 bool read_log(const Event& crash, View& text, Microseconds& age) {
-  TextBuffer<64> path;
+  const files::ProcPath path(crash.pid_in_proc, "fd/2");
   struct stat status = {};
-  if (!sys::stat(crash.add_proc_path(path).add("fd/2").c_str(), status) || !S_ISREG(status.st_mode)) return false;
+  if (!sys::stat(path.c_str(), status) || !S_ISREG(status.st_mode)) return false;
   const sys::File log(path.c_str(), O_RDONLY);
   const LogPosition position = find_log_position(crash);
   const uint64_t end = std::min<uint64_t>(position.offset, status.st_size);

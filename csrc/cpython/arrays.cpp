@@ -1,9 +1,5 @@
 #include "cpython/arrays.h"
 
-#include "cpython/arrow.h"
-#include "cpython/pandas.h"
-#include "cpython/tensors.h"
-
 namespace segvcatch::cpython {
 namespace {
 

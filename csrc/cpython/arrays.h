@@ -44,7 +44,16 @@ bool is_array(Object object);  // by its type alone
 bool read_array(Object object, Array& array);
 
 bool is_ndarray(Object object);
+
+// What `read_array` chooses from.
 bool read_ndarray(Object ndarray, Array& array);
+bool read_tensor(Object tensor, Array& array);
+bool read_arrow_array(Object object, Array& array);
+bool read_arrow_chunks(Object object, Array& array);
+bool read_arrow_table(Object object, Array& array);  // or a RecordBatch
+bool read_pandas_index(Object index, Array& array);
+bool read_pandas_series(Object series, Array& array);
+bool read_pandas_frame(Object frame, Array& array);
 
 // The mangled name of a C++ object's class, from the type_info that precedes its vtable's functions.
 void add_class_name(uint64_t instance, Text& name);

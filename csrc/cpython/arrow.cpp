@@ -1,4 +1,5 @@
-#include "cpython/arrow.h"
+// Reads pyarrow's objects. Arrow's C++ classes are no stable ABI, so each is checked by its name and its neighbours.
+#include "cpython/arrays.h"
 
 namespace segvcatch::cpython {
 namespace {

@@ -1,6 +1,5 @@
-#include "cpython/pandas.h"
-
-#include "cpython/arrow.h"
+// Reads pandas' objects by way of the NumPy and Arrow arrays that they keep their values in.
+#include "cpython/arrays.h"
 
 namespace segvcatch::cpython {
 namespace {

@@ -1,3 +1,5 @@
+// Reads torch's TensorImpl, which is no stable ABI. Its fields are found by what they hold, not by torch's version.
+//
 // A TensorImpl holds, in this order:
 //
 //   a vtable and reference counts     16 or 24 bytes
@@ -5,7 +7,7 @@
 //   a pointer back to the Python object
 //   sizes and strides                 two vectors in 1.7, and then a count and ten words
 //   the offset in the storage, the number of elements, the dtype, an optional device
-#include "cpython/tensors.h"
+#include "cpython/arrays.h"
 
 namespace segvcatch::cpython {
 namespace {

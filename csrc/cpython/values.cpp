@@ -69,6 +69,21 @@ double from_half(uint16_t bits) {
   return bits == magnitude ? magnitude : -magnitude;
 }
 
+// Reads NumPy's whole numbers too.
+bool read_any_int(Object object, int64_t& value) {
+  if (read_int(object, value)) return true;
+  TextBuffer<32> type;
+  memory::read_string(get(type_of(object) + layout.type.name), type);
+  const bool is_signed = starts_with(type.view(), "numpy.int");
+  if (!is_signed && !starts_with(type.view(), "numpy.uint")) return false;
+  const uint64_t bits = parse_number(skip(type.view(), type.view().find('t') + 1));
+  if (bits == 0 || bits > 64) return false;
+  uint64_t raw = 0;
+  if (memory::read_some(object + layout.object.header_bytes, &raw, bits / 8) != bits / 8) return false;
+  value = is_signed ? static_cast<int64_t>(raw << (64 - bits)) >> (64 - bits) : static_cast<int64_t>(raw);
+  return is_signed || value >= 0;
+}
+
 bool read_real(Object object, double& value) {
   if (int64_t whole = 0; read_any_int(object, whole)) {
     value = static_cast<double>(whole);
@@ -89,20 +104,6 @@ bool read_real(Object object, double& value) {
 }
 
 }  // namespace
-
-bool read_any_int(Object object, int64_t& value) {
-  if (read_int(object, value)) return true;
-  TextBuffer<32> type;
-  memory::read_string(get(type_of(object) + layout.type.name), type);
-  const bool is_signed = starts_with(type.view(), "numpy.int");
-  if (!is_signed && !starts_with(type.view(), "numpy.uint")) return false;
-  const uint64_t bits = parse_number(skip(type.view(), type.view().find('t') + 1));
-  if (bits == 0 || bits > 64) return false;
-  uint64_t raw = 0;
-  if (memory::read_some(object + layout.object.header_bytes, &raw, bits / 8) != bits / 8) return false;
-  value = is_signed ? static_cast<int64_t>(raw << (64 - bits)) >> (64 - bits) : static_cast<int64_t>(raw);
-  return is_signed || value >= 0;
-}
 
 View classify_number(Object object) {
   double value = 0;

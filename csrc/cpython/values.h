@@ -9,8 +9,6 @@ namespace segvcatch::cpython {
 // anything else.
 bool add_short_value(Object object, Text& text);
 bool is_number_or_none(Object object);
-// Reads NumPy's whole numbers too.
-bool read_any_int(Object object, int64_t& value);
 
 constexpr int64_t kHugeNumber = int64_t{1} << 31;  // the first that a C int cannot hold
 // "nan", "infinite", "negative", "zero" or "huge"; empty for any other number or object.

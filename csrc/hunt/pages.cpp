@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "hunt/state.h"
-#include "safe/text.h"
+#include "safe/files.h"
 
 namespace segvcatch::hunt::pages {
 namespace {
@@ -15,12 +15,6 @@ constexpr int kGuardInstall = 102;
 constexpr int kGuardRemove = 103;
 
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
-
-uint64_t read_number(const char* path, uint64_t otherwise) {
-  char text[32];
-  const long size = sys::File(path, O_RDONLY).read(text, sizeof text);
-  return size > 0 ? parse_number(View(text, size)) : otherwise;
-}
 
 uint64_t soft_limit(int resource) {
   rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
@@ -41,7 +35,7 @@ bool advise(Range range, int advice) { return sys::call(SYS_madvise, range.start
 
 bool can_use_guard_regions() {
   constexpr uint64_t kStrictAccounting = 2;
-  if (read_number("/proc/sys/vm/overcommit_memory", 0) == kStrictAccounting) return false;
+  if (files::read_number("/proc/sys/vm/overcommit_memory") == kStrictAccounting) return false;
   if (data_limit() != RLIM_INFINITY) return false;
   const uint64_t page = map_table(page_size());
   // An emulator may accept advice that it does not know.
@@ -52,7 +46,7 @@ bool can_use_guard_regions() {
 
 uint64_t mapping_limit() {
   constexpr uint64_t kKernelsDefault = 65530;
-  return read_number("/proc/sys/vm/max_map_count", kKernelsDefault);
+  return files::read_number("/proc/sys/vm/max_map_count").value_or(kKernelsDefault);
 }
 
 uint64_t address_space_limit() { return soft_limit(RLIMIT_AS); }

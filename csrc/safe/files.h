@@ -1,6 +1,8 @@
 // Reads small files and folders, such as those under /proc.
 #pragma once
 
+#include <optional>
+
 #include "safe/clock.h"
 #include "safe/sys.h"
 #include "safe/text.h"
@@ -21,6 +23,10 @@ struct Access {
   }
 };
 inline Access access;
+
+struct ProcPath : TextBuffer<96> {
+  ProcPath(pid_t pid, View file) { add("/proc/").number(pid).add('/').add(file); }
+};
 
 // Calls `visit` with each `separator`-ended record until it returns false. A longer record is cut to the buffer.
 template <typename Visit>
@@ -51,12 +57,37 @@ void for_each_record(const sys::File& file, char separator, Visit visit) {
   }
 }
 
+// Calls `visit(name, value)` with each row of a file such as /proc/meminfo, in which `separator` parts the two.
+template <typename Visit>
+void for_each_field(const char* path, char separator, Visit visit) {
+  for_each_record(sys::File(path, O_RDONLY), '\n', [&](View row) {
+    const View name = take_until(row, separator);
+    visit(name, trim(row));
+    return true;
+  });
+}
+
+// The number in the row of that name.
+inline std::optional<uint64_t> read_field(const char* path, char separator, View name) {
+  std::optional<uint64_t> number;
+  for_each_field(path, separator, [&](View field, View value) {
+    if (field == name) number = parse_number(value);
+  });
+  return number;
+}
+
 // Adds the start of the file at `path` to `text`, less the white space around it. Returns false if there is none.
 inline bool read_start(const char* path, Text& text) {
   char buffer[512];
   const long count = sys::File(path, O_RDONLY).read(buffer, sizeof buffer);
   if (count > 0) text.add(trim(View(buffer, count)));
   return count > 0;
+}
+
+// The number that the file starts with.
+inline std::optional<uint64_t> read_number(const char* path) {
+  TextBuffer<32> text;
+  return read_start(path, text) && is_digit(*text.c_str()) ? std::optional(parse_number(text.view())) : std::nullopt;
 }
 
 // Calls `visit` with each number that names an entry of `folder`. Returns false if it cannot be listed.

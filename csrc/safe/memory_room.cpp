@@ -30,9 +30,7 @@ constexpr Controller kVersion2 = {"/sys/fs/cgroup",
 uint64_t less(uint64_t amount, uint64_t taken) { return amount - std::min(amount, taken); }
 
 uint64_t read_bytes(View folder, View file) {
-  TextBuffer<32> content;
-  const bool is_number = files::read_start(Path(folder).add(file).c_str(), content) && content.view() != "max";
-  return is_number ? parse_number(content.view()) : kUnlimited;
+  return files::read_number(Path(folder).add(file).c_str()).value_or(kUnlimited);  // version 2 spells that "max"
 }
 
 void narrow_to_cgroup(MemoryRoom& room, const Controller& controller, View folder) {
@@ -42,11 +40,9 @@ void narrow_to_cgroup(MemoryRoom& room, const Controller& controller, View folde
   if (usage == kUnlimited) return;
   uint64_t cache = 0;
   uint64_t unwritten = 0;
-  files::for_each_record(sys::File(Path(folder).add("/memory.stat").c_str(), O_RDONLY), '\n', [&](View row) {
-    const View name = take_until(row, ' ');
-    if (name == controller.cache[0] || name == controller.cache[1]) cache += parse_number(row);
-    if (name == controller.unwritten[0] || name == controller.unwritten[1]) unwritten += parse_number(row);
-    return true;
+  files::for_each_field(Path(folder).add("/memory.stat").c_str(), ' ', [&](View name, View value) {
+    if (is_one_of(name, controller.cache)) cache += parse_number(value);
+    if (is_one_of(name, controller.unwritten)) unwritten += parse_number(value);
   });
   const uint64_t left = less(limit, less(usage, less(cache, unwritten)));
   if (left < room.bytes) room = {left, limit};
@@ -73,10 +69,7 @@ void for_each_cgroup(Visit visit) {
 
 MemoryRoom find_machine_memory_room() {
   MemoryRoom room;
-  files::for_each_record(sys::File("/proc/meminfo", O_RDONLY), '\n', [&](View row) {
-    if (take_until(row, ':') == "MemAvailable") room.bytes = parse_number(trim(row)) << 10;
-    return room.bytes == kUnlimited;
-  });
+  if (const auto kilobytes = files::read_field("/proc/meminfo", ':', "MemAvailable")) room.bytes = *kilobytes << 10;
   return room;
 }
 
@@ -87,15 +80,11 @@ MemoryRoom find_memory_room() {
 }
 
 int64_t count_oom_kills() {
-  int64_t kills = -1;
+  std::optional<uint64_t> kills;
   for_each_cgroup([&](const Controller& controller, View folder) {
-    if (kills >= 0) return;
-    files::for_each_record(sys::File(Path(folder).add(controller.events).c_str(), O_RDONLY), '\n', [&](View row) {
-      if (take_until(row, ' ') == "oom_kill") kills = static_cast<int64_t>(parse_number(row));
-      return true;
-    });
+    if (!kills) kills = files::read_field(Path(folder).add(controller.events).c_str(), ' ', "oom_kill");
   });
-  return kills;
+  return kills ? static_cast<int64_t>(*kills) : -1;
 }
 
 }  // namespace segvcatch

@@ -9,15 +9,13 @@
 namespace segvcatch::watch {
 namespace {
 
+using files::ProcPath;
+
 // A thread's name has 15 characters: this, the role, four hex digits of the hash, and seven of the time.
 constexpr View kNoticePrefix = "sgv";
 constexpr size_t kNoticeSize = 15;
 constexpr Microseconds kTimeUnit = 100 * kMillisecond;
 constexpr uint64_t kTimeRange = 1 << 28;  // ten months
-
-struct ProcPath : TextBuffer<64> {
-  ProcPath(pid_t pid, View file) { add("/proc/").number(pid).add('/').add(file); }
-};
 
 bool read_notice(pid_t process, pid_t thread, Notice& notice) {
   TextBuffer<32> name;

@@ -1,4 +1,4 @@
-// What /proc tells of other processes. Like all of watch/, this may be used in a signal handler.
+// What /proc tells of other processes. It may be used in a signal handler.
 #pragma once
 
 #include <sys/types.h>

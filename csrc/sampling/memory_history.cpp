@@ -39,11 +39,8 @@ void MemoryHistory::measure_inherited_pages() {
   constexpr int kTimeShare = 4000;
   const Microseconds start = clock::now();
   if (!is_forked_ || start < next_inherited_) return;
-  files::for_each_record(sys::File("/proc/self/smaps_rollup", O_RDONLY), '\n', [this](View row) {
-    if (take_until(row, ':') == "Private_Dirty")
-      inherited_ = anonymous_ - std::min(anonymous_, parse_number(trim(row)) << 10);
-    return true;
-  });
+  if (const auto kilobytes = files::read_field("/proc/self/smaps_rollup", ':', "Private_Dirty"))
+    inherited_ = anonymous_ - std::min(anonymous_, *kilobytes << 10);
   next_inherited_ = start + kTimeShare * (clock::now() - start);
 }
 

@@ -13,7 +13,6 @@
 #include "cpython/line_table.h"
 #include "cpython/locals.h"
 #include "cpython/operands.h"
-#include "cpython/pandas.h"
 #include "cpython/sample_index.h"
 #include "cpython/values.h"
 #include "dump/json.h"

@@ -68,11 +68,11 @@ bool find_mapped_file(const Event& crash, const Mapping& mapping, Text& path, st
   // On an overlay file system the two inode numbers may differ.
   if (!mapping.deleted && sys::stat(path.add(mapping.path).c_str(), status)) return true;
   path.clear();
-  crash.add_proc_path(path).add("map_files/").digits(mapping.start, 16).add('-').digits(mapping.end, 16);
+  path.add(files::ProcPath(crash.pid_in_proc, "map_files/").view()).digits(mapping.start, 16).add('-').digits(mapping.end, 16);
   if (sys::stat(path.c_str(), status)) return true;  // only the privileged may
-  TextBuffer<64> folder;
+  const files::ProcPath folder(crash.pid_in_proc, "fd/");
   bool found = false;
-  files::for_each_numbered_entry(crash.add_proc_path(folder).add("fd/").c_str(), [&](int fd) {
+  files::for_each_numbered_entry(folder.c_str(), [&](int fd) {
     if (found) return;
     path.clear();
     path.add(folder.view()).number(fd);

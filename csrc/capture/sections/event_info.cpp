@@ -1,6 +1,5 @@
 // Why the dump was taken, with Python's exceptions.
 #include "capture/sections/sections.h"
-#include "capture/sections/stack_frames.h"
 #include "capture/sections/variables.h"
 #include "context/store.h"
 #include "cpython/exceptions.h"
@@ -134,9 +133,8 @@ void write_sender(Json& json, const Event& event, pid_t sender, uid_t uid) {
   json.object("sender", [&] {
     json.number("pid", sender);
     json.number("uid", uid);
-    TextBuffer<64> path("/proc/");
     TextBuffer<64> name;
-    if (event.has_own_proc()) files::read_start(path.number(sender).add("/comm").c_str(), name);
+    if (event.has_own_proc()) files::read_start(files::ProcPath(sender, "comm").c_str(), name);
     json.string_if_any("name", name.view());
   });
 }

@@ -1,9 +1,8 @@
-#include "capture/sections/gpu_log.h"
-
+// The errors that NVIDIA's driver has lately written to the kernel's log. This takes nothing from its other readers.
 #include "capture/sections/sections.h"
 #include "safe/files.h"
 
-namespace segvcatch::gpu_log {
+namespace segvcatch::sections {
 namespace {
 
 constexpr size_t kMaxLines = 16;  // one fault gives a few lines, and one more for each process that it ends
@@ -18,7 +17,7 @@ struct Line {
 
 }  // namespace
 
-void write(Json& json) {
+void write_gpu_log(Json& json) {
   Line lines[kMaxLines];
   size_t count = 0;
   const Microseconds now = clock::now();
@@ -41,11 +40,11 @@ void write(Json& json) {
   json.list("gpu_log", [&] {
     for (size_t i = count - std::min(count, kMaxLines); i < count; ++i) {
       json.object({}, [&] {
-        sections::write_masked(json, "message", lines[i % kMaxLines].text.view());
+        write_masked(json, "message", lines[i % kMaxLines].text.view());
         json.number("age_seconds", lines[i % kMaxLines].age / kSecond);
       });
     }
   });
 }
 
-}  // namespace segvcatch::gpu_log
+}  // namespace segvcatch::sections

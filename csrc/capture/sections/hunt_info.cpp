@@ -1,6 +1,4 @@
 #include "capture/sections/sections.h"
-#include "capture/sections/stack_frames.h"
-
 namespace segvcatch::sections {
 namespace {
 

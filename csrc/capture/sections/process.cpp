@@ -1,7 +1,6 @@
 #include <sys/auxv.h>
 #include <sys/utsname.h>
 
-#include "capture/sections/gpu_log.h"
 #include "capture/sections/sections.h"
 #include "cpython/interpreter.h"
 #include "safe/files.h"
@@ -58,18 +57,15 @@ struct Row {
 
 // From a file with rows such as "VmSize:  1024 kB".
 void write_kilobyte_rows(Json& json, const char* path, std::initializer_list<Row> wanted) {
-  files::for_each_record(sys::File(path, O_RDONLY), '\n', [&](View line) {
-    const View name = take_until(line, ':');
+  files::for_each_field(path, ':', [&](View name, View value) {
     for (const Row& row : wanted) {
-      if (row.name == name) json.number(row.key, static_cast<int64_t>(parse_number(trim(line)) << 10));
+      if (row.name == name) json.number(row.key, static_cast<int64_t>(parse_number(value) << 10));
     }
-    return true;
   });
 }
 
 void write_number_in(Json& json, View key, const char* path) {
-  TextBuffer<32> number;
-  if (files::read_start(path, number)) json.number(key, static_cast<int64_t>(parse_number(number.view())));
+  if (const auto number = files::read_number(path)) json.number(key, static_cast<int64_t>(*number));
 }
 
 // The collector shares the process's memory, so its own figures are the process's.
@@ -142,7 +138,7 @@ void write_system_info(Json& json, const Capture& capture) {
     if (capture.event.kind == EventKind::kKilled) return;  // the rest is too slow to read every few seconds
     write_processor(json);
     write_gpu_driver(json);
-    if (has_nvidia_driver()) gpu_log::write(json);
+    if (has_nvidia_driver()) write_gpu_log(json);
   });
 }
 

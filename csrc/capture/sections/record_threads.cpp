@@ -1,6 +1,5 @@
 // The threads of a record. Nothing is stopped for it, so it has only Python frames.
 #include "capture/sections/sections.h"
-#include "capture/sections/stack_frames.h"
 #include "context/store.h"
 #include "cpython/interpreter.h"
 #include "sampling/running_stack.h"

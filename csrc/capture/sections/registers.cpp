@@ -1,5 +1,4 @@
-#include "capture/sections/registers.h"
-
+#include "capture/sections/sections.h"
 #include "dump/secrets.h"
 
 namespace segvcatch::sections {

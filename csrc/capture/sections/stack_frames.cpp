@@ -1,5 +1,4 @@
-#include "capture/sections/stack_frames.h"
-
+#include "capture/sections/sections.h"
 #include "dump/secrets.h"
 #include "unwind/modules.h"
 

@@ -1,8 +1,5 @@
-#include "capture/sections/registers.h"
 #include "capture/sections/sections.h"
-#include "capture/sections/stack_frames.h"
 #include "capture/sections/variables.h"
-#include "capture/sections/waits.h"
 #include "cpython/interpreter.h"
 #include "safe/maps.h"
 #include "safe/soft_errors.h"

@@ -16,9 +16,8 @@ namespace {
 // Whether it is the interpreter or the C library, which is all that a thread runs between two instructions.
 bool is_runtime(const Module* module) {
   constexpr const char* kPrefixes[] = {"libc.", "libc-", "libpthread", "ld-", "linux-vdso", "[vdso"};
-  const auto is_start = [module](const char* prefix) { return starts_with(file_name(module->path), prefix); };
-  return module != nullptr && (module == modules::find(cpython::runtime.evaluator) ||
-                               std::any_of(std::begin(kPrefixes), std::end(kPrefixes), is_start));
+  if (module == nullptr) return false;
+  return module == modules::find(cpython::runtime.evaluator) || prefix_size(file_name(module->path), kPrefixes) > 0;
 }
 
 bool is_on_stack(const Module* module, const Stack& stack) {
@@ -69,12 +68,6 @@ void write_elements(Json& json, const cpython::Elements& elements, bool is_secre
     json.number("minimum", elements.minimum);
     json.number("maximum", elements.maximum);
   });
-}
-
-bool runs_python(const Stack& stack) {
-  bool found = false;
-  stack.for_each([](const NativeFrame&, size_t) {}, [&](const cpython::Frame&, size_t) { found = true; });
-  return found;
 }
 
 struct Variable {
@@ -147,7 +140,7 @@ VariableWriter::VariableWriter(const Capture& capture, const Stack& stack, Varia
   is_busy_ |= is_events && capture.event.is_crash() && !capture.workspace.fault.was_sent();
   const bool is_related = calls_related_[0];
   // A pool's thread has no Python frames: its input is that of a thread which waits in the same library.
-  if (capture.event.is_crash() && (is_events || (is_related && !runs_python(event_stack))))
+  if (capture.event.is_crash() && (is_events || (is_related && event_stack.python().size() == 0)))
     elements_ = &budget.elements;
   if (!is_events) bytes_left_ = is_related ? &budget.related_bytes : &budget.other_bytes;
   is_unrelated_ = !is_events && !is_related;

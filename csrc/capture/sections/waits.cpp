@@ -1,5 +1,3 @@
-#include "capture/sections/waits.h"
-
 #include <poll.h>
 #include <sys/wait.h>
 

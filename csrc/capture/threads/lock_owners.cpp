@@ -55,15 +55,9 @@ pid_t joined_thread(const SystemCall& call) {
 pid_t python_owner(const Stack& waiter, const SystemCall& call) {
   const uint64_t futex = call.arguments[0];
   if (const pid_t holder = call.has_timeout() ? cpython::find_gil_holder(futex) : 0) return holder;
-  cpython::Frame innermost = {};
-  waiter.for_each([](const NativeFrame& /*frame*/, size_t /*omitted*/) {},
-                  [&](const cpython::Frame& frame, size_t /*omitted*/) {
-                    if (innermost.address == 0) innermost = frame;
-                  });
   const bool may_be_semaphore = static_cast<uint32_t>(call.arguments[2]) == 0;
-  return innermost.address != 0 && may_be_semaphore
-             ? cpython::find_lock_owner(innermost, futex, waiter.registers().sp())
-             : 0;
+  if (waiter.python().size() == 0 || !may_be_semaphore) return 0;
+  return cpython::find_lock_owner(waiter.python()[0], futex, waiter.registers().sp());
 }
 
 }  // namespace

@@ -90,17 +90,6 @@ struct DescriptorFile : tasks::ThreadFile {
   }
 };
 
-// Linux 5.14 and later give it.
-uint64_t inode_of(const Event& event, Descriptor descriptor) {
-  uint64_t inode = 0;
-  const sys::File info(DescriptorFile(event, descriptor, "fdinfo/").c_str(), O_RDONLY);
-  files::for_each_record(info, '\n', [&](View row) {
-    if (take_until(row, ':') == "ino") inode = parse_number(trim(row));
-    return inode == 0;
-  });
-  return inode;
-}
-
 }  // namespace
 
 void add_name(const Event& event, Descriptor descriptor, Text& name) {
@@ -149,8 +138,8 @@ void add_peer(const Capture& capture, Descriptor descriptor, View name, Text& pe
 
 // A row is "1: FLOCK ADVISORY WRITE 4242 fe:00:1234 0 EOF". A waiter's has "->" after the number.
 pid_t find_lock_holder(const Event& event, Descriptor descriptor, bool is_flock) {
-  const uint64_t inode = inode_of(event, descriptor);
-  if (inode == 0) return 0;
+  const auto inode = files::read_field(DescriptorFile(event, descriptor, "fdinfo/").c_str(), ':', "ino");
+  if (!inode) return 0;  // before Linux 5.14
   pid_t holder = 0;
   bool is_certain = true;
   files::for_each_record(sys::File("/proc/locks", O_RDONLY), '\n', [&](View row) {

@@ -34,6 +34,7 @@ class Stack {
   bool is_unwound() const { return unwound_; }
   bool has_guesses() const { return guessed_; }
   const Kept<NativeFrame>& native() const { return native_; }
+  const Kept<cpython::Frame>& python() const { return python_; }
 
   // Innermost first. Each visitor gets a frame, and how many of its language are left out after it.
   template <typename VisitNative, typename VisitPython>

@@ -70,9 +70,8 @@ bool StoppedThreads::stop_new_threads(Deadline deadline) {
     threads_.add(ask_to_stop(id));
     clock::beat();
   };
-  TextBuffer<64> folder;
   if (!event_->has_own_proc() ||
-      !files::for_each_numbered_entry(event_->add_proc_path(folder).add("task").c_str(), visit)) {
+      !files::for_each_numbered_entry(files::ProcPath(event_->pid, "task").c_str(), visit)) {
     soft_errors::add("threads", "/proc does not list the threads, so some may be missing");
     if (threads_.size() == known) tasks::probe_ids(*event_, deadline, visit);
   }

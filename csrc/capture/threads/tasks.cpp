@@ -6,13 +6,10 @@ namespace segvcatch::tasks {
 
 Status status_of(const Event& event, pid_t thread) {
   Status status = {0, sys::kAllSignals, 0};
-  files::for_each_record(sys::File(ThreadFile(event, thread, "status").c_str(), O_RDONLY), '\n', [&](View row) {
-    const View name = take_until(row, ':');
-    const View value = trim(row);
+  files::for_each_field(ThreadFile(event, thread, "status").c_str(), ':', [&](View name, View value) {
     if (name == "State" && !value.empty()) status.state = value[0];
     if (name == "SigBlk") status.blocked = parse_number(value, 16);
     if (name == "voluntary_ctxt_switches") status.sleeps = static_cast<uint32_t>(parse_number(value));
-    return true;
   });
   return status;
 }

@@ -3,14 +3,15 @@
 
 #include "capture/event.h"
 #include "safe/arch.h"
-#include "safe/sys.h"
+#include "safe/files.h"
 
 namespace segvcatch::tasks {
 
 // "/proc/PID/task/TID/" and `file`; empty where /proc would describe some other thread.
-struct ThreadFile : TextBuffer<96> {
-  ThreadFile(const Event& event, pid_t thread, View file) {
-    if (event.has_own_proc()) event.add_proc_path(*this).add("task/").number(thread).add('/').add(file);
+struct ThreadFile : files::ProcPath {
+  ThreadFile(const Event& event, pid_t thread, View file) : ProcPath(event.pid, "task/") {
+    number(thread).add('/').add(file);
+    if (!event.has_own_proc()) clear();
   }
 };
 
