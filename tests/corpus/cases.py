@@ -573,6 +573,18 @@ LOOK_ALIKES = [
         never=("fork",),
     ),
     Case(
+        "null_inside_a_live_callback",
+        "A callback that is kept alive reads through a null pointer.",
+        "",
+        """
+    report = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda step: ctypes.string_at(0))
+    lib.on_progress(report)
+    lib.train()
+    """,
+        PROGRESS,
+        never=("freed",),
+    ),
+    Case(
         "null_in_a_fallback",
         "The library reads a null pointer. The call is in the handler of a routine ImportError.",
         "",

@@ -111,8 +111,14 @@ class Blame:
 
     @cached_property
     def callback_caller(self) -> Call | None:
-        """The call of a ctypes or cffi callback, if the crash came before any of the callback's Python code ran."""
-        calls = [call for call in self._facts.natives if not call.frame.is_guess]
+        """The call of a ctypes or cffi callback, if the crash is on the way in, or in the interpreter as it runs it.
+
+        Sound Python code does not crash the interpreter, so either way the callback's own objects are bad.
+        """
+        calls = [call for call in self._facts.calls if not call.frame.is_guess]
+        running = list(takewhile(lambda call: call.role == "interpreter", calls))
+        if len(running) < len(calls) and calls[len(running)].role == "python":
+            calls = calls[len(running) + 1 :]
         inside = list(takewhile(lambda call: call.role in ("interpreter", "bridge", "runtime"), calls))
         # On the way out of Python, libffi is called by ctypes or cffi. On the way in, a library calls it.
         for call, caller in zip(inside, calls[1:]):

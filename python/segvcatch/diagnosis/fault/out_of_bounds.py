@@ -68,7 +68,7 @@ def _beyond_its_memory(scene: Scene) -> Claim | None:
         if array.holds(address or 0) and home and home is not dump.mapping_at(address) and not is_short:
             return Claim(
                 Link.IDENTITY,
-                f"{capital(array.label)} reaches past its memory, so its buffer has shrunk or its shape and strides are "
+                f"{capital(array.label)} reaches past its memory: its buffer has shrunk, or its shape and strides are "
                 f"wrong; it was used {scene.words.where}.",
                 [f"The fault is within it, and outside the mapping of its first element. {array.whereabouts}"],
                 "Check the shape and strides that it was made with, as by `as_strided`, and look for a `resize`.",

@@ -17,7 +17,7 @@ def freed_callback(scene: Scene) -> Claim | None:
     if scene.dump.python.state != "running" or not (caller or _is_in_freed_stub(scene)):
         return None
     if caller:
-        evidence = f"{describe(caller)} called it, and the crash came before any of its Python code ran."
+        evidence = f"{describe(caller)} called it, and nothing but ctypes or the interpreter had run since."
     else:
         evidence = "The call went to a stub of libffi's that no longer starts with code."
     return Claim(

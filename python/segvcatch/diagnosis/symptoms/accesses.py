@@ -82,7 +82,8 @@ def protected(scene: Scene) -> Description:
 
 def read_only(scene: Scene) -> Description:
     mapping, module = scene.dump.mapping_at(scene.facts.address), scene.dump.module_at(scene.facts.address)
-    name = scene.words.mapping_name(mapping) if mapping else "memory"
+    is_bystander = module is not None and not scene.facts.is_running_in(module)  # it only lies where the write went
+    name = scene.words.mapping_name(mapping) if mapping and not is_bystander else "a library's code or constants"
     summary = f"Write to a read-only mapping of {name} {scene.words.where}."
     if module is None:
         advice = (
@@ -91,8 +92,7 @@ def read_only(scene: Scene) -> Description:
         )
         return Description(summary, _within_mapping(scene), advice)
     advice = (
-        "This is a library's constants or code: the target is a string literal, or the pointer is wrong. "
-        f"Report it to {scene.words.report_to}."
+        f"The target is a string literal, or the pointer or the index is wrong. Report it to {scene.words.report_to}."
     )
     return Description(summary, _within_mapping(scene), advice, hunt_advice(scene.dump, _OVERRUN_OR_FREED))
 
