@@ -1,6 +1,5 @@
 #include "cpython/exceptions.h"
 
-#include "cpython/line_table.h"
 #include "cpython/locals.h"
 
 namespace segvcatch::cpython {
@@ -79,13 +78,9 @@ Frame TracebackEntry::frame() const {
 }
 
 int64_t TracebackEntry::line() const {
-  const Object code = frame().code;
-  const Object table = get(code + layout.code.line_table);
   // Cython makes up frames that have a line and no instruction.
-  if (const int stored = get<int>(address + layout.traceback.line); stored > 0) return stored;
-  if (!has_type_flag(table, layout.type.is_bytes)) return 0;
-  const Span bytes = {table + layout.value.bytes_data, static_cast<uint64_t>(size_of(table))};
-  return std::max<int64_t>(line_at(layout.line_table, bytes, get<int>(code + layout.code.first_line), instruction), 0);
+  const int stored = get<int>(address + layout.traceback.line);
+  return stored > 0 ? stored : line_in(frame().code, instruction);
 }
 
 void walk_traceback(Object exception, Kept<TracebackEntry>& entries) {

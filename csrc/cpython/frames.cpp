@@ -121,15 +121,18 @@ View walk_frames(uint64_t thread_state, Deadline deadline, Kept<Frame>& frames, 
   return chain.problem;
 }
 
+int64_t line_in(Object code, int64_t offset) {
+  const Object table = get(code + layout.code.line_table);
+  if (!has_type_flag(table, layout.type.is_bytes)) return 0;
+  const Span bytes = {table + layout.value.bytes_data, static_cast<uint64_t>(size_of(table))};
+  return std::max<int64_t>(line_at(layout.line_table, bytes, get<int>(code + layout.code.first_line), offset), 0);
+}
+
 FrameText::FrameText(const Frame& frame) : first_line(get<int>(frame.code + layout.code.first_line)) {
   add_str(get(frame.code + layout.code.name), function);
   add_str(get(frame.code + layout.code.file), file);
   if (layout.code.qualified_name != 0) add_str(get(frame.code + layout.code.qualified_name), qualified_name);
-  const Object table = get(frame.code + layout.code.line_table);
-  if (has_type_flag(table, layout.type.is_bytes)) {
-    const Span bytes = {table + layout.value.bytes_data, static_cast<uint64_t>(size_of(table))};
-    line = std::max<int64_t>(line_at(layout.line_table, bytes, first_line, instruction_offset(frame)), 0);
-  }
+  line = line_in(frame.code, instruction_offset(frame));
 }
 
 bool add_cached_line(View file, int64_t line, Text& text) {

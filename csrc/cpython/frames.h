@@ -15,6 +15,7 @@ struct Frame {
 
 uint64_t bytecode_of(const Frame& frame);
 int64_t instruction_offset(const Frame& frame);  // in bytes; negative before the first instruction
+int64_t line_in(Object code, int64_t offset);    // of the instruction at that offset; 0 if unknown
 Frame caller_of(const Frame& frame);             // its address is 0 if there is none, and it has no anchor
 
 uint64_t innermost_frame(uint64_t thread_state);  // its address, or 0

@@ -7,6 +7,8 @@ using Frames = Kept<cpython::Frame>;
 
 // In a loop of nothing but calls, about every other walk is torn.
 constexpr int kMostAttempts = 40;
+// A crash waits only a moment for the readers that the walks use. This many frames take some tens of milliseconds.
+constexpr size_t kMostFrames = 1 << 17;
 
 bool is_generator(const cpython::Frame& frame) {
   constexpr uint32_t kFlags = 0x20 | 0x80 | 0x200;  // CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENERATOR
@@ -39,11 +41,13 @@ bool RunningStack::read(uint64_t thread_state, int walks) {
   bool is_empty = true;
   int agreeing = 0;
   size_t shared = SIZE_MAX;
-  for (int attempt = 0; attempt < kMostAttempts && !deadline.passed(); ++attempt) {
+  size_t walked = 0;
+  for (int attempt = 0; attempt < kMostAttempts && walked < kMostFrames && !deadline.passed(); ++attempt) {
     memory::forget_cache();
     Frames& next = walks_[1 - latest_];
     next.clear();
-    const bool is_whole = cpython::walk_frames(thread_state, deadline, next).empty();
+    const bool is_whole = cpython::walk_frames(thread_state, deadline, next, kMostFrames).empty();
+    walked += next.size() + next.omitted();
     is_empty &= is_whole && next.size() == 0;
     if (next.size() == 0) continue;
     // Native code can be a generator's only caller, so one is believed if nothing else turns up.
