@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from segvcatch.symbols.dwarf import Call
 from segvcatch.symbols.dwarf import constants as dw
+from segvcatch.symbols.dwarf.entries import Entry
 from segvcatch.symbols.dwarf.lines import LineTable, Row
 from segvcatch.symbols.dwarf.ranges import ranges_of, units_for, within
-from segvcatch.symbols.dwarf.units import MAX_ORIGINS, Attributes, DebugInfo, Unit
+from segvcatch.symbols.dwarf.units import Attributes, DebugInfo, Unit
 
 Chains = dict[int, list[tuple[int, Attributes]]]
 
@@ -50,7 +51,7 @@ def chains_in(unit: Unit, addresses: list[int]) -> Chains:
 class _Reader:
     def __init__(self) -> None:
         self._tables: dict[Unit, LineTable] = {}
-        self._functions: dict[tuple[Unit, int], _Function] = {}
+        self._functions: dict[Entry, _Function] = {}
 
     def calls_in(self, unit: Unit, addresses: list[int]) -> Iterator[tuple[int, list[Call]]]:
         if not (table := self._table(unit)):
@@ -61,7 +62,7 @@ class _Reader:
             file, line = rows.get(address, Row())[:2]
             calls = []
             for entry, attributes in reversed(chains.get(address, [(0, {})])):
-                function, path = self._function(unit, entry) if entry else _Function(), table.path(file)
+                function, path = self._function(Entry(unit, entry)) if entry else _Function(), table.path(file)
                 first_line = function.line if function.file == path else None
                 calls.append(Call(function.name, path, line or None, table.md5(file), function.plain_name, first_line))
                 file, line = attributes.get(dw.AT_call_file, (0, -1))[1], attributes.get(dw.AT_call_line, (0, 0))[1]
@@ -72,51 +73,38 @@ class _Reader:
             self._tables[unit] = LineTable(unit)
         return self._tables.get(unit)
 
-    def _function(self, unit: Unit, entry: int) -> _Function:
-        if (unit, entry) not in self._functions:
-            self._functions[unit, entry] = self._describe(unit, entry)
-        return self._functions[unit, entry]
+    def _function(self, entry: Entry) -> _Function:
+        if entry not in self._functions:
+            self._functions[entry] = self._describe(entry)
+        return self._functions[entry]
 
-    def _describe(self, unit: Unit, entry: int) -> _Function:
+    def _describe(self, function: Entry) -> _Function:
         """Gather what an instance, its abstract origin and its declaration each say of a function."""
         mangled = plain = qualified = file = line = None
-        is_c = unit.root_number(dw.AT_language) in _C_LANGUAGES
-        for _ in range(MAX_ORIGINS):
-            attributes = unit.attributes(entry)
-            mangled = mangled or unit.string(
-                attributes.get(dw.AT_linkage_name) or attributes.get(dw.AT_MIPS_linkage_name)
-            )
+        is_c = function.unit.root_number(dw.AT_language) in _C_LANGUAGES
+        for origin in function.origins(dw.AT_specification):
+            unit, attributes = origin.unit, origin.attributes
+            mangled = mangled or origin.string(dw.AT_linkage_name, dw.AT_MIPS_linkage_name)
             if not plain and (plain := unit.string(attributes.get(dw.AT_name))):
-                qualified = plain if mangled or is_c else "::".join([*scopes_of(unit, entry), plain])
+                qualified = plain if mangled or is_c else "::".join([*scopes_of(origin), plain])
             if line is None and dw.AT_decl_line in attributes:
                 line = attributes[dw.AT_decl_line][1]
             if file is None and dw.AT_decl_file in attributes and (table := self._table(unit)):
                 file = table.path(attributes[dw.AT_decl_file][1])
-            reference = attributes.get(dw.AT_abstract_origin) or attributes.get(dw.AT_specification)
-            if not (target := reference and unit.follow(reference)):
-                break
-            unit, entry = target
         # In C a linkage name is an `asm` label, such as glibc's __GI_abort.
         return _Function(plain or mangled if is_c else mangled or qualified, plain, file, line)
 
 
-def scopes_of(unit: Unit, entry: int) -> Iterator[str]:
+def scopes_of(entry: Entry) -> Iterator[str]:
     """What stands before a name. GCC records no mangled name for a function that is private to its file."""
-    for ancestor, abbreviation in unit.ancestors(entry):
+    for position, abbreviation in entry.unit.ancestors(entry.position):
         if abbreviation.tag in (dw.TAG_namespace, dw.TAG_subprogram, *_TYPE_TAGS):
-            attributes = unit.attributes(ancestor)
-            reference = attributes.get(dw.AT_specification) or attributes.get(dw.AT_abstract_origin)
-            if (
-                dw.AT_name not in attributes
-                and reference
-                and (target := unit.follow(reference))
-                and target[1] < ancestor
-            ):
-                yield from scopes_of(*target)
-                name = target[0].string(target[0].attributes(target[1]).get(dw.AT_name))
-            else:
-                name = unit.string(attributes.get(dw.AT_name))
-            yield name or ("(anonymous namespace)" if abbreviation.tag == dw.TAG_namespace else "{unnamed type}")
+            scope = Entry(entry.unit, position)
+            origin = scope.follow(dw.AT_specification, dw.AT_abstract_origin)
+            if dw.AT_name not in scope.attributes and origin and origin.position < position:
+                yield from scopes_of(scope := origin)
+            unnamed = "(anonymous namespace)" if abbreviation.tag == dw.TAG_namespace else "{unnamed type}"
+            yield scope.string(dw.AT_name) or unnamed
 
 
 def _find_functions(unit: Unit, parent: int, addresses: list[int], chains: Chains, thorough: bool) -> None:

@@ -162,14 +162,7 @@ RLE_base_address = 0x05
 RLE_start_end = 0x06
 RLE_start_length = 0x07
 
-LLE_base_addressx = 0x01
-LLE_startx_endx = 0x02
-LLE_startx_length = 0x03
-LLE_offset_pair = 0x04
 LLE_default_location = 0x05
-LLE_base_address = 0x06
-LLE_start_end = 0x07
-LLE_start_length = 0x08
 
 ATE_boolean = 0x02
 ATE_float = 0x04

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf import forms
 from segvcatch.symbols.dwarf.ranges import Range, ranges_of
-from segvcatch.symbols.dwarf.units import MAX_ORIGINS, Attributes, Unit
+from segvcatch.symbols.dwarf.units import Attributes, Unit
+
+_MAX_ORIGINS = 8  # from a concrete instance to its declaration takes three
 
 
 class Entry(NamedTuple):
@@ -65,7 +67,7 @@ class Entry(NamedTuple):
     def origins(self, *links: int) -> Iterator[Entry]:
         """The entry, and those from which it inherits: by being their instance, or by the further `links`."""
         entry: Entry | None = self
-        for _ in range(MAX_ORIGINS):
+        for _ in range(_MAX_ORIGINS):
             if not entry:
                 return
             yield entry

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from segvcatch.symbols.dwarf import constants as dw
 from segvcatch.symbols.dwarf.entries import Entry
 from segvcatch.symbols.dwarf.numbers import fixed, unsigned
-from segvcatch.symbols.dwarf.ranges import NEW_BASE, base_address
+from segvcatch.symbols.dwarf.ranges import NEW_BASE, base_address, read_range
 from segvcatch.symbols.dwarf.units import Unit
-from segvcatch.symbols.read_errors import BrokenFile, check_time
+from segvcatch.symbols.read_errors import check_time
 
 _Item = tuple[int, int, int, int]  # a range of addresses, and the offset and size of its expression
 
@@ -23,11 +23,9 @@ def location_at(entry: Entry, attribute: int, address: int) -> bytes:
     """It is empty if the value is nowhere. `address` is one of the file's."""
     if (expression := entry.block(attribute)) is not None or attribute not in entry.attributes:
         return expression or b""
-    unit, (form, offset) = entry.unit, entry.attributes[attribute]
+    unit = entry.unit
     name, read_items = (".debug_loclists", _items) if unit.version >= 5 else (".debug_loc", _old_items)
-    if form == dw.FORM_loclistx:
-        offset = unit.indexed(name, dw.AT_loclists_base, offset, unit.offset_size)
-        offset += unit.root_number(dw.AT_loclists_base)
+    offset = unit.list_offset(entry.attributes[attribute], name, dw.AT_loclists_base)
     for start, end, at, size in read_items(unit, offset):
         if start <= address < end and size <= _MAX_EXPRESSION_BYTES:
             return unit.info.elf.section(name).read(at, size)
@@ -59,25 +57,15 @@ def _items(unit: Unit, offset: int) -> Iterator[_Item]:
         if not (kind := data[0]):
             yield from default
             return
-        if kind > dw.LLE_start_length:
-            raise BrokenFile("a list of locations is damaged")
         if kind == dw.LLE_default_location:
             size, position = unsigned(data, 1)
             default, offset = [(0, NEW_BASE, offset + position, size)], offset + position + size
             continue
-        start, position = fixed(data, 1, 8) if kind >= dw.LLE_base_address else unsigned(data, 1)
-        if kind <= dw.LLE_startx_length:
-            start = unit.indexed_address(start)
-        if kind in (dw.LLE_base_address, dw.LLE_base_addressx):
+        # The other kinds are those of a list of ranges, with the default put in among their numbers.
+        start, end, position = read_range(unit, kind - (kind > dw.LLE_default_location), data, 1, base)
+        if end is None:
             base, offset = start, offset + position
             continue
-        end, position = fixed(data, position, 8) if kind == dw.LLE_start_end else unsigned(data, position)
-        if kind == dw.LLE_offset_pair:
-            start, end = base + start, base + end
-        elif kind == dw.LLE_startx_endx:
-            end = unit.indexed_address(end)
-        elif kind != dw.LLE_start_end:
-            end += start
         size, position = unsigned(data, position)
         yield start, end, offset + position, size
         offset += position + size

@@ -34,11 +34,8 @@ def base_address(unit: Unit) -> int:
 
 def ranges_of(unit: Unit, attributes: Attributes) -> Iterable[Range]:
     if dw.AT_ranges in attributes:
-        form, offset = attributes[dw.AT_ranges]
+        offset = unit.list_offset(attributes[dw.AT_ranges], ".debug_rnglists", dw.AT_rnglists_base)
         base = base_address(unit)
-        if form == dw.FORM_rnglistx:
-            offset = unit.indexed(".debug_rnglists", dw.AT_rnglists_base, offset, unit.offset_size)
-            offset += unit.root_number(dw.AT_rnglists_base)
         return _range_list(unit, offset, base) if unit.version >= 5 else _old_range_list(unit, offset, base)
     if dw.AT_low_pc not in attributes or dw.AT_high_pc not in attributes:
         return ()
@@ -64,24 +61,31 @@ def _range_list(unit: Unit, offset: int, base: int) -> Iterator[Range]:
     section = unit.info.elf.section(".debug_rnglists")
     data, position = section.read(offset, _WINDOW_BYTES), 0
     while kind := data[position]:
-        if kind > dw.RLE_start_length:
-            raise BrokenFile("a list of address ranges is damaged")
-        first, position = fixed(data, position + 1, 8) if kind >= dw.RLE_base_address else unsigned(data, position + 1)
-        if kind <= dw.RLE_startx_length:
-            first = unit.indexed_address(first)
-        if kind in (dw.RLE_base_address, dw.RLE_base_addressx):
-            base = first
+        start, end, position = read_range(unit, kind, data, position + 1, base)
+        if end is None:
+            base = start
         else:
-            second, position = fixed(data, position, 8) if kind == dw.RLE_start_end else unsigned(data, position)
-            if kind == dw.RLE_offset_pair:
-                yield base + first, base + second
-            elif kind in (dw.RLE_startx_length, dw.RLE_start_length):
-                yield first, first + second
-            else:
-                yield first, unit.indexed_address(second) if kind == dw.RLE_startx_endx else second
+            yield start, end
         if position > _WINDOW_BYTES - _LONGEST_ITEM:
             offset += position
             data, position = section.read(offset, _WINDOW_BYTES), 0
+
+
+def read_range(unit: Unit, kind: int, data: bytes, position: int, base: int) -> tuple[int, int | None, int]:
+    """An item of a DWARF 5 list: its start, its end, and the position after it. With no end, it is a new base."""
+    if kind > dw.RLE_start_length:
+        raise BrokenFile("a list of address ranges is damaged")
+    first, position = fixed(data, position, 8) if kind >= dw.RLE_base_address else unsigned(data, position)
+    if kind <= dw.RLE_startx_length:
+        first = unit.indexed_address(first)
+    if kind in (dw.RLE_base_address, dw.RLE_base_addressx):
+        return first, None, position
+    second, position = fixed(data, position, 8) if kind == dw.RLE_start_end else unsigned(data, position)
+    if kind == dw.RLE_offset_pair:
+        return base + first, base + second, position
+    if kind in (dw.RLE_startx_length, dw.RLE_start_length):
+        return first, first + second, position
+    return first, unit.indexed_address(second) if kind == dw.RLE_startx_endx else second, position
 
 
 def units_for(info: DebugInfo, addresses: list[int]) -> dict[int, list[int]]:

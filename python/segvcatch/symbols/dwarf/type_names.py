@@ -45,7 +45,7 @@ class _TypeNamer:
             return self.name(entry, declarator, (*qualifiers, QUALIFIERS[entry.tag]))
         elif own_name := entry.name:
             is_scoped = entry.tag in (*_KEYWORDS, dw.TAG_typedef)
-            name = "::".join([*scopes_of(*entry.holder_of(dw.AT_name)), own_name]) if is_scoped else own_name
+            name = "::".join([*scopes_of(entry.holder_of(dw.AT_name)), own_name]) if is_scoped else own_name
         elif entry.tag in INDIRECTIONS:
             # A qualifier of the parameter itself says nothing about the value.
             after = _words(*qualifiers, declarator) if declarator and any(qualifiers) else declarator

@@ -17,7 +17,6 @@ from segvcatch.symbols.read_errors import BrokenFile, check_time
 Value = tuple[int, int]  # a form, and what `read_form` gives
 Attributes = dict[int, Value]
 
-MAX_ORIGINS = 8  # from a concrete instance to its declaration takes three
 _read_reference = struct.Struct("<I").unpack_from
 _TYPE_UNITS = (dw.UT_type, dw.UT_split_type)
 # The bytes of a type's signature, or of a split unit's id.
@@ -189,10 +188,8 @@ class Unit:
             data = data or self.data
             return data[number : data.index(0, number)].decode(errors="surrogateescape")
         if form in forms.STRING_INDEXES:
-            form, number = (
-                dw.FORM_strp,
-                self.indexed(".debug_str_offsets", dw.AT_str_offsets_base, number, self.offset_size),
-            )
+            form = dw.FORM_strp
+            number = self.indexed(".debug_str_offsets", dw.AT_str_offsets_base, number, self.offset_size)
         if form in (dw.FORM_strp, dw.FORM_line_strp):
             return elf.section(".debug_str" if form == dw.FORM_strp else ".debug_line_str").string(number)
         if form in forms.SUPPLEMENT_STRINGS and self.info.supplement:
@@ -204,6 +201,12 @@ class Unit:
 
     def indexed_address(self, index: int) -> int:
         return self.indexed(".debug_addr", dw.AT_addr_base, index, 8)
+
+    def list_offset(self, value: Value, section: str, base_attribute: int) -> int:
+        """Where the list of ranges or locations starts to which an attribute refers."""
+        if value[0] not in (dw.FORM_rnglistx, dw.FORM_loclistx):
+            return value[1]
+        return self.root_number(base_attribute) + self.indexed(section, base_attribute, value[1], self.offset_size)
 
     def indexed(self, section: str, base_attribute: int, index: int, size: int) -> int:
         """An item of one of the tables into which DWARF 5 moves offsets and addresses."""
