@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 from segvcatch import __version__
 from segvcatch.format.file_names import PARTIAL_SUFFIX
-from segvcatch.store.writing import replace_file
+from segvcatch.store.writing import remove_file, replace_file
 from segvcatch.symbols.files import names_in, open_regular, read_regular
 
 MAX_RECORD_BYTES = 1 << 20  # every crash reads a record whole, so it must stay small
@@ -91,8 +91,7 @@ def updating(key: str, deadline: float | None) -> Iterator[dict[str, Any]]:
         yield load_record(key)
     finally:
         if is_ours:
-            with contextlib.suppress(OSError):
-                os.unlink(claim)
+            remove_file(claim)
 
 
 def _wait_for(claim: str, until: float) -> None:
@@ -141,14 +140,8 @@ def keep_file(name: str, chunks: Iterable[bytes], limit: int) -> BinaryIO:
     except BaseException:
         file.close()
         if partial:
-            with contextlib.suppress(OSError):
-                os.unlink(partial)
+            remove_file(partial)
         raise
-
-
-def forget_file(name: str) -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(file_path(name))
 
 
 def _trim(folder: str, limit: int) -> None:
@@ -162,5 +155,4 @@ def _trim(folder: str, limit: int) -> None:
     for _, size, path in sorted(files, reverse=True):
         total += size
         if total > limit:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+            remove_file(path)

@@ -14,6 +14,7 @@ from urllib.request import url2pathname
 
 from segvcatch.net import background, client
 from segvcatch.net.urls import basic_authorization, split_login
+from segvcatch.store.writing import remove_file
 from segvcatch.symbols import cache
 from segvcatch.symbols.elf import Elf
 from segvcatch.symbols.files import status_of
@@ -104,7 +105,7 @@ class Servers:
         except DAMAGE:
             pass
         file.close()
-        cache.forget_file(name)
+        remove_file(cache.file_path(name))
         raise _FileRejected("it does not have the build id that was asked for")
 
     def _within_limits(

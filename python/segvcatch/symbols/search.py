@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from functools import cached_property
 from itertools import takewhile
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
+from segvcatch.store.writing import remove_file
 from segvcatch.symbols import cache
 from segvcatch.symbols.elf import Elf, open_elf
 from segvcatch.symbols.files import open_regular, read_regular
@@ -53,7 +55,7 @@ class Member(NamedTuple):
             return Elf(file, self.path, deadline)
         except DAMAGE:
             file.close()
-            cache.forget_file(name)
+            remove_file(cache.file_path(name))
             raise
 
 
@@ -141,11 +143,7 @@ class Places:
 
 
 def _build_id_of(path: str) -> str | None:
-    if not (elf := open_elf(path)):
-        return None
-    try:
-        return elf.build_id
-    except DAMAGE:
-        return None
-    finally:
-        elf.close()
+    if elf := open_elf(path):
+        with closing(elf), suppress(*DAMAGE):
+            return elf.build_id
+    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 from segvcatch.privacy.secret_names import CUT_MARK
 from segvcatch.symbols.files import is_local, read_regular
@@ -21,22 +22,16 @@ NATIVE_SUFFIXES = PYTHON_SUFFIXES | {
 
 def copies(path: str, suffixes: frozenset[str], *others: Places) -> Iterator[tuple[str, bytes]]:
     """The path and contents of the source file at `path`, and then of each that has its name in `others`."""
-    if _may_be_source(path, suffixes) and is_local(path):
-        data = read_regular(path, MAX_SOURCE_BYTES)
-        if data and _is_source(path, data, suffixes):
-            yield path, data
-    for places in others if _may_be_source(path, suffixes) else ():
-        for other, data in places.copies_of(path, MAX_SOURCE_BYTES):
-            if data and _is_source(other, data, suffixes):
-                yield other, data
+    if _suffix(path) and _suffix(path) not in suffixes:
+        return
+    own = [(path, read_regular(path, MAX_SOURCE_BYTES))] if is_local(path) else []
+    for found, data in chain(own, *(places.copies_of(path, MAX_SOURCE_BYTES) for places in others)):
+        if data and _is_source(found, data, suffixes):
+            yield found, data
 
 
 def _suffix(path: str) -> str:
     return os.path.splitext(path)[1][1:].lower()
-
-
-def _may_be_source(path: str, suffixes: frozenset[str]) -> bool:
-    return _suffix(path) in suffixes or not _suffix(path)
 
 
 def _is_source(path: str, data: bytes, suffixes: frozenset[str]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from segvcatch.format.model import Dump, Module, Package
 from segvcatch.symbols import cache
@@ -83,11 +83,7 @@ def _owners(paths: list[str], deadline: float | None) -> Iterator[tuple[str, lis
 
 def _is_same_build(path: str, module: Module) -> bool:
     """After an upgrade the same path belongs to another version, which is not the one that crashed."""
-    if module.file_change == "overwritten" or not (elf := open_elf(path)):
-        return False
-    try:
-        return is_file_of(module, elf)
-    except DAMAGE:
-        return False
-    finally:
-        elf.close()
+    if module.file_change != "overwritten" and (elf := open_elf(path)):
+        with closing(elf), suppress(*DAMAGE):
+            return is_file_of(module, elf)
+    return False

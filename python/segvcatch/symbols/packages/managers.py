@@ -17,10 +17,10 @@ def owners_of(paths: list[str], deadline: float | None) -> Iterator[tuple[str, P
     """Each path with its owner or None, as soon as that is known. The records are those nearest above the file."""
     remaining = dict.fromkeys(paths)
     for manager in _MANAGERS:
-        root_of = _root_finder(manager.is_root)
+        is_root = cache(manager.is_root)
         by_root: dict[str, dict[str, str]] = {}
         for path in remaining:
-            if root := root_of(os.path.dirname(path)):
+            if root := _nearest_root(os.path.dirname(path), is_root):
                 by_root.setdefault(root, {})[path[len(root) :].replace(os.sep, "/").lstrip("/")] = path
         for root, within in by_root.items():
             for relative, package in manager.owners(root, list(within), deadline):
@@ -31,14 +31,9 @@ def owners_of(paths: list[str], deadline: float | None) -> Iterator[tuple[str, P
         yield path, None
 
 
-def _root_finder(is_root: Callable[[str], bool]) -> Callable[[str], str | None]:
-    @cache
-    def root_of(folder: str) -> str | None:
-        while folder and not is_root(folder):
-            if (parent := os.path.dirname(folder)) == folder:
-                return None
-            folder = parent
-        return folder
-
-    is_root = cache(is_root)
-    return root_of
+def _nearest_root(folder: str, is_root: Callable[[str], bool]) -> str | None:
+    while folder and not is_root(folder):
+        if (parent := os.path.dirname(folder)) == folder:
+            return None
+        folder = parent
+    return folder
