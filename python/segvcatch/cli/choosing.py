@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 import re
 import sys
 
 from segvcatch import _settings
+from segvcatch.cli.folder_reading import skim_all
 from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.file_names import RECORD_SUFFIX, SUFFIX, id_in_name, is_dump_name
 from segvcatch.phrases import listing
-from segvcatch.report.progress import ProgressBar
 from segvcatch.store import reading
 from segvcatch.store.folder import dumps_in, spares_in_use, with_spares
 from segvcatch.store.records import is_living
@@ -79,18 +78,11 @@ def newest(folder: str) -> str:
 
 
 def _first_failure_beside(path: str) -> str:
-    from segvcatch.jobs.failures import failure_of
-    from segvcatch.jobs.runs import first_failures, sort_into_jobs
+    from segvcatch.jobs.failures import stored_failure
+    from segvcatch.jobs.runs import first_failures, sort_into_runs
 
-    failures, paths = [], dumps_in(os.path.dirname(path))
-    with ProgressBar("Reading dumps", len(paths)) as bar:
-        for other in paths:
-            with contextlib.suppress(DumpError):
-                failures.append(failure_of(dump := skim_file(other), other))
-                failures[-1].is_alive = is_living(dump, other)
-            bar.advance()
-    runs = (run.dumps for attempts in sort_into_jobs(failures) for run in attempts)
-    own_run = next((run for run in runs if any(failure.path == path for failure in run)), [])
+    runs = sort_into_runs(stored_failure(*found) for found in skim_all(dumps_in(os.path.dirname(path))))
+    own_run = next((run.dumps for run in runs if path in run.tree_of), [])
     return min(first_failures(own_run), default=path)
 
 

@@ -18,20 +18,19 @@ from functools import cache
 from typing import Any
 
 from segvcatch.cli.environment import settings
+from segvcatch.cli.folder_reading import skim_all
 from segvcatch.delivery import destinations
 from segvcatch.delivery.state import Ledger, identity
-from segvcatch.format.errors import DumpError, UserError
+from segvcatch.format.errors import UserError
 from segvcatch.format.model import Dump
 from segvcatch.format.printable import printable
 from segvcatch.phrases import clock
 from segvcatch.report.headline import process
-from segvcatch.report.progress import ProgressBar
 from segvcatch.report.terminal import Line, join, wants_color, warn
 from segvcatch.report.text import summary
 from segvcatch.stack.program import program
 from segvcatch.store.folder import dumps_in, with_spares
 from segvcatch.store.records import is_living, process_key
-from segvcatch.store.skimming import skim_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,21 +49,13 @@ def run(options: argparse.Namespace) -> int:
     ledger_of = cache(Ledger.read)
     rows: list[dict[str, Any]] = []
     processes, crashed = {}, set()
-    with ProgressBar("Reading dumps", len(paths)) as bar:
-        for path in paths:
-            try:
-                dump = skim_file(path)
-            except DumpError as error:
-                if os.path.lexists(path):  # else it was pruned, or its process ended, since it was listed
-                    unreadable.append(str(error))
-            else:
-                # A delivery is recorded beside the dump or, if that folder cannot be written, in the dump folder.
-                ledgers = [ledger_of(folder) for folder in (os.path.dirname(path), chosen.dir)]
-                rows.append(_row(dump, path, ledgers, keys))
-                processes[path] = process_key(dump)
-                if dump.is_crash:
-                    crashed.add(processes[path])
-            bar.advance()
+    for dump, path in skim_all(paths, unreadable.append):
+        # A delivery is recorded beside the dump or, if that folder cannot be written, in the dump folder.
+        ledgers = [ledger_of(folder) for folder in (os.path.dirname(path), chosen.dir)]
+        rows.append(_row(dump, path, ledgers, keys))
+        processes[path] = process_key(dump)
+        if dump.is_crash:
+            crashed.add(processes[path])
     # A process that crashed may not have got to remove its record.
     rows = [row for row in rows if row["kind"] != "killed" or processes[row["path"]] not in crashed]
     rows.sort(key=lambda row: row["time"])
@@ -76,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
     elif rows:
         print(join([_line(row, bool(keys)) for row in rows], wants_color(sys.stdout)))
     else:
-        print(join([[(f"No dumps in {folders[0]}", "plain")]]))
+        print(printable(f"No dumps in {folders[0]}"))
     return 0
 
 

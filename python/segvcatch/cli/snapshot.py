@@ -18,19 +18,19 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 
 from segvcatch._settings import Settings, parse_duration
 from segvcatch.cli import BAD_INPUT
 from segvcatch.cli.environment import option, settings
+from segvcatch.cli.folder_reading import skim_all
 from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.file_names import RECORD_SUFFIX, SUFFIX
 from segvcatch.format.model import Dump
 from segvcatch.format.times import seconds
 from segvcatch.jobs.failures import failure_of
 from segvcatch.jobs.results import StackGroup
-from segvcatch.jobs.runs import sort_into_jobs
+from segvcatch.jobs.runs import sort_into_runs
 from segvcatch.jobs.stack_groups import position_of
 from segvcatch.phrases import count, listing
 from segvcatch.report.progress import ProgressBar
@@ -103,14 +103,13 @@ def run(options: argparse.Namespace) -> int:
     return 0 if asked and not not_watched and all(one.state in ("answered", "ended") for one in asked) else 1
 
 
-def _living(paths: list[str]) -> Iterator[Asked]:
-    for path in paths:
-        try:
-            if path.endswith(RECORD_SUFFIX) and records.is_living(record := skim_file(path), path, wait=False):
-                yield Asked(record, path)
-        except DumpError as error:
-            if os.path.lexists(path):
-                warn(f"skipped {error}")
+def _living(paths: list[str]) -> list[Asked]:
+    unreadable: list[str] = []
+    found = skim_all([path for path in paths if path.endswith(RECORD_SUFFIX)], unreadable.append)
+    living = [Asked(record, path) for record, path in found if records.is_living(record, path, wait=False)]
+    for reason in unreadable:
+        warn(f"skipped {reason}")
+    return living
 
 
 def _ask(asked: list[Asked], seen: set[str], by_pid: bool, timeout: float) -> list[str]:
@@ -189,7 +188,7 @@ def _groups_by_job(asked: list[Asked]) -> list[JobGroups]:
     dumps = {path: dump for dump, path in (one.latest for one in asked)}
     failures = [replace(failure_of(dump, path), is_alive=True) for path, dump in dumps.items()]
     result = []
-    for run in (run for attempts in sort_into_jobs(failures) for run in attempts):
+    for run in sort_into_runs(failures):
         named = dumps[run.ranks[0].rank_dump.path]
         name = named.job.scheduler_id or named.job.id or program(named)
         result.append((name, groups_of(map(position_of, run.ranks))))

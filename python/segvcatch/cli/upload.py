@@ -14,7 +14,6 @@ examples:
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -22,6 +21,7 @@ from collections.abc import Sequence
 from segvcatch._settings import Settings, parse_timeout
 from segvcatch.cli import BAD_INPUT
 from segvcatch.cli.environment import option, settings
+from segvcatch.cli.folder_reading import skim_all
 from segvcatch.delivery import destinations
 from segvcatch.delivery.destination import content_of
 from segvcatch.delivery.state import identity
@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
     with ProgressBar("Sending dumps", len(paths)) as bar:
         for path in paths:
             try:
-                if _is_living_record(path):
+                if path.endswith(RECORD_SUFFIX) and is_living(skim_file(path), path):
                     running.append(path)
                 elif options.dry_run:
                     _print_dry_run(uploaders, path, _prepare(path, chosen))
@@ -116,22 +116,12 @@ def _select(trackers: Sequence[Uploader], paths: list[str], dry_run: bool) -> No
     from segvcatch.delivery.selection import Candidate, causes_first
     from segvcatch.jobs.runs import first_failures
 
-    candidates = []
-    with ProgressBar("Reading dumps", len(paths)) as bar:
-        for path in filter(os.path.isfile, paths):  # a pipe can be read only once
-            with contextlib.suppress(DumpError):
-                candidates.append(Candidate.of(dump := skim_file(path), path))
-                candidates[-1].failure.is_alive = is_living(dump, path)
-            bar.advance()
+    files = list(filter(os.path.isfile, paths))  # a pipe can be read only once
+    candidates = [Candidate.of(dump, path) for dump, path in skim_all(files)]
     causes = first_failures(candidate.failure for candidate in candidates)
+    ended = causes_first([one for one in candidates if not one.failure.is_alive], causes)
     for tracker in trackers:
-        tracker.select(
-            causes_first([one for one in candidates if not one.failure.is_alive], causes), remember=not dry_run
-        )
-
-
-def _is_living_record(path: str) -> bool:
-    return path.endswith(RECORD_SUFFIX) and is_living(skim_file(path), path)
+        tracker.select(ended, remember=not dry_run)
 
 
 def _outcomes_without_sending(uploaders: Sequence[Uploader], path: str) -> list[Outcome] | None:

@@ -19,10 +19,9 @@ from segvcatch import __version__
 from segvcatch.delivery.state import identity, state_folder
 from segvcatch.format.errors import ContentError, DumpError
 from segvcatch.format.file_names import RECORD_SUFFIX, is_dump_name, is_partial_name
-from segvcatch.jobs.failures import Failure, failure_of
+from segvcatch.jobs.failures import Failure, stored_failure
 from segvcatch.store.folder import own_files
 from segvcatch.store.reading import read_bytes
-from segvcatch.store.records import is_living
 from segvcatch.store.skimming import skim_file
 from segvcatch.store.writing import replace_file
 
@@ -89,9 +88,7 @@ def _read(path: str, deadline: float) -> Contents:
         return Contents("unreadable")
     if dump.event.kind not in _KNOWN_EVENTS:
         return Contents("unread", dump.id)
-    failure = failure_of(dump, "")
-    failure.is_alive = is_living(dump, path, wait=deadline == math.inf)
-    return Contents("dump", dump.id, failure)
+    return Contents("dump", dump.id, stored_failure(dump, path, wait=deadline == math.inf))
 
 
 def _header(body: bytes) -> bytes:

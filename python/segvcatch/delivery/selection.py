@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 from segvcatch.delivery.state import identity, locked, state_folder
 from segvcatch.format.model import Dump
 from segvcatch.format.times import seconds
-from segvcatch.jobs.failures import Failure, failure_of
+from segvcatch.jobs.failures import Failure, stored_failure
 from segvcatch.store.reading import read_bytes
 from segvcatch.store.writing import replace_file
 
@@ -52,7 +52,7 @@ class Candidate(NamedTuple):
     @classmethod
     def of(cls, dump: Dump, path: str) -> Candidate:
         """As its own dump shows it, which must have been through `identify`."""
-        failure = failure_of(dump, path)
+        failure = stored_failure(dump, path)
         weight = "never" if dump.event.request or dump.event.resumed else _weight(failure)
         return cls(identity(dump), failure, seconds(dump.process.armed_time) or -math.inf, weight)
 

@@ -20,6 +20,7 @@ from segvcatch.stack.collectives import unnamed_collective
 from segvcatch.stack.job_errors import JobError, Kind, job_error
 from segvcatch.stack.signals import signal_code, signal_origin
 from segvcatch.stack.stalls import cpu_share
+from segvcatch.store.records import is_living
 
 _FRAMES_STILL_MS = 4000  # twice the longest time between the watcher's samples of the frames
 
@@ -65,7 +66,7 @@ class Failure:
     sender: str = ""  # of the signal, such as "slurmstepd (pid 7)"
     sent_by_launcher: bool = False
     record_seconds: float = 0
-    is_alive: bool = False  # of a record: its process still runs. Whoever reads the file sets this
+    is_alive: bool = False  # of a record: its process still runs. `stored_failure` sets this
 
     def __post_init__(self) -> None:
         if not isinstance(self.lineage, dict):  # it is not from JSON
@@ -105,7 +106,7 @@ def failure_of(dump: Dump, path: str) -> Failure:
     # A rank that has given up on a collective counts as in it, wherever its clean-up has taken it since.
     gave_up = bool(raised and raised.reaction in ("timeout", "lost_peer"))
     traceback = exception.frames if exception and (gave_up or event.kind == "exception") else ()
-    digest = trace(dump)
+    digest, error = trace(dump), job_error(dump) if dump.is_crash else None
     failure = Failure(
         path=path,
         kind=event.kind,
@@ -120,8 +121,8 @@ def failure_of(dump: Dump, path: str) -> Failure:
         lineage=lineage_of(dump),
         stack=main_stack_of(dump, traceback),
         placement=placement_of(dump),
-        reaction=_reaction(dump, raised),
-        error_kind=_error_kind(job_error(dump)) if dump.is_crash else None,
+        reaction=_reaction(dump, raised, error),
+        error_kind=_error_kind(error) if error else None,
         raised=raised,
         timing=_timing(dump),
         memory=memory_of(dump),
@@ -139,12 +140,19 @@ def failure_of(dump: Dump, path: str) -> Failure:
     return failure
 
 
-def _reaction(dump: Dump, raised: Raised | None) -> Reaction | None:
+def stored_failure(dump: Dump, path: str, *, wait: bool = True) -> Failure:
+    """`failure_of` a file that was just read, which may be the record of a process that still runs."""
+    failure = failure_of(dump, path)
+    failure.is_alive = is_living(dump, path, wait=wait)
+    return failure
+
+
+def _reaction(dump: Dump, raised: Raised | None, error: JobError | None) -> Reaction | None:
     if dump.event.kind == "terminated" or signal_origin(dump) == "process":
         return "signalled"
     if not dump.is_crash:
         return raised.reaction if raised else None
-    if error := job_error(dump):
+    if error:
         return "timeout" if error.kind == "timeout" else "lost_peer" if error.kind == "lost_peer" else None
     # The finding counts only if the abort left no message: earlier releases gave it for other errors of a watchdog too.
     waited = any(finding.id == "collective-timeout" and finding.confidence != "hint" for finding in dump.findings)
@@ -174,10 +182,8 @@ def _sender_text(sender: Sender) -> str:
     return f"{sender.name} (pid {sender.pid})" if sender.name else f"pid {sender.pid}"
 
 
-def _error_kind(error: JobError | None) -> Kind | None:
+def _error_kind(error: JobError) -> Kind:
     """A doubtful hardware error counts as an ordinary GPU error."""
-    if error is None:
-        return None
     return "gpu" if error.kind == "gpu_hardware" and not error.is_certain else error.kind
 
 

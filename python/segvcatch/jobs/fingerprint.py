@@ -1,4 +1,4 @@
-"""Gives the crashes of one bug one name. docs/grouping.md has the recipe.
+"""Gives the crashes of one bug one name. docs/triage.md has the recipe.
 
 Sentry groups by the fingerprint, so a change to the recipe splits every open issue in two.
 """

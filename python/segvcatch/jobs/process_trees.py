@@ -86,11 +86,8 @@ class ProcessTree:
         self.children = [one for one in members if one is not self.leader]
         self.members = members
         self.rank_dump = (self.leader or max(members, key=lambda one: one.rank_dump.lineage.has_stated_rank)).rank_dump
-        self.is_launcher = bool(self.leader and self.leader.last.stack.is_launcher and not self._has_stated_rank)
-
-    @property
-    def _has_stated_rank(self) -> bool:
-        return self.rank_dump.lineage.has_stated_rank
+        has_stated_rank = self.rank_dump.lineage.has_stated_rank
+        self.is_launcher = bool(self.leader and self.leader.last.stack.is_launcher and not has_stated_rank)
 
     @property
     def rank(self) -> int | None:
@@ -105,7 +102,7 @@ class ProcessTree:
         """Under Lightning, rank 0 starts the other ranks. Whatever else starts a rank is a launcher."""
         own, below = self.rank_dump, other.rank_dump
         is_peer = own.world_size == below.world_size and own.rank not in (None, below.rank)
-        self.is_launcher = self.is_launcher or not (self._has_stated_rank or is_peer)
+        self.is_launcher = self.is_launcher or not (own.lineage.has_stated_rank or is_peer)
 
     @cached_property
     def dead_children(self) -> list[Failure]:

@@ -1,7 +1,7 @@
 """Sorts process trees into runs. A run is one attempt of a job, from the start of its ranks to their end.
 
 A job's name is not enough: users fix `--rdzv_id`, ports are used again, and torchrun restarts its workers. So within a
-name, trees are put together unless their facts or their times rule that out. docs/grouping.md gives the rules.
+name, trees are put together unless their facts or their times rule that out. docs/triage.md gives the rules.
 """
 
 from __future__ import annotations
@@ -90,25 +90,27 @@ def sort_into_jobs(failures: Iterable[Failure]) -> list[list[Run]]:
     return jobs
 
 
+def sort_into_runs(failures: Iterable[Failure]) -> list[Run]:
+    return [run for job in sort_into_jobs(failures) for run in job]
+
+
 def dumps_of_command(failures: Iterable[Failure], supervisor: int, started: float, slurm_job: str | None) -> set[str]:
     """The paths of the runs that the process `supervisor` of this machine began at `started`.
 
     The ranks that srun starts are not its descendants, so where it has none, they go by the id of its Slurm job.
     """
     key = key_of_local_process(supervisor)
-    runs = [run for job in sort_into_jobs(failures) for run in job]
+    runs = sort_into_runs(failures)
 
     def is_of_slurm_job(tree: ProcessTree) -> bool:
         place = tree.rank_dump.placement
         return bool(place and slurm_job in place.aliases and place.started >= started)
 
     ours = [run for run in runs if any(key in dump.lineage.ancestors for dump in run.dumps)]
-    ours = ours or [run for run in runs if all(map(is_of_slurm_job, run.trees)) and _is_a_step(run)]
+    ours = ours or [
+        run for run in runs if all(map(is_of_slurm_job, run.trees)) and any(map(_scheduler_names, run.trees))
+    ]
     return {dump.path for run in ours for dump in run.dumps}
-
-
-def _is_a_step(run: Run) -> bool:
-    return any(map(_scheduler_names, run.trees))
 
 
 def _ancestors_of_rank(tree: ProcessTree) -> list[str]:
@@ -155,7 +157,7 @@ def _join(parts: Iterable[_PartialRun], allowance: float) -> list[_PartialRun]:
 def first_failures(failures: Iterable[Failure]) -> set[str]:
     """The path of each job's first failure. A job that restarts counts once, or a crash loop would keep every dump.
 
-    Give it dumps of every kind, and set `is_alive` on the records of processes that still run.
+    Give it dumps of every kind, from `stored_failure`.
     """
     verdicts = (next(filter(None, map(judge, attempts)), None) for attempts in sort_into_jobs(failures))
     return {verdict.first.path for verdict in verdicts if verdict}

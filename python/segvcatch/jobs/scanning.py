@@ -14,14 +14,13 @@ from typing import TypeVar
 
 from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.model import Dump, Finding, Job, Thread
-from segvcatch.jobs.failures import Failure, failure_of
+from segvcatch.jobs.failures import Failure, stored_failure
 from segvcatch.jobs.fingerprint import is_symbolized
 from segvcatch.jobs.raised import Reaction
 from segvcatch.jobs.results import Crash, Unreadable
 from segvcatch.jobs.sources import fetch
 from segvcatch.stack.context import context_notes, shown_context
 from segvcatch.store import bucket
-from segvcatch.store.records import is_living
 from segvcatch.store.skimming import skim
 
 T = TypeVar("T")
@@ -65,8 +64,7 @@ class Analysis:
 
 def scan(path: str) -> Scanned:
     dump = skim(fetch(path), path, brief=True)
-    kind, job, failure = dump.event.kind, dump.job, failure_of(dump, path)
-    failure.is_alive = is_living(dump, path)
+    kind, job, failure = dump.event.kind, dump.job, stored_failure(dump, path)
     signal_name = _SIGNALS.get(kind, dump.crash_info.signal)
     crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", signal_name, dump.pid, job.host, kind=kind)
     crash.rank, crash.task, crash.worker_of = job.rank, job.task, job.worker_of

@@ -12,7 +12,7 @@ from segvcatch.jobs.fingerprint import fingerprint, is_symbolized
 from segvcatch.jobs.grouping import fill_in_fingerprints, without_copies
 from segvcatch.jobs.hosts import Suspect, suspect_hosts
 from segvcatch.jobs.results import Group, JobRun, SuspectHost, Triage, Unreadable
-from segvcatch.jobs.runs import sort_into_jobs
+from segvcatch.jobs.runs import sort_into_jobs, sort_into_runs
 from segvcatch.jobs.scanning import Analysis, Scanned, read_all, scan, versions_of
 from segvcatch.jobs.sources import fetch, find, has_vanished
 from segvcatch.jobs.verdict import Run, Verdict, judge
@@ -74,7 +74,7 @@ def triage_scanned(
     set_aside = [one.failure for one in scanned if not one.is_failure and not one.failure.is_alive]
     if since is not None or job_ids:
         # A run is kept whole: its first failure is its first even if it lies before `since`.
-        runs = [run.dumps for job in sort_into_jobs(one.failure for one in scanned) for run in job]
+        runs = [run.dumps for run in sort_into_runs(one.failure for one in scanned)]
         kept = {one.path for run in runs if is_recent(run[-1]) and any(map(is_of_wanted_job, run)) for one in run}
         scanned = [one for one in scanned if one.crash.path in kept or (is_recent(one.failure) and not job_ids)]
     by_path = {one.crash.path: one for one in fill_in_fingerprints(scanned, analyses, analyze_all, unreadable)}
