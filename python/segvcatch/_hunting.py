@@ -92,7 +92,7 @@ def _start(plan: Plan) -> None:
     bootstrap = vars(sys.modules["_frozen_importlib"])
     bootstrap["_load_unlocked"] = _hunt.wrap_loader(bootstrap["_load_unlocked"], _is_skipped, _after_import)
     for name in list(sys.modules):
-        _reach_into(name)
+        _guard_own_pool(name)
     if plan.objects:
         _guard_pythons_blocks(plan)
 
@@ -129,10 +129,10 @@ def _is_skipped(spec: "ModuleSpec") -> bool:
 
 
 def _after_import(spec: "ModuleSpec") -> None:
-    _reach_into(spec.name)
+    _guard_own_pool(spec.name)
 
 
-def _reach_into(name: str) -> None:
+def _guard_own_pool(name: str) -> None:
     """Guard the blocks that a module's own pool hands out, or say that they are out of reach."""
     if name in ("numpy._core._multiarray_umath", "numpy.core._multiarray_umath"):
         from segvcatch import _hunt

@@ -74,7 +74,7 @@ def report(path: str, color: bool, start: float, report_seconds: float, total_se
     with _step("telling torchrun", minor):
         if tells_torchrun:
             identify(dump)
-            torchrun.tell(dump, *_notice(dump, path))
+            torchrun.write_error_file(dump, *_notice(dump, path))
     with _step("finding the job's command", minor):
         if dump.is_crash:
             note_job_command(dump)
@@ -84,10 +84,10 @@ def report(path: str, color: bool, start: float, report_seconds: float, total_se
         save(dump, path)
     with _step("telling torchrun", minor):
         if tells_torchrun:
-            torchrun.tell(dump, *_notice(dump, path))
+            torchrun.write_error_file(dump, *_notice(dump, path))
     with _step("writing the termination log", minor):
         if is_ending and kubernetes.log_path():
-            kubernetes.tell(dump, *_notice(dump, path))
+            kubernetes.write_log(*_notice(dump, path))
     if not has_report:
         with _step("writing the report", notes):
             _write(f"{log_report(dump, path, color)}\n\0")
@@ -103,7 +103,7 @@ def report(path: str, color: bool, start: float, report_seconds: float, total_se
         lines = "\n".join(f"segvcatch: {printable(note)}" for note in dict.fromkeys(notes))
         _write(f"{lines}. This dump: {printable(path)}\n")
     if tells_torchrun:
-        torchrun.outlast_the_second(dump, deadline)
+        torchrun.wait_for_next_second(dump, deadline)
 
 
 @contextlib.contextmanager

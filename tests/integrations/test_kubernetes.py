@@ -1,5 +1,4 @@
 from segvcatch.delivery import kubernetes
-from support import made_up
 from support.delivering import NULL_READ
 
 
@@ -20,7 +19,7 @@ def test_the_log_never_outgrows_what_the_kubelet_keeps_so_the_first_crash_stays(
     log.touch()
     cli.set(**{kubernetes.VARIABLE: log})
     for rank in range(64):
-        kubernetes.tell(made_up.dump(), f"rank {rank} " + "é" * 100, "frame\n" * 2000 + "the fault\nFull report: x")
+        kubernetes.write_log(f"rank {rank} " + "é" * 100, "frame\n" * 2000 + "the fault\nFull report: x")
     text = log.read_text(encoding="utf-8")
     assert len(text.encode()) <= 4096
     assert text.startswith("rank 0 ")
@@ -33,7 +32,7 @@ def test_the_rank_the_cause_and_the_path_fit_the_share_of_one_of_twelve_containe
     cli.set(**{kubernetes.VARIABLE: log})
     full_report = f"Full report: segvcatch symbolize /{'folder/' * 30}dump.json"
     summary = f"segvcatch: SIGSEGV (rank 4), sample={'é' * 2000}: Null pointer read."
-    kubernetes.tell(made_up.dump(), summary, "frame\n" * 2000 + full_report)
+    kubernetes.write_log(summary, "frame\n" * 2000 + full_report)
     first, second, *_ = log.read_bytes()[: 12 * 1024 // 12].decode().splitlines()
     assert first.startswith("segvcatch: SIGSEGV (rank 4)")
     assert first.endswith("Null pointer read.")
@@ -42,5 +41,5 @@ def test_the_rank_the_cause_and_the_path_fit_the_share_of_one_of_twelve_containe
 
 def test_no_log_is_made_where_there_is_none(cli, tmp_path):
     cli.set(**{kubernetes.VARIABLE: tmp_path / "none"})
-    kubernetes.tell(made_up.dump(), "summary", "details")
+    kubernetes.write_log("summary", "details")
     assert not (tmp_path / "none").exists()

@@ -67,7 +67,7 @@ def test_of_two_ranks_that_crash_within_a_second_the_first_has_the_smaller_times
     for rank, fraction in ((1, "100000"), (0, "900000")):
         (tmp_path / str(rank)).mkdir()
         cli.set(**{torchrun.VARIABLE: tmp_path / str(rank) / "error.json"})
-        torchrun.tell(made_up.null_read(time=f"2026-03-01T06:12:00.{fraction}Z"), "summary", "details")
+        torchrun.write_error_file(made_up.null_read(time=f"2026-03-01T06:12:00.{fraction}Z"), "summary", "details")
     first, second = (int(extra_info(tmp_path / rank / "error.json")["timestamp"]) for rank in "10")
     assert first < second
 
@@ -75,7 +75,7 @@ def test_of_two_ranks_that_crash_within_a_second_the_first_has_the_smaller_times
 def test_an_earlier_failure_of_the_rank_is_not_overwritten(cli, tmp_path):
     (tmp_path / "error.json").write_text('{"message": "earlier"}')
     cli.set(**{torchrun.VARIABLE: tmp_path / "error.json"})
-    torchrun.tell(made_up.null_read(), "summary", "details")
+    torchrun.write_error_file(made_up.null_read(), "summary", "details")
     assert (tmp_path / "error.json").read_text() == '{"message": "earlier"}'
 
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 
-from segvcatch.format.model import Dump
-
 VARIABLE = "SEGVCATCH_TERMINATION_LOG"
 DEFAULT_PATH = "/dev/termination-log"
 # The kubelet reads only the last 4096 bytes, so writing more would cut off the first crash's summary.
@@ -23,7 +21,7 @@ def log_path() -> str | None:
     return path if os.path.isfile(path) else None
 
 
-def tell(_dump: Dump, summary: str, details: str) -> None:
+def write_log(summary: str, details: str) -> None:
     """Add the summary and the last line of `details`, which names the dump, to the log while there is room.
 
     The container's first crash also gets the rest of `details`, which is its stack.

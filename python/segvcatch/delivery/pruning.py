@@ -67,15 +67,11 @@ def prune(
     """Remove what may be removed until `folder` is within the limits. The paths in `keep` stay."""
     # The lock only saves work, since two pruners agree on what must stay.
     with locked([] if dry_run else [os.path.join(state_folder(folder), "prune.lock")], deadline):
-        if not dry_run:
-            _remove_abandoned_request(folder)
+        with contextlib.suppress(OSError):
+            request = os.path.join(folder, REQUEST)  # left behind if `segvcatch snapshot` is killed
+            if not dry_run and time.time() - os.path.getmtime(request) > _STALLED_SECONDS:
+                os.unlink(request)
         return _prune(folder, settings, deadline, keep, dry_run, only_snapshots)
-
-
-def _remove_abandoned_request(folder: str) -> None:
-    with contextlib.suppress(OSError):
-        if time.time() - os.path.getmtime(path := os.path.join(folder, REQUEST)) > _STALLED_SECONDS:
-            os.unlink(path)
 
 
 def _prune(

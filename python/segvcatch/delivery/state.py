@@ -18,6 +18,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from segvcatch.format.model import Dump
+from segvcatch.store.writing import remove_file
 
 FOLDER = ".segvcatch"
 DELIVERED, TRIED = "", ".tried"
@@ -106,8 +107,7 @@ class Delivery:
         if not (self.has(suffix) or write_first(mark + suffix for mark in self._marks)):
             return False
         for mark in self._marks:
-            with contextlib.suppress(OSError):
-                os.unlink(mark + TRIED)
+            remove_file(mark + TRIED)
         return True
 
 
@@ -150,5 +150,4 @@ class Ledger:
 
     def forget(self, dump_id: str) -> None:
         for mark in self.marks.pop(dump_id, ()):
-            with contextlib.suppress(OSError):
-                os.unlink(os.path.join(self.folder, f"{dump_id}.{mark}"))
+            remove_file(os.path.join(self.folder, f"{dump_id}.{mark}"))

@@ -24,7 +24,7 @@ def error_file() -> str | None:
     return os.environ.get(VARIABLE) or None
 
 
-def tell(dump: Dump, summary: str, details: str) -> None:
+def write_error_file(dump: Dump, summary: str, details: str) -> None:
     """Write the rank's error file, unless it already holds an earlier failure."""
     path = error_file()
     if not path or _is_helper(dump, path):
@@ -41,7 +41,7 @@ def tell(dump: Dump, summary: str, details: str) -> None:
     replace_file(path, json.dumps({"message": {"message": summary, "extraInfo": extra}}).encode())
 
 
-def outlast_the_second(dump: Dump, deadline: float) -> None:
+def wait_for_next_second(dump: Dump, deadline: float) -> None:
     """Wait until a failure that this one causes cannot have the same timestamp."""
     if (path := error_file()) and _our_entry(path).get("id") == dump.id:
         left = int(seconds(dump.time) or 0) + 1 - time.time()

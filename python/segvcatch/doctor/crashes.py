@@ -17,6 +17,7 @@ from segvcatch.format.file_names import pid_in_name
 from segvcatch.format.model import Dump
 from segvcatch.pipeline import complete
 from segvcatch.store.reading import load
+from segvcatch.store.writing import remove_file
 
 _START = """\
 import ctypes, faulthandler, os, threading, segvcatch
@@ -64,10 +65,7 @@ def crash(scratch: str, source: str, dump_folder: str, report: bool) -> Trial:
         # Another host's job may have written to a shared folder with the same pid.
         with contextlib.suppress(DumpError):
             if scratch in " ".join((dump := load(path)).process.command_line):
-                with contextlib.suppress(PermissionError):
-                    os.unlink(path)
-                folder, is_removed = os.path.dirname(path), not os.path.exists(path)
-                return Trial(child.returncode, child.stderr, taken, dump, folder, is_removed)
+                return Trial(child.returncode, child.stderr, taken, dump, os.path.dirname(path), remove_file(path))
     return Trial(child.returncode, child.stderr, taken, None, None)
 
 

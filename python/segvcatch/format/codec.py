@@ -176,7 +176,7 @@ def _dict_of(item: Convert) -> Convert:
 
 def _record_of(kind: type[Record]) -> Convert:
     """It fills `__dict__` itself, since calling the class with keywords doubles the time of reading a dump."""
-    annotations = {field.name: _without_none(field.type) for field in fields(kind)}  # None is among the plain types
+    annotations = {field.name: field.type for field in fields(kind)}
     decoder_of = cache(lambda name: _decoder(annotations[name]))  # made when needed: a dump has few of all the records
     plain = {field.name: _plain_types(field.type) for field in fields(kind)}
     defaults, factories = defaults_of(kind)  # type: ignore[arg-type]
@@ -203,10 +203,6 @@ def _record_of(kind: type[Record]) -> Convert:
         return record
 
     return convert
-
-
-def _without_none(annotation: Any) -> Any:
-    return get_args(annotation)[0] if get_origin(annotation) is Union and annotation != Scalar else annotation
 
 
 def _plain_types(annotation: Any) -> frozenset[type]:

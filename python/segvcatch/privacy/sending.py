@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import fields
-from functools import cache
 from typing import Any, TypeVar
 
-from segvcatch.format.base import Record, Send
+from segvcatch.format.base import Record, Send, fields
 from segvcatch.format.model import Dump, Local, Thread
 from segvcatch.privacy.dump_masking import mask_arguments, mask_dump
 from segvcatch.privacy.masking import known_secrets, mask_text
@@ -48,11 +46,6 @@ def _drop_argument_registers(thread: Thread) -> None:
         frame.registers = general if index == 0 else {}
 
 
-@cache
-def _sent_fields(kind: type[Record]) -> list[tuple[str, Send]]:
-    return [(field.name, field.metadata[Send]) for field in fields(kind) if Send in field.metadata]
-
-
 class _Copier:
     def __init__(self, keep_memory: bool) -> None:
         self.saw_unknown_fields = False
@@ -61,9 +54,10 @@ class _Copier:
     def record(self, record: R) -> R:
         self.saw_unknown_fields |= bool(record.unknown)
         copy = type(record)()
-        for name, how in _sent_fields(type(record)):  # type: ignore[arg-type]  # mypy doubts that a class is hashable
-            if how not in self._left_out and (value := getattr(record, name)) is not None:
-                setattr(copy, name, self._copy(value))
+        for field in fields(record):
+            how = field.metadata.get(Send)
+            if how and how not in self._left_out and (value := getattr(record, field.name)) is not None:
+                setattr(copy, field.name, self._copy(value))
         if isinstance(copy, Local) and copy.value and copy.name == SAMPLE_CONTEXT_KEY:
             copy.value = MASK  # it may name a sample, as it does in the context, or be a credential
         return copy

@@ -23,7 +23,7 @@ def verdict(dump: Dump) -> str:
     if dump.is_crash:
         return f"{event(dump)} {scene.words.where}".rstrip() + "."
     if not events.is_own_snapshot(dump):
-        return events.account(dump)
+        return events.description(dump)
     caller = scene.blame.python_caller
     return f"Nothing crashed: this is a snapshot{f', taken at {line_of(caller)}' if caller else ''}."
 

@@ -38,7 +38,7 @@ def outcome(dump: Dump) -> str:
     return "The process vanished, as by SIGKILL or with its host." if event.kind == "killed" else ""
 
 
-def account(dump: Dump) -> str:
+def description(dump: Dump) -> str:
     """What there is to say of the event without a finding."""
     kind, seconds = dump.event.kind, stall_seconds(dump)
     if chain := uncaught_chain(dump):

@@ -28,13 +28,13 @@ def evidence(dump: Dump, finding: Finding) -> list[str]:
     return [line for line in finding.evidence if not is_repeat(line)]
 
 
-def everything(dump: Dump) -> list[tuple[str, list[str]]]:
+def all_quotes(dump: Dump) -> list[tuple[str, list[str]]]:
     """By label, the lines of the message and of the last output."""
     return _labelled(_lines(dump.crash_info.assertion or ""), _lines(dump.crash_info.last_output or ""))
 
 
 def unquoted(dump: Dump, shown: Sequence[str] | None = None) -> list[tuple[str, list[str]]]:
-    """`everything` that neither the last sentence nor `shown` holds. By default, all the findings are shown."""
+    """The quotes that neither the last sentence nor `shown` holds. By default, all the findings are shown."""
     crash = dump.crash_info
     if crash.block:
         return []  # segvcatch itself raised the signal, so the job's last words are not about it

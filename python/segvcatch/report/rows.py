@@ -39,16 +39,12 @@ def stack_rows(dump: Dump, thread: Thread, unfold: bool = False) -> list[Row]:
 
 def remarks(call: Call) -> list[str]:
     """What a reader must know before trusting a native call."""
-    frame = call.frame
-    return [
-        *(["inlined"] if call.inlined else []),
-        *(
-            [f"guessed {'by scanning' if frame.trust == 'scan' else 'from the frame pointer'}"]
-            if frame.is_guess
-            else []
-        ),
-        *([f"name may be wrong: {frame.name_doubt}"] if frame.name_doubt and call.function else []),
-    ]
+    frame, found = call.frame, ["inlined"] if call.inlined else []
+    if frame.is_guess:
+        found.append(f"guessed {'by scanning' if frame.trust == 'scan' else 'from the frame pointer'}")
+    if frame.name_doubt and call.function:
+        found.append(f"name may be wrong: {frame.name_doubt}")
+    return found
 
 
 def native_place(frame: Frame, with_offset: bool = True) -> str:

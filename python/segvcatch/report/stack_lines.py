@@ -26,9 +26,9 @@ def titled(title: str, stack: list[Line]) -> list[Line]:
     return [[], [(title, "strong"), (" (most recent call last):", "plain")], *stack]
 
 
-def stack_lines(dump: Dump, thread: Thread, *, unfold: bool = False, values: bool = True) -> list[Line]:
-    """A whole stack. `values` is whether locals show theirs."""
-    return _Layout(dump, unfold=unfold, values=values).lines(stack_rows(dump, thread, unfold))
+def stack_lines(dump: Dump, thread: Thread, *, unfold: bool = False) -> list[Line]:
+    """A whole stack."""
+    return _Layout(dump, unfold=unfold, values=True).lines(stack_rows(dump, thread, unfold))
 
 
 def brief_stack_lines(

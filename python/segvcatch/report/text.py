@@ -68,7 +68,7 @@ def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) ->
         head.append([(overview, "plain")])
     crumbs = [clip(breadcrumb_text(crumb), LOG_WIDTH) for crumb in dump.breadcrumbs[-LOG_BREADCRUMBS:]]
     head += _labelled("Last events", crumbs)
-    head += [line for label, text in events.details(dump) for line in _labelled(label, [text])]
+    head += _facts(events.details(dump))
     head += _memory(dump, LOG_SAMPLES) if dump.event.kind == "killed" else []
     head += _labelled("Incomplete", _at_most(gaps(dump), LOG_GAPS), "warning")
 
@@ -115,8 +115,7 @@ def _log_stacks(dump: Dump, budget: int) -> list[Line]:
 def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, color: bool = False) -> str:
     """Every thread and every finding. With `unfold`, every frame, library and register as well."""
     lines: list[Line] = [[("segvcatch: ", "strong"), (headline(dump, with_context=False), _emphasis(dump))], BLANK]
-    for label, value in [("Dump", os.fspath(path)), *run_details(dump), *versions(dump)]:
-        lines += _labelled(label, [value])
+    lines += _facts([("Dump", os.fspath(path)), *run_details(dump), *versions(dump)])
     lines += _labelled("Last events", [breadcrumb_text(crumb) for crumb in dump.breadcrumbs])
     lines += _libraries(dump, unfold)
 
@@ -139,7 +138,7 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
         lines += [BLANK, *memory]
 
     # These stand near the end, where the reader of a long report starts.
-    quoted = quotes.everything(dump) if unfold else quotes.unquoted(dump)
+    quoted = quotes.all_quotes(dump) if unfold else quotes.unquoted(dump)
     for label, texts in [("Incomplete", gaps(dump)), *quoted]:
         lines += [BLANK, *_labelled(label, texts, "warning")] if texts else []
     for finding in reversed(dump.findings):
@@ -167,8 +166,11 @@ def _missing_thread(dump: Dump) -> list[Line]:
 
 
 def _memory(dump: Dump, samples: int) -> list[Line]:
-    lines = _labelled("Memory", memory_table.history_lines(dump, samples))
-    return lines + [line for label, text in memory_table.memory_facts(dump) for line in _labelled(label, [text])]
+    return _labelled("Memory", memory_table.history_lines(dump, samples)) + _facts(memory_table.memory_facts(dump))
+
+
+def _facts(facts: Sequence[tuple[str, str]]) -> list[Line]:
+    return [line for label, text in facts for line in _labelled(label, [text])]
 
 
 def _context(dump: Dump, thread: Thread) -> list[Line]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from itertools import groupby, takewhile
 
-from segvcatch.format.model import Dump, Frame, Inline, Module, Thread
+from segvcatch.format.model import Dump, Frame, Inline, Thread
 from segvcatch.known.bindings import BINDING_FUNCTIONS
 from segvcatch.known.generators import Generator, generator_of
 from segvcatch.known.launchers import LAUNCHERS, SCRIPT_IN_BIN
@@ -46,7 +46,7 @@ class Call:
         self.stub_of = stub_of  # the launcher, if this is only the line that starts it
         self.source: Frame | Inline = inline or frame  # holds the function, the file and the line
         self.inlined = inline is not None
-        self.module: Module | None = dump.module_at(frame.instruction)
+        self.module = dump.module_at(frame.instruction)
         self.role = role(dump, self.module) if frame.is_native else "python"
         # The frames that this call stands for: its own, and those around it that are hidden or were not recorded.
         self.omitted = 0 if inline else max(frame.omitted_after, 0)

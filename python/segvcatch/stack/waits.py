@@ -91,11 +91,10 @@ def futex_kind(dump: Dump, thread: Thread) -> FutexKind | None:
     if "join" in names:
         return "join"
     if is_native_wait(dump, thread):
-        return (
-            "lock"
-            if wait.owner_thread or re.search(r"(?i)lock(?!wait)|mutex", _waiting_names(dump, thread))
-            else "wake-up"
-        )
+        # The run-time's functions at the top of the stack, and the function that called them.
+        caller = next((index for index, call in enumerate(calls) if call.role != "runtime"), len(calls))
+        is_lock = any(re.search(r"(?i)lock(?!wait)|mutex", call.name) for call in calls[: caller + 1])
+        return "lock" if wait.owner_thread or is_lock else "wake-up"
     frames = [f"{path}:{frame.function}" for path, frame in library_frames(thread.frames)[:WAIT_FRAMES]]
     if frames and frames[0].startswith("importlib/"):
         return "import"
@@ -105,13 +104,6 @@ def futex_kind(dump: Dump, thread: Thread) -> FutexKind | None:
     # SimpleQueue is written in C, so only the line tells it from a lock.
     line = python_frames(thread.frames)[0].source_line or ""
     return "queue" if ".get(" in line and not wait.owner_thread else "lock"
-
-
-def _waiting_names(dump: Dump, thread: Thread) -> str:
-    """The run-time's functions at the top of the stack, and the function that called them."""
-    calls = native_calls(dump, thread)
-    caller = next((index for index, call in enumerate(calls) if call.role != "runtime"), len(calls))
-    return " ".join(call.name for call in calls[: caller + 1])
 
 
 def is_native_wait(dump: Dump, thread: Thread) -> bool:

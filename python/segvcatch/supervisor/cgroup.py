@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 
+_MEMBERSHIP, _ROOT = "/proc/self/cgroup", "/sys/fs/cgroup"
 
-def oom_kills(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> int | None:
+
+def oom_kills(membership: str = _MEMBERSHIP, root: str = _ROOT) -> int | None:
     """The count so far, or None where no cgroup keeps one."""
     for path in _files(membership, root, "memory.oom_control", "memory.events"):
         with contextlib.suppress(OSError, ValueError), open(path) as file:
@@ -16,10 +18,10 @@ def oom_kills(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup
     return None
 
 
-def memory_limit(membership: str = "/proc/self/cgroup", root: str = "/sys/fs/cgroup") -> int:
+def memory_limit() -> int:
     """The machine's memory in bytes, or the lowest limit of this cgroup and those above it."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path in _files(membership, root, "memory.limit_in_bytes", "memory.max"):
+    for path in _files(_MEMBERSHIP, _ROOT, "memory.limit_in_bytes", "memory.max"):
         with contextlib.suppress(OSError, ValueError), open(path) as file:  # "max" stands for none
             limits.append(int(file.read()))
     return min(limits)

@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import signal
-from itertools import takewhile
 
-from segvcatch.delivery.sentry.field_limits import (
-    MESSAGE_BYTES,
-    NAME_BYTES,
-    Json,
-    nonempty,
-    one_line,
-)
+from segvcatch.delivery.sentry.field_limits import MESSAGE_BYTES, NAME_BYTES, Json, nonempty, one_line
 from segvcatch.delivery.sentry.stacktraces import stacktrace
 from segvcatch.format.model import Dump
 from segvcatch.report.blocks import block_traces
 from segvcatch.report.conclusion import verdict
+from segvcatch.stack.exceptions import uncaught_chain
 from segvcatch.stack.signals import signal_code
 
 _MAX_CHAIN, _CAUSE_FRAMES, _BLOCK_FRAMES = 10, 40, 100
@@ -23,11 +17,9 @@ _MAX_CHAIN, _CAUSE_FRAMES, _BLOCK_FRAMES = 10, 40, 100
 
 def exception_chain(dump: Dump, frames: int) -> list[Json]:
     """The uncaught exception and its causes, as Sentry's own Python client sends them: the first cause first."""
-    raised = dump.event.exceptions[:_MAX_CHAIN] if dump.event.kind == "exception" else []
-    chain = raised[:1] + list(takewhile(lambda exception: not exception.starts_chain, raised[1:]))
     values: list[Json] = []
     group = None
-    for number, exception in enumerate(chain):
+    for number, exception in enumerate(uncaught_chain(dump)[:_MAX_CHAIN]):
         mechanism: Json = {"type": "chained" if number else "excepthook", "handled": False, "exception_id": number}
         if exception.relation == "member" and number:
             group = number - 1 if group is None else group

@@ -7,15 +7,9 @@ import uuid
 from collections.abc import Iterable
 from itertools import islice
 
-from segvcatch.delivery.sentry.field_limits import (
-    NAME_BYTES,
-    PATH_BYTES,
-    Json,
-    nonempty,
-    one_line,
-    tag_name,
-)
+from segvcatch.delivery.sentry.field_limits import NAME_BYTES, PATH_BYTES, Json, nonempty, one_line, tag_name
 from segvcatch.format.model import Dump, Frame, Inline, Module, Thread
+from segvcatch.report.threads import other_threads
 from segvcatch.stack.owners import is_users_code
 from segvcatch.symbols.debug_id import debug_id
 
@@ -27,10 +21,8 @@ _TRUST = {"frame_pointer": "fp", "scan": "scan", "cfi": "cfi", "context": "conte
 def distinct_threads(dump: Dump) -> list[tuple[Thread, int]]:
     """One thread for each stack, and how many have it. Those that run Python come first, then the rarest."""
     alike: dict[object, list[Thread]] = {}
-    current = dump.event_thread
-    for thread in dump.threads:
-        if thread is not current:
-            alike.setdefault(tuple((f.offset, f.function, f.line) for f in thread.frames), []).append(thread)
+    for thread in other_threads(dump):
+        alike.setdefault(tuple((f.offset, f.function, f.line) for f in thread.frames), []).append(thread)
     groups = sorted(alike.values(), key=lambda group: (not group[0].runs_python, len(group)))
     return [(group[0], len(group)) for group in groups]
 

@@ -103,13 +103,6 @@ def _job(job: JobRun, labels: Labels, is_open: bool) -> Markup:
     )
 
 
-def _by_host(crashes: Sequence[Crash]) -> list[tuple[str, list[Crash]]]:
-    hosts: dict[str, list[Crash]] = {}
-    for crash in sorted(crashes, key=lambda crash: (crash.rank is None, crash.rank or 0)):
-        hosts.setdefault(crash.host or "unknown host", []).append(crash)
-    return list(hosts.items())
-
-
 def _rank_grid(job: JobRun, crashes: Sequence[Crash], labels: Labels) -> Markup:
     """One cell for each rank, with its most important dump, and one for each process that has no rank."""
     shown: dict[tuple[bool, int], Crash] = {}
@@ -159,9 +152,12 @@ def _rank(crash: Crash, labels: Labels, is_culprit: bool) -> Markup:
 
 
 def _host_grid(crashes: Sequence[Crash], labels: Labels) -> Markup | None:
+    hosts: dict[str, Counter[Label]] = {}
+    for crash in sorted(crashes, key=lambda crash: (crash.rank is None, crash.rank or 0)):
+        hosts.setdefault(crash.host or "unknown host", Counter())[labels[crash.fingerprint]] += 1
     rows = []
-    for host, on_host in _by_host(crashes):
-        tally = sorted(Counter(labels[crash.fingerprint] for crash in on_host).items())
+    for host, counts in hosts.items():
+        tally = sorted(counts.items())
         cells = [tag("a", f"{bug}: {n}", href=f"#{bug.anchor}", class_=f"cell {bug.color}") for bug, n in tally]
         rows.append((host, cells))
     return _grid(rows) if rows else None

@@ -125,10 +125,8 @@ class Narrator:
             text = (
                 f"The whole job {how}. No rank stands out. At its last record ({when}) {self._who(first)} was {place}."
             )
-        if largest_growth := memory.largest_growth:
-            text += (
-                f" {'It' if largest_growth is first else capital(self._who(largest_growth))} {_growth(largest_growth)}."
-            )
+        if largest := memory.largest_growth:
+            text += f" {'It' if largest is first else capital(self._who(largest))} {_growth(largest)}."
         return text
 
     def _termination(self) -> str:
