@@ -31,7 +31,7 @@ def values_advice(dump: Dump) -> str:
 
 def _rerun(dump: Dump, purpose: str, prefix: str) -> str:
     """Advice to run the job again with `prefix` before its command."""
-    from segvcatch.privacy.sending import mask_command
+    from segvcatch.privacy.dump_masking import mask_command
 
     command = job_command(dump) if dump.job.launcher != "ray" else None
     text = shell_text(mask_command(command)) if command else ""

@@ -24,6 +24,10 @@ def mask_dump(dump: Dump) -> None:
     _mask_records([dump], _masker(known_secrets()))
 
 
+def mask_command(arguments: list[str]) -> list[str]:
+    return _mask_arguments(arguments, _masker(known_secrets()))
+
+
 @lru_cache(maxsize=1)
 def _masker(known: tuple[str, ...]) -> Mask:
     return lru_cache(_CACHED_TEXTS)(partial(mask_text, known=known))
@@ -60,7 +64,7 @@ def _masked(record: Record, value: Any, how: Send, mask: Mask) -> Any:
     if how is Send.SOURCE:
         return mask(value, is_source=True)
     if how is Send.ARGUMENTS:
-        return mask_arguments(value, mask)
+        return _mask_arguments(value, mask)
     if how is Send.LOCAL_VALUE:
         return _named_value(cast(Local, record).name, value, mask)
     return {name: _named_value(name, each, mask) for name, each in value.items()}
@@ -72,7 +76,7 @@ def _named_value(name: str, value: Scalar, mask: Mask) -> Scalar:
     return mask(value) if isinstance(value, str) else value
 
 
-def mask_arguments(arguments: list[str], mask: Mask) -> list[str]:
+def _mask_arguments(arguments: list[str], mask: Mask) -> list[str]:
     """An argument is one value even if it holds spaces, so all of it goes."""
     masked, follows_secret_flag = [], False
     for argument in arguments:

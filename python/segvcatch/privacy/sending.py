@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from segvcatch.format.base import Record, Send, fields
 from segvcatch.format.model import Dump, Local, Thread
-from segvcatch.privacy.dump_masking import mask_arguments, mask_dump
+from segvcatch.privacy.dump_masking import mask_dump
 from segvcatch.privacy.masking import known_secrets, mask_text
 from segvcatch.privacy.secret_names import MASK, SAMPLE_CONTEXT_KEY
 
@@ -17,10 +17,6 @@ R = TypeVar("R", bound=Record)
 def mask(text: str) -> str:
     """`text` with each secret that can be recognized replaced by ***."""
     return mask_text(text, known_secrets())
-
-
-def mask_command(arguments: list[str]) -> list[str]:
-    return mask_arguments(arguments, mask)
 
 
 def for_sending(dump: Dump, keep_memory: bool) -> Dump:

@@ -11,6 +11,7 @@ from segvcatch.format.job import job_variables, number
 from segvcatch.format.model import Dump
 from segvcatch.known.launchers import RANK_LAUNCHER_COMMAND, WORKER_ARGUMENT
 from segvcatch.phrases import base_name
+from segvcatch.privacy.dump_masking import mask_command
 
 # A launcher's name follows the interpreter and its options.
 _LAUNCHER_WORDS = 5
@@ -20,7 +21,6 @@ def note_job_command(dump: Dump) -> None:
     """Record the command of the process that started the job, if the dump's own is of no use without it."""
     if not _needs_its_parent(dump, dump.process.command_line):
         return
-    from segvcatch.privacy.sending import mask_command
     from segvcatch.store.records import running_command
 
     for ancestor in dump.process.ancestors:
