@@ -187,6 +187,7 @@ def test_other_threads_show_their_locals_and_the_calls_that_they_wait_in(die):
     assert (shared["name"], shared["address"]) == ("lock", ours["lock"])
 
 
+@pytest.mark.needs_kernel  # qemu-user has a thread of its own, with no Python frames
 def test_idle_threads_do_not_use_up_the_room_of_one_in_the_crashing_library(die):
     crash = die("""
         exec("def wait(event):\\n " + "".join(f"variable_{i} = " for i in range(47)) + "0\\n event.wait()", globals())
