@@ -201,7 +201,8 @@ class Scan {
     const View flag = find_programs_flag(name);
     const bool is_programs_flag = !flag.empty();
     if (is_programs_flag || is_program(name)) program_ = is_programs_flag ? View() : name;
-    if (is_programs_flag && name != flag) return hide_value(between(start + flag.size(), word_end(start + flag.size())));
+    if (is_programs_flag && name != flag)
+      return hide_value(between(start + flag.size(), word_end(start + flag.size())));
     const View function = last_part(name);
     const bool is_weak = is_one_in_any_case(function, names::kWeakNames);
     if (is_among(at(text_, start + name.size()), "({")) {

@@ -68,7 +68,10 @@ bool find_mapped_file(const Event& crash, const Mapping& mapping, Text& path, st
   // On an overlay file system the two inode numbers may differ.
   if (!mapping.deleted && sys::stat(path.add(mapping.path).c_str(), status)) return true;
   path.clear();
-  path.add(files::ProcPath(crash.pid_in_proc, "map_files/").view()).digits(mapping.start, 16).add('-').digits(mapping.end, 16);
+  path.add(files::ProcPath(crash.pid_in_proc, "map_files/").view())
+      .digits(mapping.start, 16)
+      .add('-')
+      .digits(mapping.end, 16);
   if (sys::stat(path.c_str(), status)) return true;  // only the privileged may
   const files::ProcPath folder(crash.pid_in_proc, "fd/");
   bool found = false;

@@ -44,7 +44,7 @@ void write_masked(Json& json, View key, View text);
 void write_masked_if_any(Json& json, View key, View text);
 void write_block(Json& json, const Capture& capture);       // within crash_info
 void write_open_files(Json& json, const Capture& capture);  // within process
-void write_gpu_log(Json& json);  // within system_info, if the log can be read and has any
+void write_gpu_log(Json& json);                             // within system_info, if the log can be read and has any
 void write_sender(Json& json, const Event& event, pid_t sender, uid_t uid);
 void write_lineage(Json& json, const Capture& capture);
 void write_thread_context(Json& json, uint64_t pthread);

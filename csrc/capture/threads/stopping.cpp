@@ -70,8 +70,7 @@ bool StoppedThreads::stop_new_threads(Deadline deadline) {
     threads_.add(ask_to_stop(id));
     clock::beat();
   };
-  if (!event_->has_own_proc() ||
-      !files::for_each_numbered_entry(files::ProcPath(event_->pid, "task").c_str(), visit)) {
+  if (!event_->has_own_proc() || !files::for_each_numbered_entry(files::ProcPath(event_->pid, "task").c_str(), visit)) {
     soft_errors::add("threads", "/proc does not list the threads, so some may be missing");
     if (threads_.size() == known) tasks::probe_ids(*event_, deadline, visit);
   }

@@ -160,13 +160,20 @@ def _is_null(facts: Facts, address: int) -> bool:
         return False
     if offset >= NULL_ZONE:
         return bool(facts.operand and facts.operand.base_value == 0)
-    # Decoding loads a large library, so it waits until some register may be such a pointer.
-    suspects = [signed(value) for value in facts.registers.values() if value and abs(signed(value)) < NULL_ZONE]
-    if not any(value < 0 <= offset or (value % 4 and value <= offset) for value in suspects) or not facts.operand:
+    is_suspect = any(_may_be_the_pointer(facts, signed(value), offset) for value in facts.registers.values())
+    if not is_suspect or not facts.operand:
         return True
     base = signed(facts.operand.base_value or 0)
     is_count = base % 4 != 0 and facts.operand.size == 8 and facts.natives[0].role != "runtime"
     return facts.operand.index_register is not None or not (base < 0 <= offset or is_count)
+
+
+def _may_be_the_pointer(facts: Facts, value: int, offset: int) -> bool:
+    """Decoding loads a large library, so this first looks for the displacement among the instruction's bytes."""
+    code, pc, displacement = facts.crash.code, facts.pc, offset - value
+    if not (value < 0 <= offset or value % 4) or not 0 <= displacement < NULL_ZONE or code is None or pc is None:
+        return False
+    return facts.is_arm or not displacement or displacement % 256 in code.data[pc - code.address + 2 :][:6]
 
 
 def trap_instruction(facts: Facts) -> str | None:
