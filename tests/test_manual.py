@@ -33,12 +33,13 @@ def test_the_readmes_program_and_commands_run(tmp_path):
     assert "step=1840, sample=shard-7/0042.jpg" in job.stderr
     assert job.stderr.splitlines()[-2].startswith("Null pointer read")
 
-    commands = blocks("README.md", "sh")[1].splitlines()
-    assert len(commands) == 5
+    commands = re.findall(r"^segvcatch .*", "".join(blocks("README.md", "sh")[:2]), re.MULTILINE)
+    assert len(commands) == 6
+    answers = {"demo": "Null pointer write", "doctor": "would be caught"}
     for command in commands:
         result = run(["sh", "-c", command], cwd=tmp_path, env=env)
         assert result.returncode in ((139, -11) if " run " in command else (0,)), result.stderr
-        assert ("would be caught" if "doctor" in command else "Null pointer read") in result.stdout + result.stderr
+        assert answers.get(command.split()[1], "Null pointer read") in result.stdout + result.stderr
 
 
 def test_the_example_of_context_runs(crash):
@@ -47,12 +48,29 @@ def test_the_example_of_context_runs(crash):
     assert (raw["context"], raw["breadcrumbs"][0]["message"]) == ({"step": 1}, "saved checkpoint")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / target if target else page).read_text()
         headings = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"#+ (.*)", text)]
         assert not anchor or anchor in headings
+
+
+def test_the_pages_that_the_code_cites_exist():
+    files = [file for folder in ("python", "csrc", "ci", "tests") for file in (ROOT / folder).rglob("*")]
+    sources = [file for file in files if file.is_file() and file.suffix in ("", ".py", ".h", ".cpp")]
+    cited = {page.decode() for file in sources for page in re.findall(rb"\bdocs/([a-z-]+\.md)", file.read_bytes())}
+    assert cited
+    assert cited <= {page.name for page in PAGES}
+
+
+def test_the_architecture_has_a_row_for_each_folder():
+    section = (ROOT / "docs/architecture.md").read_text().partition("\n## Folders\n")[2].partition("\n## ")[0]
+    tables = re.findall(r"^\| `(\S+)` \| Holds \|\n(.*?)\n\n", section, re.DOTALL | re.MULTILINE)
+    assert [root for root, _ in tables] == ["csrc/", "python/segvcatch/"]
+    for root, rows in tables:
+        folders = {file.parent.name for file in (ROOT / root).glob("*/*") if file.suffix in (".py", ".h")}
+        assert set(re.findall(r"^\| `(\w+)/` ", rows, re.MULTILINE)) == folders
 
 
 def test_the_readme_lists_every_page():
