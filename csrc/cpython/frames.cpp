@@ -30,6 +30,13 @@ bool is_incomplete(const Frame& frame) {
          instruction_offset(frame) < int64_t{2} * get<int32_t>(frame.code + layout.code.first_traceable);
 }
 
+// A freed function can still be called. It has no globals, and the code of whatever last used its memory. The
+// interpreter's own frames have no globals either.
+bool is_corrupt(const Frame& frame) {
+  return get(frame.code + layout.object.type) != runtime.code_type ||
+         (get(frame.address + layout.frame.globals) == 0 && !is_incomplete(frame));
+}
+
 struct Chain {
   size_t length;
   View problem;
@@ -110,7 +117,7 @@ View walk_frames(uint64_t thread_state, Deadline deadline, Kept<Frame>& frames, 
       continue;
     }
     const Frame frame = {address, code_of(address), anchor};
-    if (get(frame.code + layout.object.type) != runtime.code_type) {
+    if (is_corrupt(frame)) {
       chain.problem = "a Python frame is corrupt, so frames are missing";
     } else if (!is_incomplete(frame)) {
       frames.add(frame);

@@ -299,3 +299,18 @@ def test_paths_are_values(die):
 
     assert values_with("types") == []
     assert values_with("values") == ["'/data/shards/é.bin'", "'/b/c'", "'.'", "'a/b'", "'/a/b'", "'x/y'", "'/'"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="an older Python makes no frame without globals")
+def test_the_frame_of_a_freed_function_is_left_out(die):
+    crash = die("""
+        def freed(call): call()
+        class Built:
+            def __init__(self, call): freed(call)
+        for _ in range(100): Built(int)  # from 3.13, a frame of the interpreter's own then lies beneath __init__
+        words = (ctypes.c_size_t * 8).from_address(id(freed))
+        words[list(words).index(id(globals()))] = 0
+        Built(lib.fault)
+    """)
+    assert [frame["function"] for frame in python_frames(crash.raw["threads"][0])] == ["__init__", "work", "<module>"]
+    assert any("frame is corrupt" in error["message"] for error in crash.raw["soft_errors"])
