@@ -81,7 +81,7 @@ def test_from_a_git_url_by_way_of_a_wheel_with_pip(tmp_path):
     succeed(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, f"git+file://{ROOT}", env=UNOPTIMIZED)
     [wheel] = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
-    assert {"segvcatch/py.typed", "segvcatch/format/schema.json", "segvcatch/_libs/LICENSE.libunwind"} <= set(names)
+    assert {"segvcatch/py.typed", "segvcatch/dump/schema.json", "segvcatch/_libs/LICENSE.libunwind"} <= set(names)
     python = new_environment(tmp_path / "env")
     pip_install(python, wheel)
     assert_catches_a_crash(python, tmp_path)

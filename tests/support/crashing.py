@@ -23,7 +23,7 @@ TARGET_PYTHON = os.environ.get("TEST_TARGET_PYTHON", sys.executable)
 
 @functools.cache
 def schema_validator():
-    schema = json.loads(resources.files("segvcatch.format").joinpath("schema.json").read_text())
+    schema = json.loads(resources.files("segvcatch").joinpath("dump/schema.json").read_text())
     return jsonschema.Draft202012Validator(schema)
 
 

@@ -1,4 +1,4 @@
-"""Derives the JSON Schema from the model. To renew schema.json: `python -m segvcatch.format.schema`.
+"""Derives the JSON Schema from the model. To renew dump/schema.json: `python -m segvcatch.format.schema`.
 
 msgspec's generator would describe its own encoding and not the codec's: addresses as integers, and no field required.
 """
@@ -72,4 +72,4 @@ def build() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    Path(__file__).with_suffix(".json").write_text(json.dumps(build(), indent=1) + "\n")
+    (Path(__file__).parents[1] / "dump/schema.json").write_text(json.dumps(build(), indent=1) + "\n")

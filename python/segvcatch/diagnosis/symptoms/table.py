@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.diagnosis.symptom import Symptom
-from segvcatch.diagnosis.symptoms import aborts, accesses, instructions, stacks
+from segvcatch.diagnosis.symptoms import aborts_and_signals, accesses, instructions, stacks
 from segvcatch.diagnosis.symptoms.description import Description
 from segvcatch.format.model import Finding
 
@@ -28,10 +28,10 @@ DESCRIPTIONS: dict[Symptom, tuple[str, Callable[[Scene], Description]]] = {
     Symptom.BLOCKED_SYSTEM_CALL: ("blocked-system-call", instructions.blocked_system_call),
     Symptom.MACHINE_CHECK: ("hardware-memory-error", instructions.machine_check),
     Symptom.OTHER_FAULT: ("other-fault", instructions.other_fault),
-    Symptom.CXX_EXCEPTION: ("uncaught-cxx-exception", aborts.cxx_exception),
-    Symptom.ASSERTION: ("failed-assertion", aborts.assertion),
-    Symptom.ABORT: ("abort-called", aborts.abort),
-    Symptom.SENT: ("sent-by-process", aborts.sent),
+    Symptom.CXX_EXCEPTION: ("uncaught-cxx-exception", aborts_and_signals.cxx_exception),
+    Symptom.ASSERTION: ("failed-assertion", aborts_and_signals.assertion),
+    Symptom.ABORT: ("abort-called", aborts_and_signals.abort),
+    Symptom.SENT: ("sent-by-process", aborts_and_signals.sent),
 }
 SYMPTOM_IDS = {id for id, _ in DESCRIPTIONS.values()}
 
