@@ -57,7 +57,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_pages_that_the_code_cites_exist():
-    files = [file for folder in ("python", "csrc", "ci", "tests") for file in (ROOT / folder).rglob("*")]
+    files = [file for folder in ("python", "csrc", "ci", ".ci", "tests") for file in (ROOT / folder).rglob("*")]
     sources = [file for file in files if file.is_file() and file.suffix in ("", ".py", ".h", ".cpp")]
     cited = {page.decode() for file in sources for page in re.findall(rb"\bdocs/([a-z-]+\.md)", file.read_bytes())}
     assert cited

@@ -54,7 +54,7 @@ def test_save_writes_the_names_into_a_plain_dump_and_no_other(dump, tmp_path):
         (["--source", "nowhere"], "--source nowhere: no such"),
         (["--search", "image.tar"], "unpack it first"),
         (["--debuginfod", "symbols"], "--debuginfod needs a URL"),
-        (["--cache-size", "big"], "--cache-size big"),
+        (["--cache-size", "big"], "--cache-size 'big' is not valid"),
     ],
 )
 def test_a_bad_option_gets_one_line(tmp_path, monkeypatch, capsys, flags, cause):

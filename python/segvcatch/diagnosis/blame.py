@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from segvcatch.diagnosis.facts import NULL_ZONE, Facts
 from segvcatch.diagnosis.fault.null_argument import is_null_argument
-from segvcatch.known.libraries import Trait, has_trait
+from segvcatch.known.libraries import Trait, has_trait, lookup
 from segvcatch.stack.aborts import failing_calls, is_guard_allocator
 from segvcatch.stack.block_sites import is_collector, is_glue
 from segvcatch.stack.callers import possible_callers
@@ -68,6 +68,8 @@ class Blame:
         caller = next(iter(facts.natives[len(inside) :]), None)
         if caller is None or caller.frame.is_guess or caller.role not in ("library", "bridge"):
             return None
+        if lookup(caller.module).pool:
+            return None  # it only runs the library's own work
         depth = sum(not call.inlined for call in inside)
         return caller if depth <= MAX_DEPTH_OF_ARGUMENT and self._is_null_argument is not False else None
 

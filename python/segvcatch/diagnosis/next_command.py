@@ -6,6 +6,7 @@ import re
 
 from segvcatch.format.model import Dump, Hunt
 from segvcatch.phrases import count
+from segvcatch.privacy.dump_masking import mask_command
 from segvcatch.privacy.secret_names import MASK
 from segvcatch.stack.commands import job_command, shell_text
 
@@ -31,8 +32,6 @@ def values_advice(dump: Dump) -> str:
 
 def _rerun(dump: Dump, purpose: str, prefix: str) -> str:
     """Advice to run the job again with `prefix` before its command."""
-    from segvcatch.privacy.dump_masking import mask_command
-
     command = job_command(dump) if dump.job.launcher != "ray" else None
     text = shell_text(mask_command(command)) if command else ""
     if not text or len(text) > MAX_COMMAND:

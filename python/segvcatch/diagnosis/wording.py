@@ -62,8 +62,6 @@ class Wording:
             return ["The buffer was given to a call such as read, write or realloc, where `segvcatch hunt` touched it."]
         caller = f", called from {describe(site)}" if site and site.module is not top.module else ""
         handed = ["The null pointer is one of that function's arguments."] if self._blame.is_null_source_sure else []
-        if not handed and (source := self._blame.null_source) and source.role == "library":
-            handed = [f"The null pointer may have come from its caller, {describe(source)}."]
         is_said = site is not None and self._blame.worth_naming(site) is top and bool(top.function)
         return handed if is_said else [f"The faulting instruction is in {describe(top)}{caller}.", *handed]
 

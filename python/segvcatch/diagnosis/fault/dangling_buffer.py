@@ -74,7 +74,7 @@ def _finding(
         link,
         f"{scene.words.access_phrase} {array.label}, {state}, {scene.words.where}.",
         [
-            f"The {scene.facts.access} is at {address:#x}, at offset {address - array.buffer.start:,} of its elements.",
+            f"The {scene.facts.access} is at {address:#x}, inside the array by its own shape.",
             array.whereabouts,
             *evidence,
             *scene.words.fault_evidence(),

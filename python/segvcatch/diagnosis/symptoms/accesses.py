@@ -27,9 +27,12 @@ def null_pointer(scene: Scene) -> Description:
     if blame.site and blame.site is blame.null_source:
         callee = facts.natives[facts.natives.index(blame.site) - 1]
         what = f"A null pointer was passed to {clip(callee.label, MAX_NAME) or callee.frame.module}"
+    evidence = [f"The {facts.access} is at {facts.address or 0:#x}{remark}.", *scene.words.fault_evidence()]
+    if (source := blame.null_source) and source.role == "library" and not blame.is_null_source_sure:
+        evidence.append(f"The null pointer may have come from its caller, {describe(source)}.")
     return Description(
         f"{what} {scene.words.where}.",
-        [f"The {facts.access} is at {facts.address or 0:#x}{remark}.", *scene.words.fault_evidence()],
+        evidence,
         "Check that call's arguments for an object that is empty, closed, released or not yet set up. "
         f"Native code should raise an error instead, so report it to {scene.words.report_to}.",
         values_advice(scene.dump),
