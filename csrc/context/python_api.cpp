@@ -114,13 +114,26 @@ PyObject* new_block(PyTypeObject* type, PyObject* positional, PyObject* keywords
   return self;
 }
 
+Task current_task() {
+  PyThreadState* state = PyThreadState_Get();
+  // A thread or greenlet gets its Context on first use.
+  if (state->context == nullptr) {
+    PyObject* copy = PyContext_CopyCurrent();
+    if (copy == nullptr) PyErr_Clear();
+    Py_XDECREF(copy);
+  }
+  // The link to the outer one is a Context's first field in every version.
+  return {reinterpret_cast<uint64_t>(state->context), reinterpret_cast<uint64_t>(&state->context), sizeof(PyObject)};
+}
+
 PyObject* enter_block(PyObject* self, PyObject* /*unused*/) {
   Block& block = as_block(self);
+  const Task task = current_task();
   PyObject* key = nullptr;
   PyObject* object = nullptr;
   for (Py_ssize_t at = 0; block.values != nullptr && PyDict_Next(block.values, &at, &key, &object) != 0;) {
     const Converted value(object);
-    push(block.scope, Converted(key, true).text(), value.value(), value.text());
+    push(block.scope, task, Converted(key, true).text(), value.value(), value.text());
   }
   Py_RETURN_NONE;
 }
@@ -132,8 +145,9 @@ PyObject* exit_block(PyObject* self, PyObject* const* exception, Py_ssize_t coun
     const auto* entry = reinterpret_cast<PyTracebackObject*>(exception[2]);
     unwinding = {reinterpret_cast<uint64_t>(entry), reinterpret_cast<uint64_t>(entry->tb_frame), entry->tb_lasti};
   }
+  const auto task_context = reinterpret_cast<uint64_t>(PyThreadState_Get()->context);
   for (Py_ssize_t left = block.values != nullptr ? PyDict_GET_SIZE(block.values) : 0; left > 0; --left) {
-    pop(block.scope, unwinding.traceback != 0 ? &unwinding : nullptr);
+    pop(block.scope, task_context, unwinding.traceback != 0 ? &unwinding : nullptr);
   }
   Py_RETURN_NONE;
 }
@@ -170,7 +184,8 @@ PyMethodDef block_methods[] = {
     {"__enter__", enter_block, METH_NOARGS, nullptr}, {"__exit__", as_method(exit_block), METH_FASTCALL, nullptr}, {}};
 
 char block_doc[] =
-    "context(**values)\n--\n\nRecord values for the current thread while a `with` block runs, such as sample=path.";
+    "context(**values)\n--\n\nRecord values for the current thread or task while a `with` block runs, such as "
+    "sample=path.";
 
 PyType_Slot block_slots[] = {{Py_tp_new, reinterpret_cast<void*>(new_block)},
                              {Py_tp_dealloc, reinterpret_cast<void*>(delete_block)},

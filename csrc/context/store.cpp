@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include "safe/memory.h"
+
 namespace segvcatch::context {
 namespace {
 
@@ -76,10 +78,22 @@ void show(Record<Entry>& record, uint64_t pthread, View key, Value value, View t
 
 Record<Entry>& record_of(Scope link) { return scoped.records[link - 1]; }
 
+// Whether the thread is in the block's task, or in one that it runs from there, as with asyncio.run.
+bool applies(const Entry& entry) {
+  constexpr int kDeepestContext = 64;
+  if (entry.pthread == 0 || entry.task.context == 0) return true;
+  uint64_t context = memory::get(entry.task.current_at);
+  for (int i = 0; i < kDeepestContext && context != 0 && context != entry.task.context; ++i) {
+    context = memory::get(context + entry.task.outer_offset);
+  }
+  return context == entry.task.context;
+}
+
 template <size_t Capacity>
 bool has_later(Table<Capacity>& table, uint64_t pthread, View key, uint64_t serial) {
   return std::any_of(table.begin(), table.end(), [=](const Record<Entry>& other) {
-    return other.serial > serial && other.content.pthread == pthread && other.content.key.view() == key;
+    return other.serial > serial && other.content.pthread == pthread && other.content.key.view() == key &&
+           applies(other.content);
   });
 }
 
@@ -133,7 +147,7 @@ void set(View key, Value value, View text) {
   if (old != nullptr) old->hide();
 }
 
-void push(Scope& scope, View key, Value value, View text) {
+void push(Scope& scope, const Task& task, View key, Value value, View text) {
   const Lock lock;
   Scope link = free_scoped;
   if (link != kEmptyScope) {
@@ -145,14 +159,16 @@ void push(Scope& scope, View key, Value value, View text) {
     return;
   }
   record_of(link).next = scope;
+  record_of(link).content.task = task;
   scope = link;
   show(record_of(link), pthread_self(), key, value, text);
 }
 
-void pop(Scope& scope, const Unwinding* by_exception) {
+void pop(Scope& scope, uint64_t task_context, const Unwinding* by_exception) {
   const Lock lock;
   Scope* place = &scope;
-  while (*place != kEmptyScope && record_of(*place).content.pthread != pthread_self()) place = &record_of(*place).next;
+  while (*place != kEmptyScope && record_of(*place).content.task.context != task_context)
+    place = &record_of(*place).next;
   if (*place == kEmptyScope) place = &scope;
   const Scope link = *place;
   if (link == kEmptyScope) return;
@@ -189,7 +205,7 @@ void for_each_entry(uint64_t pthread, bool with_process, void (*visit)(const Ent
     for (const Record<Entry>& record : table) {
       Entry copy;
       const uint64_t serial = record.serial;
-      if (record.content.pthread != owner || !record.copy_to(copy, serial)) continue;
+      if (record.content.pthread != owner || !record.copy_to(copy, serial) || !applies(copy)) continue;
       copy.is_inherited = serial <= last_serial_before_fork;
       const bool is_overlaid = (owner == 0 && has_later(scoped, pthread, copy.key.view(), 0)) ||
                                (with_process && has_later_restored(copy.key.view(), 0));
@@ -218,7 +234,7 @@ void for_each_breadcrumb(void (*visit)(const Breadcrumb&, void*), void* argument
 
 bool has_entries(uint64_t pthread) {
   const auto is_theirs = [=](const Record<Entry>& record) {
-    return record.serial != 0 && record.content.pthread == pthread;
+    return record.serial != 0 && record.content.pthread == pthread && applies(record.content);
   };
   return std::any_of(scoped.begin(), scoped.end(), is_theirs);
 }

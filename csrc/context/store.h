@@ -36,9 +36,17 @@ struct Value {
   double real;
 };
 
+// Each asyncio task and greenlet runs in a contextvars.Context of its own, which tells it from the thread's others.
+struct Task {
+  uint64_t context;
+  uint64_t current_at;    // where the thread state points to the Context that it is running
+  uint64_t outer_offset;  // where a Context points to the one from which it was entered
+};
+
 struct Entry {
   uint64_t pthread;   // 0 for the whole process
   bool is_inherited;  // it was set before the fork that made this process
+  Task task;          // that opened the block
   Value value;
   ShortText<64> key;
   ShortText<1024> text;
@@ -55,7 +63,7 @@ void set(View key, Value value, View text);
 // The values that one `with` block has set, as a list through their records.
 using Scope = uint32_t;
 constexpr Scope kEmptyScope = 0;
-void push(Scope& scope, View key, Value value, View text);
+void push(Scope& scope, const Task& task, View key, Value value, View text);
 // The first entry of an exception's traceback, as a block saw it. Its addresses alone are soon used again.
 struct Unwinding {
   uint64_t traceback;
@@ -67,13 +75,14 @@ struct Unwinding {
   }
 };
 
-// Ends the calling thread's latest value, or else anyone's. One that an exception ends is kept for that one's dump.
-void pop(Scope& scope, const Unwinding* by_exception = nullptr);
+// Ends the calling task's latest value, or else anyone's. One that an exception ends is kept for that one's dump.
+void pop(Scope& scope, uint64_t task_context = 0, const Unwinding* by_exception = nullptr);
 
 void add_breadcrumb(View message);
 void after_fork();
 
 // Visits the latest value of each key, of one thread and perhaps of the process too. A thread's value wins.
+// The blocks of a task that is not running are left out.
 void for_each_entry(uint64_t pthread, bool with_process, void (*visit)(const Entry&, void*), void* argument);
 void for_each_breadcrumb(void (*visit)(const Breadcrumb&, void*), void* argument);  // oldest first
 bool has_entries(uint64_t pthread);

@@ -68,6 +68,30 @@ def test_a_block_holds_for_its_own_thread_while_it_runs(die):
     assert [thread["context"] for thread in crash.raw["threads"][1:] if "context" in thread] == [{"sample": "b.jpg"}]
 
 
+def test_a_block_holds_for_its_own_task_and_one_around_the_loop_for_all(die):
+    crash = die("""
+        import asyncio, contextvars
+        shared = segvcatch.context(shared=True)
+        async def work(steps, then, **values):
+            with segvcatch.context(**values), shared:
+                for _ in range(steps):
+                    await asyncio.sleep(0)
+                contextvars.copy_context().run(then)
+        async def main():
+            with segvcatch.context(parent=True):
+                await asyncio.gather(
+                    work(1, int, sample="done.jpg"),
+                    work(3, lib.fault, sample="bad.jpg"),
+                    work(9, int, sample="good.jpg", step=6, epoch=2, other=True),
+                )
+        segvcatch.set_context(step=5)
+        with segvcatch.context(epoch=1):
+            asyncio.run(main())
+    """)
+    assert crashing_thread(crash.raw)["context"] == {"epoch": 1, "sample": "bad.jpg", "shared": True}
+    assert crash.raw["context"] == {"step": 5, "epoch": 1, "sample": "bad.jpg", "shared": True}
+
+
 def test_blocks_may_end_out_of_order_and_by_an_exception(die):
     crash = die("""
         first, second = segvcatch.context(a=1), segvcatch.context(b=2)
