@@ -48,6 +48,17 @@ def test_native_source_is_found_in_a_fresh_checkout_unless_its_functions_have_mo
     assert named(dump, source=[str(tmp_path / "checkout")]).source_lines == [None] * len(LINES)
 
 
+@pytest.mark.parametrize("checked_out", [-1e6, 5], ids=["before_the_build", "after_the_build"])
+def test_native_source_that_was_edited_in_a_checkout_is_not_quoted(library, dump, tmp_path, checked_out):
+    copy = move(library.with_name("shapes.cpp"), tmp_path / "checkout")
+    copy.with_name("other.h").write_text("#pragma once\n")
+    for file in copy.parent.iterdir():
+        edit(file, "", "", checked_out)
+    assert named(dump, source=[str(copy.parent)]).source_lines == LINES
+    edit(copy, "= value;", "= 0;", seconds_later=60)
+    assert named(dump, source=[str(copy.parent)]).source_lines == [None] * len(LINES)
+
+
 @pytest.mark.wide
 @needs("clang++")
 def test_a_checksum_in_the_debug_information_outweighs_the_files_time(tmp_path):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from pathlib import Path
 from typing import Union
 
 from segvcatch.format.model import Frame, Inline
@@ -13,6 +15,7 @@ from segvcatch.symbols.search import Places
 from segvcatch.symbols.source_files import NATIVE_SUFFIXES, Text, copies
 
 Quotable = Union[Frame, Inline]
+CHECKOUT_SECONDS = 10  # within which a checkout writes the files of one folder
 
 
 def quote_native(wanted: list[tuple[Quotable, Call]], built_at: float, *places: Places) -> None:
@@ -46,14 +49,21 @@ def _has_checksum(data: bytes, md5: str) -> bool:
 def _seems_unchanged(found: str, path: str, text: Text, built_at: float, calls: set[Call]) -> bool:
     """GCC records no checksum, which leaves the file's time and the lines on which its functions start.
 
-    A fresh checkout has fresh times, so a copy that the user names is judged by its functions alone.
+    A fresh checkout has fresh times, so a copy that the user names may be newer if its whole folder is.
     """
     status = status_of(found)
     is_older = bool(status and status.st_mtime <= built_at)
-    if found == path and not is_older:
+    if not is_older and (found == path or (status and not _is_fresh_copy(found, status.st_mtime, built_at))):
         return False
     starts = [_starts_there(text, call) for call in calls if call.first_line and _identifier(call)]
     return all(starts) and (is_older or bool(starts))
+
+
+def _is_fresh_copy(path: str, written_at: float, built_at: float) -> bool:
+    """An edit leaves the source files beside it behind: from before the build, or from an earlier checkout."""
+    since = max(built_at, written_at - CHECKOUT_SECONDS)
+    sources = (file for file in Path(os.path.realpath(path)).parent.glob("*") if file.suffix[1:] in NATIVE_SUFFIXES)
+    return all(status.st_mtime > since for file in sources if (status := status_of(str(file))))
 
 
 def _identifier(call: Call) -> str | None:
