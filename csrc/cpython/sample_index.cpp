@@ -11,6 +11,7 @@ using memory::get;
 constexpr int64_t kItemsShown = 16;
 constexpr int64_t kLargestBatch = 1 << 16;
 constexpr int kDeepestIndex = 2;  // a batch of tuples
+constexpr int kDeepestSubset = 8;
 
 // The frames that `fetch` has called, outermost first: enough for __getitems__, its comprehension and __getitem__.
 struct Callees {
@@ -28,6 +29,8 @@ bool is_named(const Frame& frame, View name) {
 
 Object self_of(const Frame& frame) { return argument_at(frame, 0); }
 
+bool is_subset(Object dataset) { return base_named(type_of(dataset), "Subset") != 0; }
+
 // Up to 3.11 a comprehension has a frame of its own. Later its variable is a local, which is empty outside it.
 Object loop_variable(const Frame& frame, const Frame& callee) {
   return local_named(is_named(callee, "<listcomp>") ? callee : frame, "idx");
@@ -41,7 +44,7 @@ Object find_in_batch(Object batch, const Callees& callees) {
   Object index = 0;
   if (is_named(getitem, "__getitem__") && self_of(getitem) == self_of(getitems)) {
     index = argument_at(getitem, 1);
-  } else if (base_named(type_of(self_of(getitems)), "Subset") != 0) {
+  } else if (is_subset(self_of(getitems))) {
     index = loop_variable(getitems, callees.frames[1]);
   }
   for (int64_t i = 0; index != 0 && i < std::min(size_of(batch), kLargestBatch); ++i) {
@@ -59,18 +62,51 @@ Object find_index(const Frame& fetch, const Callees& callees) {
   return is_batched != 0 && length_of(batch) == 1 ? item_of(batch, 0) : batch;
 }
 
+// Follows `index` through Subsets to the dataset that they are taken from. It gives 0 for a subclass, which may count
+// in its own way, and for indices that are no list or tuple.
+Object underlying_index(Object dataset, Object index) {
+  for (int i = 0; i < kDeepestSubset && is_subset(dataset); ++i) {
+    const Object indices = attribute_of(dataset, "indices");
+    const bool is_plain = base_named(type_of(dataset), "Subset") == type_of(dataset) &&
+                          (has_type_flag(indices, layout.type.is_list) || has_type_flag(indices, layout.type.is_tuple));
+    int64_t position = 0;
+    if (!is_plain || !read_int(index, position) || position < 0 || position >= size_of(indices)) return 0;
+    index = item_of(indices, position);
+    dataset = attribute_of(dataset, "dataset");
+  }
+  return is_subset(dataset) ? 0 : index;
+}
+
+// With a `subset`, it adds the underlying dataset's indexes.
 // NOLINTNEXTLINE(misc-no-recursion): `levels` bounds it
-bool add_index(Object index, bool with_text, int levels, Text& text) {
+bool add_index(Object index, Object subset, bool with_text, int levels, Text& text) {
   const bool is_tuple = has_type_flag(index, layout.type.is_tuple);
   if (!is_tuple && !has_type_flag(index, layout.type.is_list)) {
+    if (subset != 0) {
+      index = underlying_index(subset, index);
+      return index != 0 && add_index(index, 0, with_text, levels, text);
+    }
     return (with_text || is_number_or_none(index)) && add_short_value(index, text);
   }
   const int64_t size = size_of(index);
   text.add(is_tuple ? '(' : '[');
   for (int64_t i = 0; i < std::min(size, kItemsShown); ++i) {
-    if (levels == 0 || !add_index(item_of(index, i), with_text, levels - 1, text.add(i > 0 ? ", " : ""))) return false;
+    if (levels == 0 || !add_index(item_of(index, i), subset, with_text, levels - 1, text.add(i > 0 ? ", " : "")))
+      return false;
   }
   text.add(size > kItemsShown ? ", ..." : "").add(is_tuple && size == 1 ? "," : "").add(is_tuple ? ')' : ']');
+  return true;
+}
+
+bool add_dataset_index(Object dataset, Object index, bool with_text, Text& text) {
+  if (!is_subset(dataset)) return add_index(index, 0, with_text, kDeepestIndex, text);
+  TextBuffer<512> underlying;
+  if (add_index(index, dataset, with_text, kDeepestIndex, underlying) && !underlying.full()) {
+    text.add(underlying.view());
+    return true;
+  }
+  if (!add_index(index, 0, with_text, kDeepestIndex, text)) return false;
+  text.add(" of the Subset");
   return true;
 }
 
@@ -83,7 +119,8 @@ bool add_sample_index(const Frame& innermost, size_t depth, bool with_text, Dead
   for (size_t i = 1; i <= depth && frame.address != 0; ++i, frame = caller_of(frame)) {
     if (i % kFramesBetweenClockReadings == 0 && deadline.passed()) break;
     if (is_named(frame, "fetch") && base_named(type_of(self_of(frame)), "_MapDatasetFetcher") != 0) {
-      return add_index(find_index(frame, callees), with_text, kDeepestIndex, text) && !text.full();
+      const Object dataset = attribute_of(self_of(frame), "dataset");
+      return add_dataset_index(dataset, find_index(frame, callees), with_text, text) && !text.full();
     }
     callees.add_outer(frame);
   }

@@ -7,6 +7,7 @@ namespace segvcatch::cpython {
 
 // Looks through `innermost` and its callers, which are `depth` frames in all. Where a batch is fetched or collated in
 // one call, it adds the list of indexes. An index that holds text counts only `with_text`.
+// A Subset's index is turned into its dataset's, or else is followed by "of the Subset".
 bool add_sample_index(const Frame& innermost, size_t depth, bool with_text, Deadline deadline, Text& text);
 
 }  // namespace segvcatch::cpython

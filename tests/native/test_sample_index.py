@@ -16,6 +16,11 @@ STAND_IN = """
                 return self.dataset.__getitems__(possibly_batched_index)
             [self.dataset[idx] for idx in possibly_batched_index]
             lib.fault()
+    class Subset:
+        def __init__(self, dataset, indices):
+            self.dataset, self.indices = dataset, indices
+        def __getitem__(self, position):
+            return self.dataset[self.indices[position]]
     def fetch(dataset, index):
         _MapDatasetFetcher(dataset, isinstance(index, list)).fetch(index)
 """
@@ -67,6 +72,19 @@ def test_the_index_comes_from_the_fetchers_frames(die, source, index):
 
 
 @pytest.mark.parametrize(
+    ("source", "index"),
+    [
+        ("fetch(Subset(Subset(Rows(7), [9, 8, 7]), (2, 0)), [1, 0])", "7"),
+        ("fetch(Subset(Rows(None), [9, 8, 7]), [2, 0])", "[7, 9]"),
+        ("fetch(Subset(Rows(7), range(5, 9)), [1, 2])", "2 of the Subset"),
+    ],
+    ids=["nested", "collating", "range"],
+)
+def test_a_subsets_index_is_its_datasets_or_says_that_it_is_not(die, source, index):
+    assert index_of(die(source, before=STAND_IN + DATASETS)) == index
+
+
+@pytest.mark.parametrize(
     ("mode", "key", "index"),
     [
         ("none", 7, None),
@@ -87,7 +105,7 @@ def test_a_key_that_is_text_counts_as_a_value(die, mode, key, index):
         "DataLoader(Rows(7), batch_size=4, num_workers=1, multiprocessing_context='fork')",
         "DataLoader(Rows(7), batch_size=None)",
         "DataLoader(Rows(7), batch_size=2, sampler=numpy.arange(10))",
-        "DataLoader(Subset(Rows(2), range(9, -1, -1)), batch_size=4)",
+        "DataLoader(Subset(Rows(7), [9, 8, 7, 6, 5]), batch_size=4)",
     ],
     ids=["worker", "unbatched", "numpy_sampler", "subset"],
 )
