@@ -3,7 +3,7 @@
 import pytest
 
 from segvcatch.diagnosis import diagnose
-from support.diagnosing import hints, library_from, said, stated, x86_only
+from support.diagnosing import library_from, said, stated, x86_only
 
 pytestmark = pytest.mark.wide
 
@@ -136,9 +136,10 @@ def test_other_faults_near_an_array_keep_their_own_cause(explain, lines, cause):
     assert not {"dangling-buffer", "out-of-bounds"} & {finding.id for finding in dump.findings}
 
 
-def test_a_shape_that_outgrows_its_buffer_gets_only_a_hint(explain):
+def test_a_shape_that_outgrows_its_buffer_is_out_of_bounds(explain):
     dump = explain(job(NUMPY, "np.lib.stride_tricks.as_strided(mapped(1, then_unmapped=1), [1024]).sum()"))
-    assert (stated(dump), hints(dump)) == (["unmapped-address"], ["dangling-buffer"])
+    assert stated(dump) == ["out-of-bounds", "unmapped-address"]
+    assert "its shape and strides are wrong" in dump.findings[0].summary
 
 
 @pytest.mark.parametrize(
@@ -146,8 +147,8 @@ def test_a_shape_that_outgrows_its_buffer_gets_only_a_hint(explain):
     [
         ("pick(pointer(rows), c_long(1 << 41))", f"{(1 << 41) - 511:,} elements past the end", "certain"),
         ("pick(pointer(rows), c_long(-(1 << 41)))", f"{1 << 41:,} elements before the start", "certain"),
-        ("pick(pointer(rows), 512)", "1 element past the end", "certain"),
-        ("add_up(pointer(rows), pointer(rows), pointer(rows), pointer(rows))", "1 element past the end", None),
+        ("pick(pointer(rows), 512)", "just past the end", "certain"),
+        ("add_up(pointer(rows), pointer(rows), pointer(rows), pointer(rows))", "just past the end", None),
         pytest.param("pick(pointer(rows), c_long(1 << 55))", "elements past the end", "certain", marks=x86_only),
         pytest.param("pick_in_two_steps(pointer(rows), c_long(1 << 41))", "past the end", "likely", marks=x86_only),
     ],

@@ -108,7 +108,7 @@ def test_empty_array_that_the_call_was_given_is_named(crash):
     pytest.importorskip("numpy")
     dump = crash(ARRAYS.format("crop, scan"))
     assert (stated(dump), dump.findings[0].confidence) == (["empty-array", "null-dereference"], "likely")
-    assert "`crop` of shape (3, 0, 5)" in dump.findings[0].summary
+    assert "`crop` (float64, shape (3, 0, 5)), which is empty" in dump.findings[0].summary
 
 
 @pytest.mark.wide
