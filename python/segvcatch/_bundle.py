@@ -39,7 +39,8 @@ class _Loader(SourceFileLoader):
 
 class _Bundle:
     def __init__(self) -> None:
-        self._file = os.open(f"{_PACKAGE}/{FILE_NAME}", os.O_RDONLY)
+        self._path = f"{_PACKAGE}/{FILE_NAME}"
+        self._file = os.open(self._path, os.O_RDONLY)
         index = os.read(self._file, int.from_bytes(os.read(self._file, HEADER_BYTES), "little"))
         # For each entry: its source's file and size, then its own offset, size and checksum.
         self._index: dict[str, tuple[str, int, int, int, int]] = marshal.loads(index)
@@ -68,6 +69,7 @@ class _Bundle:
         loader.compiled = compiled
         spec = ModuleSpec(name, loader, origin=loader.path)
         spec.has_location = True
+        spec.cached = self._path  # or importlib works out the path of a .pyc file
         if file_name.endswith("__init__.py"):
             spec.submodule_search_locations = [os.path.dirname(loader.path)]
         return spec

@@ -150,9 +150,10 @@ def test_a_dump_that_cannot_be_read_leaves_the_report_to_the_native_side(tmp_pat
     assert "gone.json" in result.stderr.splitlines()[-1]
 
 
-def test_with_no_destination_nothing_for_sending_is_imported(tmp_path):
+def test_with_no_destination_nothing_for_sending_and_no_slow_module_is_imported(tmp_path):
     path = made_up.save(made_up.null_read(), tmp_path)
     spy = "import os; leave = os._exit; os._exit = lambda _: (print(*sys.modules, flush=True), leave(0))"
     modules = set(reporter(path, spy).stdout.split("\0")[1].split())
     assert "segvcatch.report.text" in modules
     assert not modules & {"segvcatch.delivery.uploader", "segvcatch.privacy.sending", "ssl", "urllib.request"}
+    assert not modules & {"capstone", "dataclasses", "inspect", "pathlib", "subprocess", "tempfile"}

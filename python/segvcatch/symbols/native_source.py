@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 from typing import Union
 
 from segvcatch.format.model import Frame, Inline
@@ -61,6 +60,8 @@ def _seems_unchanged(found: str, path: str, text: Text, built_at: float, calls: 
 
 def _is_fresh_copy(path: str, written_at: float, built_at: float) -> bool:
     """An edit leaves the source files beside it behind: from before the build, or from an earlier checkout."""
+    from pathlib import Path
+
     since = max(built_at, written_at - CHECKOUT_SECONDS)
     sources = (file for file in Path(os.path.realpath(path)).parent.glob("*") if file.suffix[1:] in NATIVE_SUFFIXES)
     return all(status.st_mtime > since for file in sources if (status := status_of(str(file))))
