@@ -55,9 +55,21 @@ size_t quote_size(View text) {
   return is_quote(at(text, slashes)) ? slashes + 1 : 0;
 }
 
+// The size of a shell's quote within quotes, '"'"' or '\'', with any backslashes that a repr has added, or 0.
+size_t shell_quote_size(View text) {
+  if (at(text, 0) != '\'') return 0;
+  const bool is_escaped = at(text, 1) == '\\' && at(text, quote_size(skip(text, 1))) == '\'';
+  size_t size = 1;
+  for (const char expected : is_escaped ? View("''") : View(R"("'"')")) {
+    const size_t next = quote_size(skip(text, size));
+    size += next;
+    if (next == 0 || text[size - 1] != expected) return 0;
+  }
+  return size;
+}
+
 // The string that starts at `position`. Its quotes may be escaped, as in the repr of a repr. It may have no end.
 std::optional<Literal> literal_at(View text, size_t position) {
-  constexpr const char* kShellQuotes[] = {R"('"'"')", R"('\'')"};  // how a shell spells a quote within quotes
   position += leading(first(skip(text, position), 3), [](char c) { return is_among(c, "bBfFrRuUL8$"); }).size();
   const size_t opening = quote_size(skip(text, position));
   if (opening == 0) return std::nullopt;
@@ -68,7 +80,7 @@ std::optional<Literal> literal_at(View text, size_t position) {
   for (position = start; (position = text.find(quote, position)) != View::npos;) {
     const View contents = skip(first(text, position), start);
     const size_t run = contents.size() - without_trailing(contents, "\\").size();
-    const size_t within = prefix_size(skip(text, position), kShellQuotes);
+    const size_t within = shell_quote_size(skip(text, position));
     if (within == 0 && run % (2 * opening) == slashes) {
       return Literal{first(contents, contents.size() - slashes), position + quote.size()};
     }

@@ -102,6 +102,11 @@ COMMAND = ["login", "--password", f"it's \"{SECRET}\\", f"--token=a {SECRET}&b",
 # What is left of these is not spelled out.
 HIDDEN = [
     *(str(subprocess.CalledProcessError(1, form)) for form in (COMMAND, tuple(COMMAND), shlex.join(COMMAND))),
+    *(
+        spell(shlex.join(COMMAND).replace("'\"'\"'", quote))
+        for quote in ("'\"'\"'", "'\\''")
+        for spell in (str, repr, json.dumps, lambda text: repr(repr(text)))
+    ),
     repr(repr(COMMAND)),
     json.dumps(COMMAND, indent=2),
     json.dumps(json.dumps(COMMAND)),

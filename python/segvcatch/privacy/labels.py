@@ -18,7 +18,8 @@ _NAME = re.compile(r"[\w.-]+", re.ASCII)
 _OPENING = r"""[bBfFrRuUL8$]{0,3}(\\{0,15})(["'])"""
 _SEPARATOR = r"""(?a)(\\{0,15}["'])?(?:\]|\[\w*\])?([ \t]*)([=:][=:>]*|!=|,)?[ \t]*"""
 _WORD = r"""(?a)(?:\\ |[^ \t\r\n&"'`]|&(?![\w.-]{1,40}=)|["'`](?=[A-Za-z0-9]))*"""
-_SHELL_QUOTES = ("'\"'\"'", "'\\''")  # how a shell spells a quote within quotes
+# How a shell spells a quote within quotes, '"'"' or '\'', with any backslashes that a repr has added.
+_SHELL_QUOTE = r"""'(?:(?:\\{0,15}"\\{0,15}'){2}|\\{1,15}'\\{0,15}')"""
 _PROGRAM_FLAGS = [row.split() for row in names.PROGRAM_FLAGS]
 _PROGRAMS = {program for program, _ in _PROGRAM_FLAGS}
 _HINTS = (*names.NAME_PARTS, *names.NAME_ENDINGS, *names.LAST_WORDS)
@@ -92,7 +93,7 @@ def _literal(text: str, at: int) -> Literal | None:
         run = 0
         while at - run > start and text[at - run - 1] == "\\":
             run += 1
-        within = next((len(each) for each in _SHELL_QUOTES if text.startswith(each, at)), 0)
+        within = _end(_SHELL_QUOTE, text, at) - at
         if not within and run % (2 * slashes + 2) == slashes:
             return start, at - slashes, at + len(quote)
         at += within or 1
