@@ -13,7 +13,9 @@ SUFFIX = ".json"
 PARTIAL_SUFFIX = ".part"  # follows the name of a file that is still being written
 # Follows a record's name on a copy that tries out whether files can be removed. Where it stays, records go elsewhere.
 TRIAL_SUFFIX = ".00000000" + PARTIAL_SUFFIX
-RECORD_SUFFIX = ".record"  # in place of SUFFIX, for what a watcher keeps in case its process is killed
+JOURNAL_SUFFIX = ".journal"  # in place of SUFFIX; the pid is the recorder's
+IN_JOURNAL = "#"  # JOURNAL#ID is the path of a dump that only a journal holds
+RECORD_SUFFIX = ".record"  # what earlier releases kept of a killed process
 # Asks the watched processes for a snapshot. It holds an id, and then the pids that are meant, or none for all.
 REQUEST = "snapshot.request"
 HEAD_BYTES = 512  # the event stands this near the start of a dump that segvcatch wrote

@@ -308,14 +308,21 @@ class Event(Record):
     """Why the dump was taken."""
 
     ALWAYS = ("kind",)
-    # "crash", "exception", "terminated", "hang", "snapshot", or "killed" in a record. A later release may have more.
+    # "crash", "exception", "terminated", "hang" or "snapshot"; from a journal also "exited", "killed" or "running".
+    # A later release may have more.
     kind: str = sent("crash")
     thread_id: Optional[int] = sent(None)  # that crashed, raised or asked; otherwise the main thread
-    # Of a hang: whether progress came back. The watcher changes it in place, so it must stay near the file's start.
-    resumed: Optional[bool] = sent(None)
+    resumed: Optional[bool] = sent(None)  # of a hang: whether progress came back
     request: Optional[str] = sent(None)  # the id of the `segvcatch snapshot` that this answers
-    sender: Optional[Sender] = sent(None)  # of a SIGTERM
-    has_handler: bool = sent(False)  # the program has its own handler of SIGTERM, and may have gone on
+    signal: Optional[str] = sent(None)  # that "terminated" it, such as "SIGHUP"; SIGTERM if none is named
+    sender: Optional[Sender] = sent(None)  # of that signal
+    has_handler: bool = sent(False)  # the program has its own handler of that signal, and may have gone on
+    status: Optional[int] = sent(None)  # with which it "exited"
+    exit_call: Optional[str] = sent(None)  # "sys.exit", "SystemExit" or "exit" (libc's); the frames show its place
+    exit_message: Optional[str] = sent(None, Send.TEXT)  # the text that was passed in place of a status
+    end_time: Optional[str] = sent(None)  # when the recorder saw it end. A kill has none if the recorder died too
+    oom_kill: Optional[bool] = sent(None)  # of a kill: whether its cgroup counted an out-of-memory kill just then
+    survived: bool = sent(False)  # it is a child's failure, after which its parent went on
     exceptions: list[PythonException] = sent(list)
 
 
@@ -358,12 +365,13 @@ class Growth(Record):
 
 @record
 class Watch(Record):
-    """What the watcher knows."""
+    """What is known only of a watched process."""
 
     role: str = sent("")  # "rank"; "root", which has no watched ancestor; or the "child" of another
     hang_seconds: Optional[int] = sent(None)  # the limit, rounded up; None if there is none
-    record_ms: int = sent(0)  # the record is renewed at least this often
+    record_ms: int = sent(0)  # its state is recorded at least this often
     idle: bool = sent(False)  # its main thread waits for work, as on a queue, with no code of the job's under way
+    serving: bool = sent(False)  # it is idle, and that work would come from outside the job, as a server's does
     earlier_oom_kills: Optional[int] = sent(None)  # `process.memory.oom_kills` when watching began
     memory: list[MemorySample] = sent(list)  # oldest first
     growth: list[Growth] = sent(list)  # the largest first

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import time
 from typing import TYPE_CHECKING
 
 from segvcatch.format.model import Dump, SoftError
@@ -18,6 +19,12 @@ def seconds(text: str | None) -> float | None:
     """The moment that an ISO 8601 date or time names, in UTC unless it says otherwise; None if it names none."""
     moment = _in_utc(text or "")
     return moment.timestamp() if moment else None
+
+
+def time_text(moment: float) -> str:
+    """The form in which the capture writes a time."""
+    whole, fraction = divmod(round(moment * 1e6), 10**6)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(whole))}.{fraction:06}Z"
 
 
 def _in_utc(text: str) -> datetime | None:
