@@ -1,12 +1,30 @@
-"""Made-up records, of real processes and of other hosts."""
+"""Made-up dumps of watched processes, and journals that are built from them.
 
+journal = MadeUpJournal(run="train", host="node-3")
+journal.add(waiting("running", rank=3))                     # it has no end
+journal.add(event("running", rank=4), "kill", oom_kill=True)
+journal.add(hang := waiting("hang", rank=5), "exit", status=1, dumps=[hang])
+path = journal.save(folder, closed=True)
+"""
+
+import json
 import os
 import time
+import uuid
 from datetime import datetime, timezone
 from pathlib import Path
 
+from segvcatch.format import journal as lines
 from segvcatch.format import model
+from segvcatch.format.codec import encode
+from segvcatch.format.times import seconds
+from segvcatch.store.skimming import skim
 from support import made_up
+
+_IDENTITY = ("format_version", "pid", "python", "system_info", "process", "job", "capture")
+_STATE = ("time", "context", "breadcrumbs", "progress")
+_WATCH_IDENTITY = ("role", "hang_seconds", "record_ms", "earlier_oom_kills")
+_EVENT_STATE = ("thread_id", "exceptions", "exit_call", "exit_message")
 
 
 def time_text(age=0):
@@ -69,3 +87,82 @@ def raised(name, message, function="step", **options):
         exceptions=[model.PythonException(name, message, "uncaught", None, [made_up.python(function)])],
         **options,
     )
+
+
+def _only(document, keys):
+    return {key: document[key] for key in keys if key in document}
+
+
+class MadeUpJournal:
+    """Of a recorder on another host, which started `age` seconds ago. `header` replaces fields of the header."""
+
+    def __init__(self, run="run", host="node-17", age=1000, **header):
+        self.header = {"id": uuid.uuid4().hex, "run": run, "time": time_text(age), "host": host}
+        self.header |= {"boot_id": "another-boot", "pid_namespace": 1, "pid": 99, "start_ticks": 1, "locked": True}
+        self.header |= header
+        self.lines, self.files, self.processes = [], {}, 0
+
+    def add(self, dump, how=None, *, dumps=(), age=None, **end):
+        """A process whose identity and last state are those of `dump`. Returns its number.
+
+        With `how` it ends: `age` seconds ago, or else at the dump's time. `dumps` are its briefs, each with a file.
+        """
+        self.processes += 1
+        number, document = self.processes, encode(dump)
+        watch = document.get("watch", {})
+        identity = _only(document, _IDENTITY) | {"watch": _only(watch, _WATCH_IDENTITY)}
+        state = _only(document, _STATE) | {"event": _only(document.get("event", {}), _EVENT_STATE)}
+        if memory := identity.get("process", {}).pop("memory", None):
+            state["process"] = {"memory": memory}
+        samples = watch.get("memory", [])
+        state["watch"] = _only(watch, ("idle", "serving", "growth")) | {"memory": samples[-1:]}
+        state["threads"] = [
+            thread | {"frames": [frame for frame in thread["frames"] if frame["language"] == "python"]}
+            for thread in document["threads"]
+        ]
+        self.entry("identity", number, identity)
+        self.entry("state", number, state)
+        if samples:
+            self.entry("memory", number, {"time": dump.time, "samples": samples})
+        for each in dumps:
+            self.dump(number, each)
+        if how:
+            self.end(number, how, time=dump.time if age is None else time_text(age), **end)
+        return number
+
+    def entry(self, entry, number, value):
+        self.lines.append(lines.process_line(entry, number, value))
+
+    def dump(self, number, dump, has_file=True):
+        name = f"20260301T061200-{self.header['host']}-{dump.pid}-{dump.id[:8]}.json" if has_file else None
+        if name:
+            self.files[name] = dump
+        brief = skim(json.dumps(encode(dump)).encode(), "made-up", brief=True)
+        self.entry("dump", number, {"file": name, "dump": encode(brief)})
+
+    def resumed(self, number, dump):
+        self.entry("resumed", number, {"id": dump.id})
+
+    def end(self, number, how, age=0, **fields):
+        self.entry("end", number, {"time": time_text(age), "how": how, **fields})
+
+    def data(self, closed=True, age=0):
+        """`age` is that of the last beat."""
+        return b"".join([lines.header_line(self.header), *self.lines, lines.beat_line(time_text(age), {}, closed)])
+
+    def save(self, folder, closed=True, age=0):
+        """Write the journal and its dumps, and return its path. Saving again replaces it."""
+        header = self.header
+        path = Path(folder, f"20260301T061200-{header['host']}-{header['pid']}-{header['id'][:8]}.journal")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for name, dump in self.files.items():
+            os.utime(made_up.save(dump, folder, name), (seconds(dump.time),) * 2)
+        path.write_bytes(self.data(closed, age))
+        os.utime(path, (seconds(time_text(age)),) * 2)
+        return path
+
+
+def this_host():
+    """Fields for the header of a recorder that ran here and is gone, which a reader can tell without waiting."""
+    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return {"boot_id": boot_id, "pid_namespace": os.stat("/proc/self/ns/pid").st_ino, "pid": os.getpid()}

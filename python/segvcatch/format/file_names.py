@@ -19,11 +19,13 @@ RECORD_SUFFIX = ".record"  # what earlier releases kept of a killed process
 # Asks the watched processes for a snapshot. It holds an id, and then the pids that are meant, or none for all.
 REQUEST = "snapshot.request"
 HEAD_BYTES = 512  # the event stands this near the start of a dump that segvcatch wrote
-READABLE_SUFFIXES = (SUFFIX, SUFFIX + ".gz", RECORD_SUFFIX)  # what is taken for a dump in a folder or a bucket
+JOURNAL_SUFFIXES = (JOURNAL_SUFFIX, JOURNAL_SUFFIX + ".gz")
+READABLE_SUFFIXES = (SUFFIX, SUFFIX + ".gz", RECORD_SUFFIX, *JOURNAL_SUFFIXES)  # what is read in a folder or a bucket
 
 # A copy at a destination has the whole id, and more of the host.
-_DUMP = STEM.format(time=r"\d{8}T\d{6}", host=r"[\w-]*", pid=r"(?P<pid>\d+)", id=f"(?P<id>[0-9a-f]{{{ID_DIGITS},}})")
-_DUMP += f"(?:{re.escape(SUFFIX)}|{re.escape(RECORD_SUFFIX)})"
+_STEM = STEM.format(time=r"\d{8}T\d{6}", host=r"[\w-]*", pid=r"(?P<pid>\d+)", id=f"(?P<id>[0-9a-f]{{{ID_DIGITS},}})")
+_DUMP = f"{_STEM}(?:{re.escape(SUFFIX)}|{re.escape(RECORD_SUFFIX)})"
+_JOURNAL = _STEM + re.escape(JOURNAL_SUFFIX)
 _WRITER_BYTES = 4
 
 
@@ -43,11 +45,28 @@ def is_dump_name(name: str) -> bool:
     return pid_in_name(name) is not None
 
 
+def is_journal_name(name: str) -> bool:
+    """Whether a recorder gave a file this name."""
+    return bool(re.fullmatch(_JOURNAL, name))
+
+
+def is_journal(path: str) -> bool:
+    return path.endswith(JOURNAL_SUFFIXES)
+
+
+def split_journal_path(path: str) -> tuple[str, str | None]:
+    """The file, and the id that JOURNAL#ID names in it."""
+    file, _, dump_id = path.rpartition(IN_JOURNAL)
+    is_in_journal = file and re.fullmatch("[0-9a-f]{1,32}", dump_id) and not os.path.lexists(path)
+    return (file, dump_id) if is_in_journal else (path, None)
+
+
 def partial_path(path: str) -> str:
     """Where to write what is to replace `path`. It differs for each writer."""
     return f"{path}.{os.urandom(_WRITER_BYTES).hex()}{PARTIAL_SUFFIX}"
 
 
 def is_partial_name(name: str) -> bool:
-    """Whether this is a dump that the capture, or a later writer, has not finished."""
-    return bool(re.fullmatch(rf"{_DUMP}(?:\.[0-9a-f]{{{2 * _WRITER_BYTES}}})?{re.escape(PARTIAL_SUFFIX)}", name))
+    """Whether this is a dump or a journal that the capture, or a later writer, has not finished."""
+    match = re.fullmatch(rf"(.*?)(?:\.[0-9a-f]{{{2 * _WRITER_BYTES}}})?{re.escape(PARTIAL_SUFFIX)}", name)
+    return bool(match and (is_dump_name(match[1]) or is_journal_name(match[1])))

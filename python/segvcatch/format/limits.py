@@ -4,6 +4,8 @@ MAX_BYTES = 256 << 20  # once unpacked; a torch job's dump has under 300 KB, and
 MAX_CONTAINERS = 2_000_000  # objects and lists: 2,000 threads with 500 frames each come to about this
 MAX_VALUES = 24_000_000
 MAX_DEPTH = 64  # the format nests 7 deep
+MAX_JOURNAL_LINES = 1_000_000  # a recorder compacts its journal long before
+MAX_JOURNAL_DUMPS = 50_000  # its processes and their briefs, all of one host
 MAX_DIGITS = 400  # of a number; Python 3.9 takes quadratic time to read a longer one
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO, cast
 
-from segvcatch.format.errors import UserError
+from segvcatch.format.errors import DumpError, UserError
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 SCHEME = "s3://"
 CONNECTIONS = 16
+READ_ATTEMPTS, READ_TIMEOUT_SECONDS = 3, 20
 # From version 1.36, boto3 adds checksums that many S3-compatible stores refuse. This changes only the default, so the
 # user's own choice still counts. Each entry is a key of the config file, a variable, a default and a conversion.
 _CHECKSUM_DEFAULTS = {
@@ -28,6 +31,21 @@ def split(url: str) -> tuple[str, str]:
     """The bucket and the key."""
     bucket, _, key = url[len(SCHEME) :].partition("/")
     return bucket, key
+
+
+@contextlib.contextmanager
+def open_object(url: str) -> Iterator[tuple[BinaryIO, int]]:
+    """Its body and its size. Raises DumpError."""
+    s3 = client(READ_ATTEMPTS, READ_TIMEOUT_SECONDS)
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    name, key = split(url)
+    try:
+        answer = s3.get_object(Bucket=name, Key=key)
+        with contextlib.closing(answer["Body"]) as body:
+            yield cast(BinaryIO, body), answer["ContentLength"]
+    except (BotoCoreError, ClientError) as error:
+        raise DumpError(f"{url}: {' '.join(str(error).split())}") from None
 
 
 @cache

@@ -33,6 +33,17 @@ def exists(pid: int) -> bool:
     return pid > 0
 
 
+def is_running(boot_id: str | None, pid_namespace: int | None, pid: int | None, start_ticks: int | None) -> bool | None:
+    """Whether that very process runs, or None if /proc cannot tell: it is of another host, container or user."""
+    if pid is None or start_ticks is None or (boot_id, pid_namespace) != own_pid_space():
+        return None
+    try:
+        status = process_status(pid)
+    except OSError:
+        return None if exists(pid) else False
+    return status.start_ticks == start_ticks and not status.has_ended
+
+
 @cache
 def own_pid_space() -> tuple[str, int] | None:
     """The boot and the pid namespace that /proc shows, if they are this process's own."""

@@ -11,17 +11,19 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from segvcatch.format import limits
-from segvcatch.format.codec import FieldError, decode
+from segvcatch.format.codec import FieldError, decode, encode
 from segvcatch.format.errors import ContentError, DumpError
+from segvcatch.format.file_names import split_journal_path
 from segvcatch.format.limits import Unreadable
 from segvcatch.format.model import FORMAT_VERSION, Dump
 from segvcatch.format.times import normalize_times
 from segvcatch.privacy.dump_masking import mask_dump
+from segvcatch.store import bucket
 
 Document = dict[str, Any]
 
 
-class _NewerFormat(Unreadable):
+class NewerFormat(Unreadable):
     """Nothing is wrong with the dump, which a later release reads."""
 
 
@@ -36,11 +38,11 @@ def parse(data: bytes, name: str) -> Dump:
 
 
 @contextlib.contextmanager
-def _as_dump_errors(name: str) -> Iterator[None]:
+def as_dump_errors(name: str) -> Iterator[None]:
     """Turns what goes wrong in reading the file `name` into a DumpError."""
     try:
         yield
-    except _NewerFormat as error:
+    except NewerFormat as error:
         raise DumpError(f"{name}: {error}") from None
     except (Unreadable, FieldError) as error:
         raise ContentError(f"{name}: {error}") from None
@@ -51,23 +53,39 @@ def _as_dump_errors(name: str) -> Iterator[None]:
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    """The bytes of a file. A pipe is read if someone is writing to it, as with a shell's `<(…)`, and else is empty."""
-    name, nonblocking = os.fspath(path), getattr(os, "O_NONBLOCK", 0)
-    with _as_dump_errors(name):
+    """The bytes of a file or of an object in S3, or of the dump that JOURNAL#ID names."""
+    name = os.fspath(path)
+    with as_dump_errors(name):
         if "\0" in name:
             raise Unreadable("a path cannot hold a null character")
-        mode = os.stat(name).st_mode
-        if (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and name not in (os.devnull, "/dev/stdin"):
-            raise Unreadable("not a segvcatch dump: it is a device")
-        with open(name, "rb", opener=lambda name, flags: os.open(name, flags | nonblocking)) as file:
-            if nonblocking:
-                os.set_blocking(file.fileno(), True)
+        journal, dump_id = split_journal_path(name)
+        if dump_id:
+            from segvcatch.store.journals import read_journal
+
+            _check_depth(document := encode(read_journal(journal).find(dump_id)))
+            return json.dumps(document).encode()
+        if bucket.is_url(name):
+            with bucket.open_object(name) as (body, size):
+                return read_stream(body, name, size)
+        with open_file(name) as file:
             return read_stream(file, name, os.fstat(file.fileno()).st_size)
+
+
+@contextlib.contextmanager
+def open_file(name: str) -> Iterator[BinaryIO]:
+    """A pipe is read if someone is writing to it, as with a shell's `<(…)`, and else is empty."""
+    nonblocking, mode = getattr(os, "O_NONBLOCK", 0), os.stat(name).st_mode
+    if (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and name not in (os.devnull, "/dev/stdin"):
+        raise Unreadable("not a segvcatch dump: it is a device")
+    with open(name, "rb", opener=lambda name, flags: os.open(name, flags | nonblocking)) as file:
+        if nonblocking:
+            os.set_blocking(file.fileno(), True)
+        yield file
 
 
 def read_stream(stream: BinaryIO, name: str, size: int = 0) -> bytes:
     """All of `stream`, within the limit. `size` is how much it holds, if that is known."""
-    with _as_dump_errors(name):
+    with as_dump_errors(name):
         chunks: list[bytes] = []
         total = 0
         while chunk := stream.read(1 << 16):
@@ -96,7 +114,7 @@ def _plain_json(data: bytes) -> Document | None:
 
 def read_document(data: bytes, name: str, *, check_depth: bool = True) -> Document:
     """The JSON of a dump, with its version checked and its fields not yet, or raise DumpError."""
-    with _as_dump_errors(name):
+    with as_dump_errors(name):
         if len(data) > limits.MAX_BYTES:
             raise limits.too_large()
         document = _plain_json(data)
@@ -111,7 +129,7 @@ def read_document(data: bytes, name: str, *, check_depth: bool = True) -> Docume
 
 
 def from_document(document: Document, name: str) -> Dump:
-    with _as_dump_errors(name):
+    with as_dump_errors(name):
         dump = decode(Dump, document)
     normalize_times(dump)
     mask_dump(dump)
@@ -144,7 +162,7 @@ def _check_kind(document: Document) -> None:
     version = document["format_version"]
     is_newer = type(version) is int and version > FORMAT_VERSION
     if is_newer and not document.keys().isdisjoint(("crash_info", "threads", "pid", "id")):
-        raise _NewerFormat(
+        raise NewerFormat(
             f"its format_version is {version}, which is newer than this segvcatch reads ({FORMAT_VERSION}); "
             "upgrade with `pip install -U segvcatch`"
         )

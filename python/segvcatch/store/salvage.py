@@ -31,9 +31,11 @@ _MAX_WRAPPINGS = 3
 
 
 def salvage(data: bytes, wrappings: int = 0) -> dict[str, Any]:
-    text = _decode(unpack(data))
+    text = decode_text(unpack(data))
     if not text.strip():
         raise Unreadable("the file is empty")
+    if re.match(r'\s*\{\s*"(?:journal_version|entry)"', text):
+        raise Unreadable("it is a journal, which holds many dumps; name one as JOURNAL#ID, as `segvcatch list` does")
     try:
         whole = parse_json(text)
     except ValueError:
@@ -50,7 +52,7 @@ def salvage(data: bytes, wrappings: int = 0) -> dict[str, Any]:
     return _find_in_text(text)
 
 
-def _decode(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     """A character that a cut has split is dropped. A byte that is not UTF-8 is kept as the format keeps it."""
     try:
         text = codecs.getincrementaldecoder(json.detect_encoding(data))("surrogateescape").decode(data)

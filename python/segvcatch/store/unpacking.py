@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import IO, Callable
 
 from segvcatch.format import limits
+from segvcatch.format.file_names import JOURNAL_SUFFIX
 from segvcatch.format.limits import Unreadable
 from segvcatch.store.other_files import binary_kind
 
@@ -64,7 +65,7 @@ def _opener(data: bytes) -> Opener | None:
 
 def _only_dump(names: list[str]) -> str:
     names = [name for name in names if not name.rpartition("/")[2].startswith(".")]  # macOS adds such files
-    names = [name for name in names if ".json" in name] or names
+    names = [name for name in names if ".json" in name or JOURNAL_SUFFIX in name] or names
     if len(names) != 1:
         advice = "; unpack it, and name one or run `segvcatch triage` on the folder" if names else ""
         raise Unreadable(f"it is an archive of {len(names)} files, not of one dump{advice}")

@@ -1,0 +1,331 @@
+"""Reads a recorder's journal as dumps. docs/dump-format.md describes its lines.
+
+A verdict reads thousands of journals, most of whose lines are outdated. So the lines are sorted by their start alone,
+and each is parsed only when it is needed. Damage is therefore found, and noted, as the dumps are made.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from itertools import chain
+from typing import NamedTuple, TypeVar, get_args
+
+from segvcatch.format import limits
+from segvcatch.format.base import Record
+from segvcatch.format.codec import FieldError, decode
+from segvcatch.format.errors import ContentError, DumpError
+from segvcatch.format.file_names import IN_JOURNAL, id_in_name, is_dump_name, is_journal, pid_in_name
+from segvcatch.format.job import identify
+from segvcatch.format.journal import PROCESS_LINE, ProcessEntry
+from segvcatch.format.journal_values import End, MemoryHistory
+from segvcatch.format.limits import Unreadable
+from segvcatch.format.model import Dump, SoftError
+from segvcatch.format.times import seconds
+from segvcatch.store import process_dumps
+from segvcatch.store.journal_head import (
+    JournalHead,
+    check_is_journal,
+    head_of,
+    is_beat,
+    member,
+    parse_line,
+    split_lines,
+)
+from segvcatch.store.liveness import running_journals
+from segvcatch.store.reading import Document, as_dump_errors, from_document, read_bytes
+from segvcatch.store.records import is_running_here
+
+__all__ = ["Journal", "JournalHead", "is_journal", "parse_journal", "read_journal", "running_journals"]
+
+R = TypeVar("R", bound=Record)
+
+CUT_OFF = "the journal is cut off, so how its last processes ended is not known"
+DAMAGED = "the journal is damaged, and only its whole entries are read"
+_ENTRIES = {name.encode(): name for name in get_args(ProcessEntry)}
+_FALLBACKS = 3  # how many of a process's entries of one kind are tried, where the latest are damaged
+_IS_CHILD = re.compile(rb'"watch":\{[^{}]*"role":"child"')
+_IS_IDLE = re.compile(rb'"watch":\{[^{}]*(?:\{[^{}]*\}[^{}]*){0,20}?"idle":true')
+_WATCH = b'"watch":{'
+
+
+@dataclass
+class Entries:
+    """One process's lines, by their index in the journal."""
+
+    number: int
+    lines: dict[str, list[int]] = field(default_factory=dict)  # by entry, oldest first
+
+    def last(self, entry: str) -> int:
+        return self.lines[entry][-1] if entry in self.lines else -1
+
+
+class Brief(NamedTuple):
+    id: str
+    file: str | None  # the whole dump's name, in the journal's folder
+    document: Document
+
+
+def parse_journal(data: bytes, path: str) -> Journal:
+    """Raises DumpError if this is no journal at all, or past a limit."""
+    with as_dump_errors(path):
+        check_is_journal(lines := split_lines(data))
+        return Journal(head_of(lines, path), lines)
+
+
+def read_journal(path: str) -> Journal:
+    """From a file or a bucket."""
+    return parse_journal(read_bytes(path), path)
+
+
+class Journal(JournalHead):
+    def __init__(self, head: JournalHead, lines: list[bytes]) -> None:
+        super().__init__(**vars(head))
+        self.notes: list[str] = []
+        self.processes: dict[int, Entries] = {}
+        self._lines = lines
+        self._checked_from, self._last_damage = len(lines), -1
+        self._sort_lines()
+
+    @property
+    def head(self) -> JournalHead:
+        return JournalHead(**{each.name: getattr(self, each.name) for each in fields(JournalHead)})
+
+    @cached_property
+    def file_names(self) -> dict[str, str]:
+        """By dump id, the whole dumps that the journal names. They may be gone since."""
+        briefs = (brief for process in self.processes.values() for brief in self.briefs(process))
+        return {brief.id: brief.file for brief in briefs if brief.file}
+
+    @property
+    def files(self) -> set[str]:
+        return set(self.file_names)
+
+    def dumps(
+        self, is_running: bool, idle_children: bool = True, is_there: Callable[[str], bool] = os.path.isfile
+    ) -> Iterator[tuple[str, Dump]]:
+        """Each brief, and for each process one dump of how it ended or where it stands, with their paths.
+
+        The processes that ended come first, in that order. `is_running` is about the recorder. Without
+        `idle_children`, an idle child gives only its end and its failures. `is_there` finds a brief's whole dump.
+        """
+        for process in sorted(self.processes.values(), key=lambda one: one.last("end") % (len(self._lines) + 1)):
+            is_wanted = idle_children or not self._is_idle_child(process)
+            if is_wanted or "end" in process.lines or "dump" in process.lines:
+                yield from self.dumps_of(process, is_running, is_there, only_failures=not is_wanted)
+
+    def dumps_of(
+        self,
+        process: Entries,
+        is_running: bool,
+        is_there: Callable[[str], bool] = os.path.isfile,
+        only_failures: bool = False,
+    ) -> Iterator[tuple[str, Dump]]:
+        """The briefs of one process, oldest first, and then the dump of its end or of its last state."""
+        briefs = []
+        for brief in self.briefs(process):
+            is_snapshot = (member(brief.document, "event", dict) or {}).get("kind") == "snapshot"
+            if not (only_failures and is_snapshot) and (dump := self._brief_dump(process, brief)):
+                briefs.append(dump)
+                file = brief.file and os.path.join(os.path.dirname(self.path), brief.file)
+                yield file if file and is_there(file) else self.path_of(dump.id), dump
+        end = self.end(process)
+        if (end is None and only_failures) or (end and self._has_dump_of(end, briefs)):
+            return
+        if dump := self._process_dump(process, end, is_running):
+            yield self.path_of(dump.id), dump
+
+    def path_of(self, dump_id: str) -> str:
+        return f"{self.path}{IN_JOURNAL}{dump_id}"
+
+    def id_of(self, process: Entries) -> str:
+        """Of the dump of its end or of its last state. It stays the same while the process lives, and after."""
+        return hashlib.sha256(ascii((self.id, process.number)).encode()).hexdigest()[:32]
+
+    def find(self, dump_id: str) -> Dump:
+        """The dump whose id starts so. Raises DumpError."""
+
+        def has_it(process: Entries) -> bool:
+            ids = [self.id_of(process), (self.end(process) or End()).id, *(one.id for one in self.briefs(process))]
+            return any(each and each.startswith(dump_id) for each in ids)
+
+        processes = list(filter(has_it, self.processes.values()))
+        is_open = any("end" not in process.lines and self.id_of(process).startswith(dump_id) for process in processes)
+        is_running = is_open and bool(running_journals([self]))
+        dumps = (dump for process in processes for _, dump in self.dumps_of(process, is_running))
+        found = [dump for dump in dumps if dump.id.startswith(dump_id)]
+        if len(found) != 1:
+            problem = f"{len(found)} dumps have an id that starts so" if found else "the journal has no such dump"
+            raise DumpError(f"{self.path_of(dump_id)}: {problem}; `segvcatch list` shows what it has")
+        return found[0]
+
+    def values(self, process: Entries, entry: str, most: int | None = _FALLBACKS) -> Iterator[Document]:
+        """What is whole among the latest entries of this kind, the latest first."""
+        for index in process.lines.get(entry, [])[::-1][:most]:
+            if (value := member(parse_line(self._lines[index]) or {}, "value", dict)) is None:
+                self._note(DAMAGED)
+            else:
+                yield value
+
+    def briefs(self, process: Entries) -> list[Brief]:
+        found: dict[str, Brief] = {}
+        for value in self.values(process, "dump", None):
+            document, name = member(value, "dump", dict) or {}, member(value, "file", str) or ""
+            if re.fullmatch("[0-9a-f]{32}", dump_id := member(document, "id", str) or ""):
+                is_ours = is_dump_name(name.removesuffix(".gz"))
+                found.setdefault(dump_id, Brief(dump_id, name if is_ours else None, document))
+            else:
+                self._note(DAMAGED)
+        return list(found.values())[::-1]
+
+    def resumed(self, process: Entries) -> set[str]:
+        """The ids of its hangs that ended."""
+        return {member(value, "id", str) or "" for value in self.values(process, "resumed", None)}
+
+    def end(self, process: Entries) -> End | None:
+        """None if it has not ended, or if that entry is damaged."""
+        for value in self.values(process, "end", 1):
+            if (end := self._decode(End, value)) and "how" in value and seconds(end.time):
+                return end
+            self._note(DAMAGED)
+        return None
+
+    def memory(self, process: Entries) -> MemoryHistory | None:
+        return next(filter(None, (self._decode(MemoryHistory, one) for one in self.values(process, "memory"))), None)
+
+    def last_state(self, process: Entries) -> Dump | None:
+        """Its identity and its latest state as they were recorded, with no id and no kind of event."""
+        for identity in self.values(process, "identity"):
+            for state in chain(self.values(process, "state"), [{}]):
+                try:
+                    return from_document(process_dumps.merged(identity, state), self.path)
+                except ContentError:
+                    self._note(DAMAGED)
+        self._note(DAMAGED)
+        return None
+
+    def _sort_lines(self) -> None:
+        processes, match_line = self.processes, PROCESS_LINE.match
+        dumps = 0
+        for index, line in enumerate(self._lines):
+            if match := match_line(line):
+                entry, number = _ENTRIES.get(match[1]), int(match[2])
+            elif is_beat(line):
+                continue
+            else:
+                entry, number = self._odd_line(index)
+            if entry:
+                if not (process := processes.get(number)):
+                    process = processes[number] = Entries(number)
+                process.lines.setdefault(entry, []).append(index)
+                dumps += entry == "dump"
+                if not line.endswith(b"}") and index < len(self._lines) - 1:
+                    self._note(DAMAGED)
+        if dumps + len(processes) > limits.MAX_JOURNAL_DUMPS:
+            raise Unreadable(
+                f"it has more than {limits.MAX_JOURNAL_DUMPS:,} processes and dumps, the limit for a journal"
+            )
+        last = self._lines[-1]
+        if not ((is_beat(last) or len(self._lines) == 1) and parse_line(last)):
+            self._note(CUT_OFF)
+            if (match := match_line(last)) and (entry := _ENTRIES.get(match[1])) and not parse_line(last):
+                self._forget_last(processes[int(match[2])], entry)
+
+    def _forget_last(self, process: Entries, entry: str) -> None:
+        """A torn entry is no damage: the recorder may be writing it just now."""
+        process.lines[entry].pop()
+        if not process.lines[entry]:
+            del process.lines[entry]
+        if not process.lines:
+            del self.processes[process.number]
+
+    def _odd_line(self, index: int) -> tuple[str | None, int]:
+        """The header, damage, or an entry that another program has written out again in its own way."""
+        document = parse_line(self._lines[index]) or {}
+        if "journal_version" in document:
+            if index and document.get("id") != self.id:
+                raise Unreadable("it holds more than one journal; save each in a file of its own")
+        elif document.get("entry") in _ENTRIES.values() and type(document.get("process")) is int:
+            return document["entry"], document["process"]
+        elif index < len(self._lines) - 1:
+            self._note(DAMAGED)
+        return None, 0
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def _decode(self, kind: type[R], value: Document) -> R | None:
+        try:
+            return decode(kind, value)
+        except FieldError:
+            self._note(DAMAGED)
+            return None
+
+    def _is_idle_child(self, process: Entries) -> bool:
+        if "identity" not in process.lines or "state" not in process.lines:
+            return False
+        identity, state = self._lines[process.last("identity")], self._lines[process.last("state")]
+        return bool(_IS_IDLE.match(state, state.find(_WATCH)) and _IS_CHILD.match(identity, identity.rfind(_WATCH)))
+
+    def _brief_dump(self, process: Entries, brief: Brief) -> Dump | None:
+        try:
+            dump = from_document(brief.document, self.path)
+        except ContentError:
+            self._note(DAMAGED)
+            return None
+        if dump.event.kind == "hang" and dump.id in self.resumed(process):
+            dump.event.resumed = True
+        identify(dump)
+        return dump
+
+    def _has_dump_of(self, end: End, briefs: list[Dump]) -> bool:
+        if end.how == "signal":
+            events = (dump.event for dump in briefs if dump.event.kind == "terminated" and not dump.event.has_handler)
+            return any((event.signal or "SIGTERM") == end.signal for event in events)
+        return end.how == "crash" and any(dump.is_crash for dump in briefs)
+
+    def _has_file(self, dump: Dump) -> bool:
+        with contextlib.suppress(OSError, ValueError):
+            names = os.listdir(os.path.dirname(self.path) or os.curdir)
+            return any(pid_in_name(name) == dump.pid and dump.id.startswith(id_in_name(name) or "") for name in names)
+        return False
+
+    def _process_dump(self, process: Entries, end: End | None, is_running: bool) -> Dump | None:
+        if (end is None and (self.is_closed or "end" in process.lines)) or not (dump := self.last_state(process)):
+            return None
+        dump.id = self.id_of(process)
+        if end:
+            process_dumps.set_end(dump, end)
+            if end.how == "crash" and self._has_file(dump):
+                return None
+        elif is_running or is_running_here(dump):
+            if DAMAGED in self.notes and self._may_have_lost_end(process) and not is_running_here(dump):
+                return None
+            dump.event.kind = "running"
+        elif CUT_OFF in self.notes or self._may_have_lost_end(process):
+            return None
+        else:
+            dump.event.kind, dump.event.end_time = "killed", None
+        process_dumps.set_time(dump, (end and seconds(end.time)) or self.last_time, self.memory(process))
+        dump.soft_errors += (SoftError("read", note) for note in self.notes if not (note == CUT_OFF and is_running))
+        identify(dump)
+        return dump
+
+    def _may_have_lost_end(self, process: Entries) -> bool:
+        """Whether any line since its last state is damaged. Each line is looked at once, from the last one back."""
+        since = max(process.last("state"), process.last("identity"))
+        while self._last_damage < 0 and self._checked_from > since:
+            self._checked_from -= 1
+            document = parse_line(self._lines[self._checked_from]) or {}
+            owner = self.processes.get(member(document, "process", int))
+            is_entry = document.get("entry") in _ENTRIES.values() and owner and "identity" in owner.lines
+            if not (is_entry or document.get("entry") == "beat"):
+                self._last_damage = self._checked_from
+                self._note(DAMAGED)
+        return self._last_damage >= since
