@@ -68,7 +68,7 @@ void mix_variables(uint64_t& hash, const cpython::Frame& frame) {
 void FrameSampler::clear() {
   std::fill(std::begin(seen_), std::end(seen_), Seen{});
   last_sample_ = clock::now();
-  is_idle_ = false;
+  is_idle_ = is_serving_ = waits_for_own_lock_ = false;
 }
 
 void FrameSampler::walk(pid_t thread) {

@@ -25,6 +25,10 @@ class FrameSampler {
   bool has_moved(pid_t pid);
   // As of that call: the main thread waits, as on a queue, and none of the job's own code is under way.
   bool is_idle() const { return is_idle_; }
+  // It waits for work from outside that it offers to take: a server, a kernel, a prompt. Such a process is also idle.
+  bool is_serving() const { return is_serving_; }
+  // The main thread waits with no time-out for a lock that the job's own code takes, and so not for another rank.
+  bool waits_for_own_lock() const { return waits_for_own_lock_; }
 
   // The innermost line of the job's own code, or failing that of any, on the thread that holds the GIL or else the
   // main one.
@@ -49,6 +53,8 @@ class FrameSampler {
   Seen seen_[61];  // by the thread's id
   Microseconds last_sample_;
   bool is_idle_;
+  bool is_serving_;
+  bool waits_for_own_lock_;
 };
 
 }  // namespace segvcatch::watch
