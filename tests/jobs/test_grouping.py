@@ -4,8 +4,7 @@ import time
 import pytest
 
 from segvcatch.format import model
-from segvcatch.jobs import scanning
-from segvcatch.report.triage import assembly
+from segvcatch.jobs import parallel_reading, scanning
 from support import made_up
 from support.delivering import bug, victim
 from support.jobs import ALL_REDUCE, BAD_LABEL, READ_SHARD, Process
@@ -162,7 +161,7 @@ def test_subfolders_and_gzipped_dumps_are_read_and_a_copy_counts_once(cli, tmp_p
 
 
 def test_an_empty_folder_is_an_empty_result_and_a_missing_one_is_an_error(cli, tmp_path):
-    empty = {"count": 0, "groups": [], "jobs": [], "suspect_hosts": [], "unreadable": [], "snapshots": 0}
+    empty = {"count": 0, "groups": [], "jobs": [], "suspect_hosts": [], "unreadable": [], "snapshots": 0, "notes": []}
     assert cli.json("triage", tmp_path) == empty
     assert cli("triage", tmp_path / "missing").status == 2
 
@@ -178,7 +177,7 @@ def test_several_processes_give_the_same_result_as_one(cli, monkeypatch):
         cli.add(bug(f"bug_{second % 3}", second, job="a", rank=second))
     (cli.folder / "empty.json").touch()
     alone = cli.json("triage")
-    monkeypatch.setattr(scanning, "_MIN_DUMPS_FOR_POOL", 20)
+    monkeypatch.setattr(parallel_reading, "_MIN_DUMPS_FOR_POOL", 20)
     assert cli.json("triage") == alone
 
 
@@ -191,8 +190,8 @@ def test_exceptions_group_by_type_and_place_and_hangs_by_where_they_stand(cli):
     assert groups == [("exception", 1), ("exception", 1), ("exception", 2), ("hang", 1), ("hang", 3)]
 
 
-def test_a_record_that_is_removed_during_the_scan_is_not_unreadable(tmp_path):
+def test_a_file_that_is_removed_during_the_scan_is_not_unreadable(tmp_path):
     (tmp_path / "link.record").symlink_to("nowhere")
     unreadable = []
-    assert assembly.scan_all([str(tmp_path / name) for name in ("gone.record", "link.record")], unreadable) == []
+    assert scanning.scan_all([str(tmp_path / name) for name in ("gone.record", "link.record")], unreadable) == []
     assert [file.path for file in unreadable] == [str(tmp_path / "link.record")]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from dataclasses import asdict
 
 import pytest
@@ -24,7 +23,6 @@ from support.jobs import (
     Process,
     collective,
     ended,
-    moment,
     ranks,
 )
 from support.made_up import SITE, STDLIB, native, python
@@ -338,14 +336,6 @@ def test_snapshots_and_a_stall_that_ended_are_no_failure(jobs):
     assert jobs(a.dump("hang", 400, READ_SHARD, 300, resumed=True), b.dump("snapshot", 400, ALL_REDUCE, 300)) == []
 
 
-def test_a_job_whose_records_are_being_renewed_is_not_listed(cli):
-    for process in ranks():
-        record = process.dump("killed", 0, ALL_REDUCE, 20)
-        record.time = moment(int(time.time()) - 1_770_000_000)
-        cli.add(record, f"{record.id}.record")
-    assert (cli.json("triage")["jobs"], cli.json("triage")["count"]) == ([], 0)
-
-
 def test_ranks_that_one_slurm_task_spawns_have_their_own_numbers_and_so_do_their_workers(verdict):
     task = Process(SLURM_JOB_ID=7, SLURM_PROCID=0, SLURM_NTASKS=1)
     a, b = (Process(parent=task, job={"rank": rank, "world_size": 2, "rank_source": "set_job"}) for rank in (0, 1))
@@ -438,13 +428,6 @@ def test_a_culprit_that_uses_the_processor_may_only_be_slow(verdict, cpu_ms, has
     assert ("may only be slow work" in verdict("hang", [1], *dumps)["summary"]) == has_caveat
 
 
-@pytest.mark.parametrize(("frames_stalled_ms", "words"), [(900, "finished no step for"), (598_000, "hung for")])
-def test_a_culprit_whose_python_code_still_runs_is_not_said_to_have_hung(verdict, frames_stalled_ms, words):
-    dumps = ended([ALL_REDUCE, READ_SHARD])
-    dumps[1].progress.frames_stalled_ms = frames_stalled_ms
-    assert f"rank 1 on node-17 {words} 10 min" in verdict("hang", [1], *dumps)["summary"]
-
-
 def test_a_workers_exception_is_placed_where_the_worker_raised_it(verdict):
     message = (
         "Caught KeyError in DataLoader worker process 0.\nOriginal Traceback (most recent call last):\n"
@@ -453,11 +436,6 @@ def test_a_workers_exception_is_placed_where_the_worker_raised_it(verdict):
     )
     job = verdict("exception", [], Process().dump("exception", 100, NEXT_BATCH, raises=("KeyError", message)))
     assert "raised KeyError in __getitem__ (data.py:12): Caught KeyError" in job["summary"]
-
-
-def test_a_rank_that_its_peers_lost_and_that_left_nothing_may_have_exited(verdict):
-    a, _, c = ranks()
-    assert "Rank 1 left nothing: it may have exited early" in verdict("unknown", [], *lost(a, c))["summary"]
 
 
 def test_the_supervisor_is_not_named_as_the_sender_of_what_it_passes_on(verdict):

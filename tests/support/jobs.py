@@ -1,13 +1,13 @@
-"""Builds the dumps and records that the watched processes of a made-up job leave.
+"""Builds the dumps that the watched processes of a made-up job leave.
 
 rank = Process(1)
 rank.dump("terminated", second=600, frames=READ_SHARD, stalled=590)
 """
 
 import itertools
-import time
 
 from segvcatch.format import model
+from segvcatch.format.times import time_text
 from support import made_up
 from support.made_up import SITE, STDLIB, python
 
@@ -41,7 +41,7 @@ ALL_REDUCE = collective("all_reduce")
 
 
 def moment(second):
-    return time.strftime("%Y-%m-%dT%H:%M:%S.000000Z", time.gmtime(1_770_000_000 + second))
+    return time_text(1_770_000_000 + second)
 
 
 class Process:

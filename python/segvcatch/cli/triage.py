@@ -1,10 +1,10 @@
 """Say why each job failed and which rank is to blame, and group many dumps by bug.
 
-It reads the dumps and records at and below each place, and changes none. Dumps that are not symbolized yet get
+It reads the dumps and journals at and below each place, and changes none. Dumps that are not symbolized yet get
 their function names from this machine's files, or from --search.
 
-With --notify, SEGVCATCH_NOTIFY_URL gets the verdict on each failed run that it has not had yet. The exit status is
-then 1 if a verdict did not arrive.
+With --notify, SEGVCATCH_NOTIFY_URL gets the verdict on each failed run that it has not had yet, and a
+correction of one that has changed. The exit status is then 1 if a verdict did not arrive.
 
 examples:
   segvcatch triage                               the dump folder
@@ -41,7 +41,7 @@ _NOTIFY_SECONDS = 45  # for one message, with its retries
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("places", nargs="*", metavar="PLACE", help="a folder, a dump, or s3://BUCKET/PREFIX")
+    parser.add_argument("places", nargs="*", metavar="PLACE", help="a folder, a dump, a journal, or s3://BUCKET/PREFIX")
     parser.add_argument("--since", metavar="WHEN", help="an age (90m, 12h, 7d) or a time in UTC (2026-03-01T06:00)")
     parser.add_argument(
         "--job", action="append", default=[], metavar="ID", help="only this job, by its scheduler's or launcher's id"
@@ -67,8 +67,8 @@ def run(options: argparse.Namespace) -> int:
     if options.job and not result.jobs:
         wanted = " or ".join(map(repr, options.job))
         warn(f"found no crash of job {wanted}; without --job, triage lists all jobs")
-    elif not (result.count or result.jobs or result.unreadable or options.json):
-        advice = _advice(options.places or [settings().dir], options.since, bool(result.snapshots))
+    elif not (result.count or result.jobs or result.unreadable or result.notes or options.json):
+        advice = _advice(options.places or [settings().dir], options.since, bool(result.snapshots or result.recoveries))
         print(advice, file=sys.stderr if options.html else sys.stdout)
     if options.html:
         from segvcatch.report.html import triage_page

@@ -1,7 +1,7 @@
-"""Tells a webhook of each failed run, once.
+"""Tells a webhook of each failed run, once, and again if the verdict changes or the run recovers.
 
 Every node of a job may ask, and each may see other dumps. So lists in the dump folder hold the first failure of each
-run that was sent, and a run is new if none of its dumps is on one.
+verdict that was sent, as ID=OUTCOME, and a run is new if none of its dumps is on one.
 """
 
 from __future__ import annotations
@@ -12,15 +12,16 @@ import hashlib
 import os
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Union
 
 from segvcatch.delivery.destination import SendError
 from segvcatch.delivery.retrying import Sender
 from segvcatch.delivery.state import locked, state_folder, write_first
 from segvcatch.delivery.webhook import Webhook
 from segvcatch.format.errors import DumpError
-from segvcatch.jobs.results import Crash, Group, JobRun, Triage
+from segvcatch.jobs.results import Crash, Group, JobRun, Recovery, Triage
 from segvcatch.phrases import count, listing
 from segvcatch.report.triage.printing import job_title
 from segvcatch.store.bucket import is_url
@@ -28,6 +29,15 @@ from segvcatch.store.reading import read_bytes
 
 _ATTEMPTS = 4
 _PARTS_IN_A_MESSAGE = 3
+_RETRACTED = "retracted"
+_Sent = dict[str, set[str]]  # by dump, the outcomes that were told. Earlier releases noted none
+
+
+@dataclass
+class _News:
+    lines: list[str]
+    time: str
+    marks: list[str]  # to note once it is sent
 
 
 @dataclass
@@ -36,14 +46,52 @@ class _Failure:
 
     lines: list[str]
     dumps: list[Crash]  # the one to look at comes first
-    is_run: bool
+    outcome: str | None = None  # of a run
 
-    def new_ids(self, sent_ids: set[str]) -> set[str]:
-        """Empty if there is nothing new to tell."""
-        ids = [hashlib.sha256(ascii((dump.id, dump.pid)).encode()).hexdigest()[:32] for dump in self.dumps]
-        if self.is_run:
-            return {ids[0]} if sent_ids.isdisjoint(ids) else set()
-        return set(ids) - sent_ids
+    def news(self, sent: _Sent) -> _News | None:
+        first, ids = self.dumps[0], list(map(_id, self.dumps))
+        lines = [*self.lines, f"Full report: segvcatch symbolize {shlex.quote(first.path)}"]
+        if self.outcome is None:
+            new = [one for one in ids if one not in sent]
+            return _News(lines, first.time, new) if new else None
+        outcome, told = _digest(self.outcome), {each for one in _standing(ids, sent) for each in sent[one]}
+        if outcome in sent.get(ids[0], ()) or told & {outcome, ""}:
+            return None
+        lines[0] = f"Correction of the earlier verdict. {lines[0]}" if told else lines[0]
+        return _News(lines, first.time, [f"{ids[0]}={outcome}"])
+
+
+@dataclass
+class _Retraction:
+    """A run that has not failed, though a verdict may have said so."""
+
+    run: Recovery
+
+    @property
+    def dumps(self) -> list[Crash]:
+        return self.run.dumps
+
+    def news(self, sent: _Sent) -> _News | None:
+        if not (told := _standing(map(_id, self.dumps), sent)):
+            return None
+        state = "went on, and has ended well" if self.run.has_ended else "is making progress again"
+        line = f"Correction: the earlier verdict is withdrawn. {self.run.title} {state}."
+        return _News([line], self.dumps[-1].time, [f"{one}={_RETRACTED}" for one in told])
+
+
+_Topic = Union[_Failure, _Retraction]
+
+
+def _id(dump: Crash) -> str:
+    return _digest((dump.id, dump.pid))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
+def _standing(ids: Iterable[str], sent: _Sent) -> list[str]:
+    return [one for one in ids if one in sent and _RETRACTED not in sent[one]]
 
 
 @dataclass
@@ -63,22 +111,24 @@ def notify(result: Triage, url: str, dump_folder: str, timeout: float, *, in_one
     webhook, outcome = Webhook(url), Notified()
     sender = Sender(webhook.send, _ATTEMPTS)
     messages = list(_messages(result))
-    for failures in [[one for message in messages for one in message]] if in_one_message and messages else messages:
+    for topics in [[one for message in messages for one in message]] if in_one_message and messages else messages:
         deadline = time.monotonic() + timeout
-        lists = _lists(webhook.key, failures, dump_folder)
+        lists = _lists(webhook.key, topics, dump_folder)
+        has_failure = any(isinstance(topic, _Failure) for topic in topics)
+        if not (has_failure or in_one_message or _news(topics, lists)):  # most healthy runs never had a verdict
+            continue
         try:
             with locked(lists, deadline):
-                sent_ids = _ids_in(lists)
-                if not (new := [failure for failure in failures if failure.new_ids(sent_ids)]):
+                if not (new := _news(topics, lists)):
                     outcome.told_before += 1
                     continue
                 if sender.gave_up:
                     raise SendError(sender.gave_up, "destination")
                 sender.send(webhook.pack(_lines(new)), deadline)
                 outcome.sent += 1
-                ids = sorted({id_ for failure in new for id_ in failure.new_ids(sent_ids)})
+                marks = sorted(mark for news in new for mark in news.marks)
                 # Each message has a list of its own, since a mounted bucket cannot append.
-                if not write_first((f"{start}.{ids[0]}" for start in lists), "\n".join(ids).encode()):
+                if not write_first((f"{start}.{_digest(marks)}" for start in lists), "\n".join(marks).encode()):
                     outcome.unrecorded = True
         except TimeoutError:
             outcome.problems.append("another process is still sending it")
@@ -90,11 +140,13 @@ def notify(result: Triage, url: str, dump_folder: str, timeout: float, *, in_one
     return outcome
 
 
-def _messages(result: Triage) -> Iterator[list[_Failure]]:
+def _messages(result: Triage) -> Iterator[Sequence[_Topic]]:
     attempts: dict[object, list[_Failure]] = {}
     for index, job in enumerate(result.jobs):
-        attempts.setdefault((job.launcher, job.name) if job.attempts > 1 else index, []).append(_of_run(job))
+        if not job.interrupted:
+            attempts.setdefault((job.launcher, job.name) if job.attempts > 1 else index, []).append(_of_run(job))
     yield from attempts.values()
+    yield from ([_Retraction(run)] for run in result.recoveries)
     for group in result.groups:
         if crashes := [crash for crash in group.crashes if crash.role is None and crash.kind == "crash"]:
             yield [_of_crashes(group, crashes[::-1])]
@@ -102,37 +154,40 @@ def _messages(result: Triage) -> Iterator[list[_Failure]]:
 
 def _of_run(job: JobRun) -> _Failure:
     dumps = [job.first_failure, *(crash for crash in job.later_failures if crash.role != "survived")]
-    return _Failure([job_title(job), job.summary], dumps, is_run=True)
+    return _Failure([job_title(job), job.summary], [*dumps, *job.earlier_dumps], job.outcome)
 
 
 def _of_crashes(group: Group, crashes: list[Crash]) -> _Failure:
     who = f"Pid {crashes[0].pid}" if len(crashes) == 1 else f"{len(crashes):,} processes"
     hosts = listing(sorted({crash.host for crash in crashes if crash.host}))
-    return _Failure([f"{who}{hosts and ' on '}{hosts}: crash, {group.event}", group.summary], crashes, is_run=False)
+    return _Failure([f"{who}{hosts and ' on '}{hosts}: crash, {group.event}", group.summary], crashes)
 
 
-def _lines(failures: Sequence[_Failure]) -> list[str]:
+def _news(topics: Sequence[_Topic], lists: list[str]) -> list[_News]:
+    sent = _read(lists)
+    return list(filter(None, (topic.news(sent) for topic in topics)))
+
+
+def _lines(new: Sequence[_News]) -> list[str]:
     """The latest comes first, since a long message is cut."""
-    latest = sorted(failures, key=lambda failure: failure.dumps[0].time, reverse=True)
-    lines = [
-        line
-        for failure in latest[:_PARTS_IN_A_MESSAGE]
-        for line in (*failure.lines, f"Full report: segvcatch symbolize {shlex.quote(failure.dumps[0].path)}", "")
-    ]
-    left_out = len(failures) - _PARTS_IN_A_MESSAGE
+    latest = sorted(new, key=lambda news: news.time, reverse=True)
+    lines = [line for news in latest[:_PARTS_IN_A_MESSAGE] for line in (*news.lines, "")]
+    left_out = len(new) - _PARTS_IN_A_MESSAGE
     return [*lines, f"And {count(left_out, 'earlier failure')}."] if left_out > 0 else lines[:-1]
 
 
-def _lists(webhook_key: str, failures: Sequence[_Failure], dump_folder: str) -> list[str]:
+def _lists(webhook_key: str, topics: Sequence[_Topic], dump_folder: str) -> list[str]:
     """How the names of the lists start, in each folder that may have some."""
-    paths = (dump.path for failure in failures for dump in failure.dumps)
+    paths = (dump.path for topic in topics for dump in topic.dumps)
     folders = dict.fromkeys([*(os.path.dirname(os.path.abspath(p)) for p in paths if not is_url(p)), dump_folder])
     return [os.path.join(state_folder(folder), f"notified.{webhook_key}") for folder in folders]
 
 
-def _ids_in(lists: list[str]) -> set[str]:
-    ids: set[str] = set()
+def _read(lists: list[str]) -> _Sent:
+    sent: _Sent = {}
     for path in (path for start in lists for path in glob.glob(f"{glob.escape(start)}*")):
         with contextlib.suppress(DumpError):
-            ids.update(read_bytes(path).decode(errors="replace").split())
-    return ids
+            for mark in read_bytes(path).decode(errors="replace").split():
+                dump_id, _, outcome = mark.partition("=")
+                sent.setdefault(dump_id, set()).add(outcome)
+    return sent

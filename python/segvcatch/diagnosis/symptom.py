@@ -7,6 +7,7 @@ from enum import Flag, auto
 from segvcatch.diagnosis.facts import NULL_ZONE, Facts, is_canonical, signed
 from segvcatch.stack.aborts import is_guard_allocator
 from segvcatch.stack.block_sites import hunted_block
+from segvcatch.stack.exceptions import fatal_chain
 from segvcatch.stack.glibc_messages import failed_condition, heap_complaint
 from segvcatch.stack.overflow import find_overflow, is_within_limit
 
@@ -41,6 +42,7 @@ class Symptom(Flag):
     TERMINATED = auto()
     SNAPSHOT = auto()
     KILLED = auto()
+    EXITED = auto()
 
 
 STRAY_ACCESS = Symptom.UNMAPPED | Symptom.PROTECTED | Symptom.READ_ONLY
@@ -58,7 +60,9 @@ _EVENTS = {
     "hang": Symptom.HANG,
     "terminated": Symptom.TERMINATED,
     "snapshot": Symptom.SNAPSHOT,
+    "running": Symptom.SNAPSHOT,
     "killed": Symptom.KILLED,
+    "exited": Symptom.EXITED,
 }
 THROWS = ("__cxa_throw", "__cxa_rethrow", "rethrow_exception")
 TERMINATES = ("std::terminate", "call_terminate", "terminate_handler", "__cxxabiv1::__terminate")
@@ -71,7 +75,7 @@ _BREAKPOINT = b"\xcc"
 def classify(facts: Facts) -> Symptom:
     dump = facts.dump
     if not dump.is_crash or not facts.signal:
-        return _EVENTS.get(dump.event.kind, Symptom.NONE)
+        return Symptom.EXCEPTION if fatal_chain(dump) else _EVENTS.get(dump.event.kind, Symptom.NONE)
     if block := hunted_block(dump):
         return Symptom.HUNTED_DAMAGE if block.error == "damage" else Symptom.HUNTED_ACCESS
     if facts.code.startswith("BUS_MCEERR"):

@@ -11,18 +11,20 @@ from segvcatch.format.model import Dump, Sender
 from segvcatch.format.times import seconds
 from segvcatch.jobs.fingerprint import fingerprint, is_symbolized, trace
 from segvcatch.jobs.lineage import Lineage, lineage_of
-from segvcatch.jobs.main_stack import MainStack, main_stack_of
+from segvcatch.jobs.main_stack import MainStack, main_stack_of, place_of
 from segvcatch.jobs.memory_use import MemoryUse, memory_of
 from segvcatch.jobs.placement import Placement, placement_of
 from segvcatch.jobs.raised import Raised, Reaction, raised_in
 from segvcatch.known.xids import HARDWARE, xids
+from segvcatch.phrases import clip
 from segvcatch.stack.collectives import unnamed_collective
+from segvcatch.stack.exceptions import fatal_chain
 from segvcatch.stack.job_errors import JobError, Kind, job_error
-from segvcatch.stack.signals import signal_code, signal_origin
+from segvcatch.stack.places import own_frames
+from segvcatch.stack.signals import ending_signal, signal_code, signal_origin
 from segvcatch.stack.stalls import cpu_share
-from segvcatch.store.records import is_living
 
-_FRAMES_STILL_MS = 4000  # twice the longest time between the watcher's samples of the frames
+_MAX_EXIT_MESSAGE = 200
 
 
 @dataclass
@@ -34,12 +36,21 @@ class Timing:
     longest_step_ms: int | None
     by_calls: bool
     cpu_share: float | None  # of a core, during the stall
-    frames_move: bool  # it makes no context calls any more, but its Python frames still change
+
+
+@dataclass
+class Exit:
+    """How a process ended itself."""
+
+    status: int | None  # None if it became another program, or was no longer watched
+    place: str  # of the call. Empty if there was none
+    message: str
+    by_main_thread: bool
 
 
 @dataclass
 class Failure:
-    """One dump or record. It comes back whole from `asdict` and JSON, so that pruning can keep an index."""
+    """One dump. It comes back whole from `asdict` and JSON."""
 
     path: str
     kind: str
@@ -63,16 +74,21 @@ class Failure:
     at_exit: bool = False  # Python was shutting down
     resumed: bool = False
     has_handler: bool = False
+    signal: str = ""  # SIGINT also for a KeyboardInterrupt that ended the process
     sender: str = ""  # of the signal, such as "slurmstepd (pid 7)"
+    sender_name: str | None = None  # None if it is unknown, or `segvcatch run` only passed the signal on
     sent_by_launcher: bool = False
+    exit: Exit | None = None
+    end_time: float | None = None  # when the recorder saw the process end
+    oom_kill: bool | None = None
     record_seconds: float = 0
-    is_alive: bool = False  # of a record: its process still runs. `stored_failure` sets this
+    run_id: str | None = None  # of its journal
 
     def __post_init__(self) -> None:
         if not isinstance(self.lineage, dict):  # it is not from JSON
             return
         parts: dict[str, Any] = {"lineage": Lineage, "stack": MainStack, "placement": Placement, "raised": Raised}
-        for name, kind in {**parts, "timing": Timing, "memory": MemoryUse}.items():
+        for name, kind in {**parts, "timing": Timing, "memory": MemoryUse, "exit": Exit}.items():
             if isinstance(value := getattr(self, name), dict):
                 setattr(self, name, kind(**value))
 
@@ -87,16 +103,31 @@ class Failure:
         return self.time - self.timing.stalled if self.timing else -math.inf
 
     @property
+    def cause(self) -> str:
+        """Its kind, but "exception" for a failing exit from the handler of one."""
+        return "exception" if self.exit and self.exit.status and self.raised else self.kind
+
+    @property
+    def is_lost(self) -> bool:
+        """It was killed, and nobody saw when: its recorder ended with it."""
+        return self.kind == "killed" and self.end_time is None
+
+    @property
+    def moment(self) -> float:
+        """When the event was, at the earliest. The dump of a kill is as of the last state before it."""
+        return self.end_time or self.time if self.kind == "killed" else self.time
+
+    @property
     def ended_by(self) -> float:
-        """A killed process lived on after its last record, but not until the next was due."""
-        return self.time + self.record_seconds + 1 if self.kind == "killed" else self.time
+        """When it was at the latest. A process that was lost did not live until its next state was due."""
+        return self.time + self.record_seconds + 1 if self.is_lost else self.moment
 
     def ended_before(self, time: float) -> bool:
-        """Whether that is certain even if a busy host was late with a record."""
-        return self.ended_by + (self.record_seconds if self.kind == "killed" else 0) < time
+        """Whether that is certain even if a busy host was late with the last state of a lost process."""
+        return self.ended_by + (self.record_seconds if self.is_lost else 0) < time
 
     def order(self) -> tuple[float, str]:
-        return self.time, self.path
+        return self.moment, self.path
 
 
 def failure_of(dump: Dump, path: str) -> Failure:
@@ -105,7 +136,8 @@ def failure_of(dump: Dump, path: str) -> Failure:
     raised, exception = raised_in(dump) or (None, None)
     # A rank that has given up on a collective counts as in it, wherever its clean-up has taken it since.
     gave_up = bool(raised and raised.reaction in ("timeout", "lost_peer"))
-    traceback = exception.frames if exception and (gave_up or event.kind == "exception") else ()
+    fatal = fatal_chain(dump)
+    traceback = exception.frames if exception and (gave_up or fatal) else ()
     digest, error = trace(dump), job_error(dump) if dump.is_crash else None
     failure = Failure(
         path=path,
@@ -129,22 +161,29 @@ def failure_of(dump: Dump, path: str) -> Failure:
         at_exit=dump.python.state in ("finalizing", "finalized"),
         resumed=bool(event.resumed),
         has_handler=event.has_handler,
+        signal=ending_signal(dump),
+        exit=_exit(dump) if event.kind == "exited" else None,
+        end_time=seconds(event.end_time) if event.end_time else None,
+        oom_kill=event.oom_kill,
         record_seconds=dump.watch.record_ms / 1000 if dump.watch else 0,
     )
     failure.hardware_error = _hardware_error(dump, failure.error_kind)
     if gave_up and exception and not failure.stack.collective:
         failure.stack.collective = unnamed_collective(exception.frames)  # a traceback has no native frames to show it
+    if any(one.type == "KeyboardInterrupt" for one in fatal):
+        failure.reaction, failure.signal = "signalled", "SIGINT"
     if (sender := event.sender or dump.crash_info.sender) and sender.pid:
-        failure.sender = _sender_text(sender)
+        failure.sender = "itself" if sender.pid == dump.pid else _sender_text(sender)
+        failure.sender_name = None if sender.name == SUPERVISOR_NAME else sender.name
         failure.sent_by_launcher = any(one.watched and one.pid == sender.pid for one in dump.process.ancestors)
     return failure
 
 
-def stored_failure(dump: Dump, path: str, *, wait: bool = True) -> Failure:
-    """`failure_of` a file that was just read, which may be the record of a process that still runs."""
-    failure = failure_of(dump, path)
-    failure.is_alive = is_living(dump, path, wait=wait)
-    return failure
+def _exit(dump: Dump) -> Exit:
+    event, thread = dump.event, dump.event_thread
+    place = place_of(own_frames(thread.frames)) if event.exit_call and thread else ""
+    message = clip(next(iter((event.exit_message or "").strip().splitlines()), ""), _MAX_EXIT_MESSAGE)
+    return Exit(event.status, place, message, event.thread_id in (None, dump.pid))
 
 
 def _reaction(dump: Dump, raised: Raised | None, error: JobError | None) -> Reaction | None:
@@ -164,15 +203,12 @@ def _reaction(dump: Dump, raised: Raised | None, error: JobError | None) -> Reac
 def _timing(dump: Dump) -> Timing | None:
     if not (progress := dump.progress):
         return None
-    still_ms = progress.frames_stalled_ms
     return Timing(
         stalled=progress.stalled_ms / 1000,
         step_ms=progress.step_ms,
         longest_step_ms=progress.longest_step_ms,
         by_calls=progress.by == "calls",
         cpu_share=cpu_share(dump),
-        # The watcher's first sample of a stall may count as a change, so only a later change is believed.
-        frames_move=still_ms is not None and still_ms < min(_FRAMES_STILL_MS, progress.stalled_ms - _FRAMES_STILL_MS),
     )
 
 

@@ -1,4 +1,4 @@
-"""Decides which dumps a triage counts, and gives each the fingerprint of its bug."""
+"""Gives each dump of a triage the fingerprint of its bug."""
 
 from __future__ import annotations
 
@@ -6,24 +6,6 @@ from collections.abc import Callable, Iterable
 
 from segvcatch.jobs.results import Unreadable
 from segvcatch.jobs.scanning import Analysis, Scanned
-
-
-def without_copies(results: Iterable[Scanned | Unreadable], unreadable: list[Unreadable]) -> list[Scanned]:
-    """Oldest first. A dump that lies both in its folder and at a destination counts once, as the symbolized copy."""
-    distinct: dict[object, Scanned] = {}
-    for one in results:
-        if isinstance(one, Unreadable):
-            unreadable.append(one)
-            continue
-        key = (one.crash.id or one.crash.path, one.crash.time, one.crash.pid)
-        if key not in distinct or (one.crash.fingerprint and not distinct[key].crash.fingerprint):
-            distinct[key] = one
-    # A process that crashes may not get to remove its record.
-    crashed = {one.failure.lineage.process for one in distinct.values() if one.crash.kind == "crash"}
-    kept = (
-        one for one in distinct.values() if one.crash.kind != "killed" or one.failure.lineage.process not in crashed
-    )
-    return sorted(kept, key=lambda one: one.failure.order())
 
 
 def fill_in_fingerprints(

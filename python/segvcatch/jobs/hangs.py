@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from segvcatch.jobs.process_trees import ProcessTree
-from segvcatch.jobs.stack_groups import Position, group_by_stack, position_of
+from segvcatch.jobs.stack_groups import Position, group_by_stack, last_progress, position_of
 from segvcatch.stack.stalls import shortest_stall
 
 
@@ -26,11 +26,11 @@ def find_hang(ranks: Sequence[ProcessTree], world_size: int) -> Hang | None:
     positions = [one for one in positions if not (timeouts and _failed_on_its_own(one, timeouts[0].time))]
     # The ranks whose own watcher or collective ran out of time.
     past_limit = [one for one in positions if one.dumps[0].kind == "hang" or one.dumps[0].reaction == "timeout"]
-    if not (timeouts or past_limit or _all_stalled(positions)):
+    if not (timeouts or (past_limit and not _wait_for_work(past_limit, positions)) or _all_stalled(positions)):
         return None
     culprits = _culprits(positions, past_limit, world_size)
     # Clean-up may wait in a collective of its own, so if every culprit does, any rank may be the one that failed.
-    failing = _hung_in_clean_up(positions if all(map(_may_wait, culprits)) else culprits, positions)
+    failing = _hung_in_clean_up(positions if all(map(may_wait, culprits)) else culprits, positions)
     if not (timeouts or past_limit or any(one.innermost.timing for one in positions)):
         # Nothing timed the stall. It counts only if one rank is apart, and all others are in one collective.
         others = group_by_stack(one for one in positions if one not in culprits) if len(culprits) == 1 else []
@@ -45,7 +45,7 @@ def _failed_on_its_own(position: Position, time: float) -> bool:
     """Whether all that it left is a failure of its own, which need not be where it stood at `time`."""
     dump = position.dumps[0]
     was_stalled = dump.timing is not None and dump.last_progress <= time
-    return dump.kind in ("crash", "exception") and not dump.is_victim and not was_stalled
+    return dump.kind in ("crash", "exception", "exited") and not dump.is_victim and not was_stalled
 
 
 def stall_of(position: Position) -> float | None:
@@ -54,35 +54,56 @@ def stall_of(position: Position) -> float | None:
     final = dump if dump.resumed and leader.final.last_progress > dump.time else leader.final
     if not final.timing:
         return None
-    working = [child.final for child in position.tree.living_children(leader) if not child.stall_dump().stack.is_idle]
-    last_progress = max([final.last_progress, *(child.last_progress for child in working)])
-    if dump.kind == "hang":  # the watcher has seen the whole tree stand still
-        last_progress = min(last_progress, max(dump.last_progress, *(one.last_progress for one in position.dumps)))
-    return max(final.time - last_progress, 0)
+    moved = last_progress(position.tree, leader, final)
+    if dump.kind == "hang":  # the recorder has seen the whole tree stand still
+        moved = min(moved, max(one.last_progress for one in position.dumps))
+    return max(final.time - moved, 0)
+
+
+def _wait_for_work(past_limit: Sequence[Position], positions: Sequence[Position]) -> bool:
+    """Whether those only wait for a rank that works or serves, and that their recorder could not see."""
+    if not all(map(may_wait, past_limit)):
+        return False
+    since = max(one.dumps[0].time for one in past_limit)
+    others = (one for one in positions if one.dumps[0].kind != "hang" and not may_wait(one))
+    finals = [(one, one.chain[0].final) for one in others]
+    return any(_serves(one) or last_progress(one.tree, one.chain[0], final) > since for one, final in finals)
+
+
+def _serves(position: Position) -> bool:
+    """It is an idle server, or only looks after some."""
+    if any(dump.stack.is_serving for dump in position.dumps):
+        return True
+    if not position.tree.children or may_wait(position):
+        return False
+    stacks = [child.stall_dump().stack for child in position.tree.living_children(position.chain[0])]
+    return any(stack.is_serving for stack in stacks) and all(stack.is_idle for stack in stacks)
 
 
 def _all_stalled(positions: Sequence[Position]) -> bool:
     """Whether every rank had stalled for far longer than a step when the job was ended or looked at."""
     ends = [end for one in positions if (end := one.chain[0].end)]
     kinds = {one.dumps[0].kind for one in positions}
-    if not ("snapshot" in kinds or any(end.reaction == "signalled" or end.kind == "killed" for end in ends)):
+    signals = {end.signal for end in ends if end.reaction == "signalled"}
+    if not ("snapshot" in kinds or signals or any(end.kind == "killed" for end in ends)):
         return False
     if all(one.innermost.stack.is_idle and not one.dumps[0].stack.joins_child for one in positions):
-        return False  # a server with nothing to do
-    aborted = any(end.kind == "crash" and end.reaction == "signalled" for end in ends)
-    peers_wait = len(positions) > 1 and any(map(_may_wait, positions))
+        return False
+    if all(one.tree.is_launcher for one in positions) or any(map(_serves, positions)):
+        return False
+    signal = "SIGKILL" if kinds == {"killed"} else next((one for one in ("SIGABRT", "SIGINT") if one in signals), "")
+    peers_wait = len(positions) > 1 and any(map(may_wait, positions))
+    return all(is_stalled(one, signal, peers_wait) for one in positions)
 
-    def is_stalled(position: Position) -> bool:
-        timing, stall = position.chain[0].final.timing, stall_of(position)
-        if timing is None or stall is None:
-            return aborted
-        if position.dumps[0].kind == "killed" and peers_wait:
-            stall += position.dumps[0].record_seconds / 2  # the record is that old, on average
-        return stall >= shortest_stall(
-            timing.step_ms, timing.longest_step_ms, aborted=aborted, killed=kinds == {"killed"}, peers_wait=peers_wait
-        )
 
-    return all(map(is_stalled, positions))
+def is_stalled(position: Position, signal: str, peers_wait: bool) -> bool:
+    """Whether it had stood still for far longer than a step when it got that signal."""
+    timing, stall = position.chain[0].final.timing, stall_of(position)
+    if timing is None or stall is None:
+        return signal == "SIGABRT"
+    if position.dumps[0].is_lost and peers_wait:
+        stall += position.dumps[0].record_seconds / 2  # its last state is that old, on average
+    return stall >= shortest_stall(timing.step_ms, timing.longest_step_ms, signal, peers_wait=peers_wait)
 
 
 def _waits(position: Position) -> bool:
@@ -90,12 +111,12 @@ def _waits(position: Position) -> bool:
     return bool(dump.stack.collective) or dump.reaction in ("timeout", "lost_peer")
 
 
-def _may_wait(position: Position) -> bool:
+def may_wait(position: Position) -> bool:
     return _waits(position) or position.innermost.stack.may_be_in_collective
 
 
 def _culprits(positions: list[Position], past_limit: list[Position], world_size: int) -> list[Position]:
-    outside = [one for one in positions if not _may_wait(one)]
+    outside = [one for one in positions if not may_wait(one)]
     waiting = len(positions) - len(outside)
     if not outside:
         # If a rank left nothing, those that differ may just be waiting for it.

@@ -10,9 +10,8 @@ from segvcatch.format.errors import DumpError
 from segvcatch.format.model import Dump, Finding
 from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.hangs import Hang
-from segvcatch.jobs.sources import fetch
 from segvcatch.jobs.stack_groups import group_by_stack
-from segvcatch.store.reading import parse
+from segvcatch.store.reading import load
 
 MAX_DUMPS = 16  # each is read again, and whole
 
@@ -26,7 +25,7 @@ def joint_findings(hang: Hang, has_all_ranks: bool) -> list[Finding]:
 
 
 def _read(failures: Iterable[Failure]) -> list[Dump]:
-    return [parse(fetch(one.path), one.path) for one in failures]
+    return [load(one.path) for one in failures]
 
 
 def _mismatch(hang: Hang) -> Finding | None:

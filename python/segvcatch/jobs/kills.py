@@ -20,12 +20,13 @@ class MemoryEvidence:
 def memory_evidence(trees: Sequence[ProcessTree], killed: Sequence[ProcessTree]) -> MemoryEvidence:
     kills = {tree.end.host: tree.end for tree in killed if tree.end}
     neighbours = [member for tree in trees for member in tree.members if member.last.host in kills]
-    ran_out = False
+    ran_out = any(tree.end and tree.end.oom_kill for tree in killed)
     latest: list[tuple[MemoryUse, Failure]] = []
     for member in neighbours:
         kill = kills[member.last.host]
-        near = [one for one in member.dumps if one.memory and one.ended_by >= kill.time - LINK_SECONDS]
-        ran_out = ran_out or any(_shows_shortage(one, kill) for one in near)
+        near = [one for one in member.dumps if one.memory and one.ended_by >= kill.moment - LINK_SECONDS]
+        ran_out = ran_out or (kill.oom_kill is None and any(_shows_shortage(one, kill) for one in near))
+        near = [one for one in near if not one.exit] or near  # an exit frees memory
         latest += [(one.memory, one) for one in near[-1:] if one.memory and one.memory.grown_bytes]
     latest.sort(key=lambda pair: pair[0].grown_bytes, reverse=True)
     # Ranks that load the same model grow alike, and none of them is to blame for that.

@@ -29,6 +29,7 @@ class MainStack:
     joins_child: bool = False  # it waits for a child's end, and not for its answer
     awaited_pid: int | None = None
     is_idle: bool = False  # a worker that waits for work
+    is_serving: bool = False  # it waits for work from outside the job
     is_service: bool = False  # such as multiprocessing's resource tracker, which nothing waits for
     is_launcher: bool = False
 
@@ -70,6 +71,7 @@ def main_stack_of(dump: Dump, traceback: Sequence[Frame] = ()) -> MainStack:
         joins_child=joins,
         awaited_pid=thread.wait.owner_process if thread.wait else None,
         is_idle=bool(dump.watch and dump.watch.idle) or (bool(waiting) and not has_users_code and not joins),
+        is_serving=bool(dump.watch and dump.watch.serving),
         is_service=any(path.startswith(SERVICE_FILES) for path, _ in library),
         is_launcher=any(_is_launcher(*pair) for pair in library),
     )

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from segvcatch.diagnosis.heap import out_of_memory
 from segvcatch.format.model import Dump
 from segvcatch.stack.memory_history import growing_line, growth_place, recent_growth
-from segvcatch.store.records import is_record
 
 MAX_SAMPLES = 40
 _STALL_SECONDS = 60  # of a longer stall, only the end tells whether the process was still at work
@@ -24,7 +23,7 @@ class MemoryUse:
     limit: int | None = None
     oom_kills: int | None = None  # the cgroup's count
     earlier_oom_kills: int | None = None
-    is_exhausted: bool = False  # of a record: memory had run out, or was about to
+    is_exhausted: bool = False  # of a kill: memory had run out, or was about to
 
 
 def memory_of(dump: Dump) -> MemoryUse | None:
@@ -41,6 +40,6 @@ def memory_of(dump: Dump) -> MemoryUse | None:
     use.earlier_oom_kills = watch.earlier_oom_kills
     if footprint := dump.process.memory:
         use.limit, use.oom_kills = footprint.cgroup_limit_bytes, footprint.oom_kills
-    finding = out_of_memory.from_record(dump) if is_record(dump) else None
+    finding = out_of_memory.from_kill(dump) if dump.event.kind == "killed" else None
     use.is_exhausted = finding is not None and finding.link.confidence != "hint"
     return use

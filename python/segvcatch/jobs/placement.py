@@ -37,6 +37,7 @@ class Placement:
     has_peers: bool  # it is one of ranks that start together, and cannot go on without each other
     rank: int | None  # None unless one rank alone has this number
     process: str
+    task: str | None  # of a scheduler's task that has no peers, and so runs one command after another
     launch: str | None  # processes that have the same are certainly of one run
     facts: dict[str, str]  # processes that disagree on one of these are certainly not
 
@@ -82,6 +83,7 @@ def placement_of(dump: Dump) -> Placement | None:
         has_peers=has_peers,
         rank=rank,
         process=_key(job.host, dump.pid, job.rank),
+        task=None if has_peers or job.launcher == "ray" else _key(job.host, job.rank),
         launch=_key(job.host, agent[1], job.restart) if agent else _spawning_parent(dump),
         facts={_key(name): _key(value) for name, value in facts.items() if value is not None},
     )

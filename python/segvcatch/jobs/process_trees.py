@@ -7,74 +7,17 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from segvcatch.jobs.failures import Failure
+from segvcatch.jobs.histories import ProcessHistory
 
-# A process that makes progress for longer than this after SIGTERM is not saving a checkpoint, but has gone on.
-GRACE_SECONDS = 300
 # Progress is sampled once a second, and a parent takes a moment to reach the wait for a child that has died.
 NOTICE_SECONDS = 2
-# A child's death explains its parent's failure for this long, where nothing else links or separates the two.
+# A parent that lives for longer than this after a child's end has gone on, unless it then reports that end.
+AT_ONCE_SECONDS = 1
+# A child's death explains its parent's failure for this long, where the parent reports one or waits for one.
 LINK_SECONDS = 60
-_ENDINGS = ("crash", "exception", "terminated", "killed")
-# The dumps that show best where a process stood. A record has no native frames.
-_KINDS_BY_DETAIL = ("hang", "snapshot", "terminated", "crash", "exception", "killed")
-_PREEMPTION = re.compile(r"(?i)signal|sigterm|preempt|terminat")
-
-
-class ProcessHistory:
-    """The dumps of one process, oldest first."""
-
-    def __init__(self, dumps: list[Failure]) -> None:
-        self.dumps = dumps
-        self.last = dumps[-1]
-        # The dump that knows its rank best. Only those taken while its process group exists have that group's rank.
-        self.rank_dump = max(reversed(dumps), key=lambda one: one.lineage.has_stated_rank)
-        self.is_alive = any(one.is_alive for one in dumps)
-        endings = [one for one in dumps if one.kind in _ENDINGS and not one.is_alive and not self._went_on_after(one)]
-        # A record is renewed until the process is gone, so every other dump was taken before the kill.
-        self.end = min(endings, key=lambda one: one.kind == "killed", default=None)
-
-    def _went_on_after(self, dump: Failure) -> bool:
-        if not (dump.kind == "terminated" and dump.has_handler):
-            return False
-        last = self.last
-        is_bug = last.kind == "crash" or (
-            last.kind == "exception"
-            and not (last.raised and _PREEMPTION.search(last.raised.type + last.raised.message))
-        )
-        has_new_trouble = (is_bug and not last.is_victim) or last.kind == "hang"
-        return last.last_progress > dump.time + (1 if self.is_alive or has_new_trouble else GRACE_SECONDS)
-
-    @property
-    def ended_well(self) -> bool:
-        """It left only snapshots, and hangs that it got over."""
-        return not (self.end or self.is_alive or any(one.kind == "hang" and not one.resumed for one in self.dumps))
-
-    @property
-    def final(self) -> Failure:
-        """The last dump before the process began to go down."""
-        if self.end and self.end.kind != "killed":
-            return self.end
-        return next((one for one in reversed(self.dumps) if not one.resumed), self.last)
-
-    def stall_dump(self, since: float | None = None) -> Failure:
-        """The dump that best shows where it stood in its last stall, or in one that it was in after `since`."""
-        final = self.final
-        if len(self.dumps) == 1:
-            return final
-
-        def is_current(one: Failure) -> bool:
-            if one.kind == "hang":
-                return not one.resumed or (since is not None and one.time >= since)
-            if one.kind == "snapshot":  # the program's own call shows only that it was running
-                return final.last_progress <= one.time and bool(one.timing and one.timing.stalled >= 1)
-            return False
-
-        dumps = [one for one in self.dumps if one.time <= final.time and is_current(one)]
-        return min([*reversed(dumps), final], key=lambda one: _detail_order(one.kind))
-
-
-def _detail_order(kind: str) -> int:
-    return _KINDS_BY_DETAIL.index(kind) if kind in _KINDS_BY_DETAIL else len(_KINDS_BY_DETAIL)
+# A recorder may see a kill this much later than the parent does.
+_LAG_SECONDS = 0.1
+_CLOSED_LINE = ("EOFError", "ConnectionResetError", "ConnectionRefusedError", "BrokenPipeError", "FileNotFoundError")
 
 
 class ProcessTree:
@@ -104,11 +47,28 @@ class ProcessTree:
         is_peer = own.world_size == below.world_size and own.rank not in (None, below.rank)
         self.is_launcher = self.is_launcher or not (own.lineage.has_stated_rank or is_peer)
 
+    @property
+    def is_finished(self) -> bool:
+        """Its leader exited with 0."""
+        return self.leader is not None and self.leader.status == 0
+
+    @property
+    def is_alive(self) -> bool:
+        return self.leader is not None and self.leader.is_alive
+
+    def history_of(self, dump: Failure) -> ProcessHistory:
+        return next(one for one in self.members if one.last.lineage.process == dump.lineage.process)
+
     @cached_property
+    def _dead(self) -> list[tuple[Failure, ProcessHistory]]:
+        """The children that failed, each after its failure, the latest first."""
+        pairs = [(child.end, child) for child in self.children if child.end and not child.last.stack.is_service]
+        return sorted(pairs, key=lambda pair: pair[0].order(), reverse=True)
+
+    @property
     def dead_children(self) -> list[Failure]:
         """The latest first."""
-        ends = (child.end for child in self.children if child.end and not child.last.stack.is_service)
-        return sorted(ends, key=Failure.order, reverse=True)
+        return [end for end, _ in self._dead]
 
     @cached_property
     def end(self) -> Failure | None:
@@ -117,29 +77,50 @@ class ProcessTree:
             # A DataLoader raises when its worker dies, and without a watcher that leaves no dump.
             workers = [one for one in self.dead_children if one.is_loader_worker and not one.lineage.is_watched]
             return workers[-1] if workers else None
-        return self._fatal_child(self.leader) or self.leader.end
+        return self.fatal_chain[-1].end
 
-    def _fatal_child(self, leader: ProcessHistory) -> Failure | None:
-        final, dump = leader.final, leader.stall_dump()
-        if final.reaction == "child_died":
-            before = [one for one in self.dead_children if one.time <= final.time and not one.sent_by_launcher]
-            message = final.raised.message if final.raised else ""
-            if named := re.search(r"\(pid(?:\(s\))? ([\d, ]+)\)", message):
-                return next((one for one in reversed(before) if str(one.pid) in named[1].split(", ")), None)
-            recent = [one for one in before if one.ended_by >= final.time - LINK_SECONDS]
-            # The parent kills the other workers when it has lost one.
-            return next((one for one in recent if one.kind != "killed"), recent[-1] if recent else None)
+    @cached_property
+    def fatal_chain(self) -> list[ProcessHistory]:
+        """The leader, the child whose failure ended it, and so on."""
+        chain = [self.leader] if self.leader else []
+        while chain and self._dead and not chain[-1].ended_well:
+            key = chain[-1].last.lineage.process
+            dead = [pair for pair in self._dead if pair[1] not in chain]
+            dead = [pair for pair in dead if len(chain) == 1 or key in pair[0].lineage.ancestors]
+            if not (child := self._fatal_child(chain[-1], dead)):
+                break
+            chain.append(child)
+        return chain
+
+    def survived_children(self) -> list[ProcessHistory]:
+        """Those that failed, after which the leader went on."""
+        if not (leader := self.leader):
+            return []
+        dead = (child for _, child in self._dead if child not in self.fatal_chain)
+        if leader.ended_well:
+            return list(dead)
+        margin = AT_ONCE_SECONDS if leader.is_alive and not leader.end else 0
+        return [child for child in dead if child.gone_by + margin < leader.final.moment]
+
+    def _fatal_child(self, parent: ProcessHistory, dead: list[tuple[Failure, ProcessHistory]]) -> ProcessHistory | None:
+        final, dump = parent.final, parent.stall_dump()
+        if final is parent.end and final.cause in ("exception", "exited") and final.reaction in (None, "child_died"):
+            behind = _child_behind(final, [pair for pair in dead if not pair[0].sent_by_launcher])
+            if behind or final.reaction:
+                return behind
         is_stopped = (dump.kind == "hang" and not dump.resumed) or (
-            leader.end and (final.reaction == "signalled" or final.kind == "killed")
+            parent.end and (final.reaction == "signalled" or final.kind == "killed")
         )
-        is_stuck = is_stopped and dump.stack.waits_for_child and not self.stuck_children(leader)
-        for child in self.dead_children:
+        is_stuck = is_stopped and dump.stack.waits_for_child and not self.stuck_children(parent)
+        for end, child in dead:
             # The threads of a pool go on moving while its other workers finish their tasks.
             slack = NOTICE_SECONDS if final.timing and final.timing.by_calls else LINK_SECONDS
-            if child.is_victim or child.ended_by > final.time or final.last_progress > child.ended_by + slack:
+            is_ordered = end.is_victim and (end.sent_by_launcher or end.reaction != "signalled")
+            is_with_parent = end.ended_by > final.time - (NOTICE_SECONDS if end.is_victim or end.end_time else 0)
+            if is_ordered or is_with_parent or final.last_progress > end.ended_by + slack:
                 continue
-            is_recent = final.time <= child.ended_by + LINK_SECONDS
-            if is_stuck or (child.is_loader_worker and not child.lineage.is_watched and is_recent):
+            is_recent = final.time <= end.ended_by + LINK_SECONDS
+            if is_stuck or (end.is_loader_worker and not (end.lineage.is_watched or end.is_victim) and is_recent):
                 return child
         return None
 
@@ -151,7 +132,7 @@ class ProcessTree:
             if child.end is None:
                 return not child.ended_well
             if child.end.kind == "killed":
-                return child.end.ended_by >= parent.final.time
+                return child.end.ended_by >= parent.final.time - (0 if child.end.is_lost else NOTICE_SECONDS)
             return child.end.time > seen_at - (NOTICE_SECONDS if child.end.is_victim else 0)
 
         below = (child for child in self.children if key in child.last.lineage.ancestors)
@@ -166,6 +147,26 @@ class ProcessTree:
             return []
         working = [child for child in living if not child.stall_dump().stack.is_idle]
         return working or (living if stack.joins_child else [])
+
+
+def _child_behind(failure: Failure, dead: list[tuple[Failure, ProcessHistory]]) -> ProcessHistory | None:
+    """The child whose death led to its parent's exception or exit. A parent that expected that death has gone on."""
+    raised = failure.raised
+    before = [pair for pair in dead if pair[0].moment <= failure.time + (AT_ONCE_SECONDS if raised else _LAG_SECONDS)]
+    just_before = [(end, child) for end, child in before if child.gone_by >= failure.time - AT_ONCE_SECONDS]
+    if not raised:
+        return max((child for _, child in just_before), key=lambda child: child.gone_by, default=None)
+    if raised.reaction != "child_died":
+        # It was reading from the child, whose end of the line then closed.
+        is_cut_off = raised.type.endswith(_CLOSED_LINE) and failure.stack.waits_for_child
+        before = [pair for pair in just_before if is_cut_off or pair[0].is_loader_worker]
+    elif named := re.search(r"\(pid(?:\(s\))? ([\d, ]+)\)", raised.message):
+        return next((child for end, child in reversed(before) if str(end.pid) in named[1].split(", ")), None)
+    elif raised.type.endswith("CalledProcessError"):  # it comes at once, and may be of a program that is no Python
+        before = just_before
+    recent = [pair for pair in before if pair[1].gone_by >= failure.time - LINK_SECONDS]
+    # The parent kills the other workers when it has lost one.
+    return next((child for end, child in recent if end.kind != "killed"), recent[-1][1] if recent else None)
 
 
 def process_trees(failures: Iterable[Failure]) -> list[ProcessTree]:

@@ -1,4 +1,7 @@
-"""The result of a triage. `triage --json` prints these fields by these names, and docs/commands.md lists them."""
+"""The result of a triage. `triage --json` prints these fields by these names, and docs/commands.md lists them.
+
+Those in NOT_PRINTED serve only alerts and the log.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,8 @@ from segvcatch.phrases import rank_list
 # one that only came "later", where the job's processes do not depend on each other,
 # or an earlier one of a child, which its rank "survived".
 Role = Literal["first", "same_bug", "followed", "later", "survived"]
-Cause = Literal["crash", "exception", "hang", "killed", "terminated", "unknown"]
+Cause = Literal["crash", "exception", "hang", "killed", "terminated", "exited", "unknown"]
+NOT_PRINTED = ("earlier_dumps", "run_ids", "is_settled", "recoveries")
 
 
 @dataclass
@@ -107,13 +111,17 @@ class JobRun:
     requeue: int | None = None  # how often the scheduler had started the job again
     cause: Cause = "unknown"
     culprit_ranks: list[int] = field(default_factory=list)  # empty if no rank is to blame
-    silent_ranks: list[int] = field(default_factory=list)  # those that left no dump and no record
+    silent_ranks: list[int] = field(default_factory=list)  # those that left nothing
     stacks: list[StackGroup] = field(default_factory=list)  # the smallest first
     rank_hosts: dict[str, list[int]] = field(default_factory=dict)  # the ranks that are known to have run on each
     memory: list[MemoryHistory] = field(default_factory=list)
     attempt: int = 1  # among the failed runs of a job that was restarted
     attempts: int = 1
     findings: list[Finding] = field(default_factory=list)  # those that take several dumps to see
+    interrupted: bool = False  # Ctrl-C ended it, so nobody is alerted
+    earlier_dumps: list[Crash] = field(default_factory=list)  # its other dumps, on which an earlier verdict may rest
+    run_ids: list[str] = field(default_factory=list)  # of its journals
+    is_settled: bool = True  # every rank is known, and none still runs
 
     @property
     def name(self) -> str | None:
@@ -143,6 +151,15 @@ class JobRun:
 
 
 @dataclass
+class Recovery:
+    """A run that has not failed, though it may have seemed to for a while."""
+
+    title: str
+    has_ended: bool
+    dumps: list[Crash]
+
+
+@dataclass
 class SuspectHost:
     """A host with a hardware error, or with far more crashes than its peers in the same runs."""
 
@@ -166,3 +183,5 @@ class Triage:
     suspect_hosts: list[SuspectHost] = field(default_factory=list)
     unreadable: list[Unreadable] = field(default_factory=list)
     snapshots: int = 0  # dumps that were set aside, since their processes did not crash
+    notes: list[str] = field(default_factory=list)  # of journals that could be read only in part
+    recoveries: list[Recovery] = field(default_factory=list)

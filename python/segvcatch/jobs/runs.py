@@ -10,7 +10,6 @@ import math
 from collections.abc import Iterable
 
 from segvcatch.jobs.failures import Failure
-from segvcatch.jobs.lineage import key_of_local_process
 from segvcatch.jobs.placement import Placement
 from segvcatch.jobs.process_trees import ProcessTree, process_trees
 from segvcatch.jobs.verdict import Run, judge
@@ -29,7 +28,7 @@ class _PartialRun:
     def __init__(self, tree: ProcessTree, place: Placement) -> None:
         self.trees = [tree]
         history = tree.leader or tree.members[0]
-        end = (history.end or history.last).ended_by
+        end = math.inf if history.is_alive and not history.end else (history.end or history.last).ended_by
         self.job_is_unique = place.job_is_unique
         self.started = place.started
         self.first_failure = self.last_failure = end
@@ -40,6 +39,8 @@ class _PartialRun:
         self.facts = dict(place.facts)
         if self.ranks and tree.rank_dump.lineage.is_watched:
             self.facts[f"process of rank {place.rank}"] = tree.key
+        if place.task and tree.rank_dump.run_id:
+            self.facts[f"command of {place.task}"] = tree.rank_dump.run_id
 
     def add(self, other: _PartialRun) -> None:
         self.trees += other.trees
@@ -66,7 +67,11 @@ class _PartialRun:
 
 def sort_into_jobs(failures: Iterable[Failure]) -> list[list[Run]]:
     """The runs of each job, oldest first. Processes that are of no job and are not watched are left out."""
-    trees = [one for one in process_trees(failures) if not all(member.ended_well for member in one.members)]
+    return jobs_of(process_trees(failures))
+
+
+def jobs_of(all_trees: Iterable[ProcessTree]) -> list[list[Run]]:
+    trees = [one for one in all_trees if one.is_finished or not all(member.ended_well for member in one.members)]
     ancestors = {key for tree in trees for key in _ancestors_of_rank(tree)}
     starters = [tree for tree in trees if tree.key in ancestors or tree.is_launcher]
     keys = {tree.key for tree in starters}
@@ -92,25 +97,6 @@ def sort_into_jobs(failures: Iterable[Failure]) -> list[list[Run]]:
 
 def sort_into_runs(failures: Iterable[Failure]) -> list[Run]:
     return [run for job in sort_into_jobs(failures) for run in job]
-
-
-def dumps_of_command(failures: Iterable[Failure], supervisor: int, started: float, slurm_job: str | None) -> set[str]:
-    """The paths of the runs that the process `supervisor` of this machine began at `started`.
-
-    The ranks that srun starts are not its descendants, so where it has none, they go by the id of its Slurm job.
-    """
-    key = key_of_local_process(supervisor)
-    runs = sort_into_runs(failures)
-
-    def is_of_slurm_job(tree: ProcessTree) -> bool:
-        place = tree.rank_dump.placement
-        return bool(place and slurm_job in place.aliases and place.started >= started)
-
-    ours = [run for run in runs if any(key in dump.lineage.ancestors for dump in run.dumps)]
-    ours = ours or [
-        run for run in runs if all(map(is_of_slurm_job, run.trees)) and any(map(_scheduler_names, run.trees))
-    ]
-    return {dump.path for run in ours for dump in run.dumps}
 
 
 def _ancestors_of_rank(tree: ProcessTree) -> list[str]:
@@ -157,7 +143,13 @@ def _join(parts: Iterable[_PartialRun], allowance: float) -> list[_PartialRun]:
 def first_failures(failures: Iterable[Failure]) -> set[str]:
     """The path of each job's first failure. A job that restarts counts once, or a crash loop would keep every dump.
 
-    Give it dumps of every kind, from `stored_failure`.
+    Give it dumps of every kind.
     """
     verdicts = (next(filter(None, map(judge, attempts)), None) for attempts in sort_into_jobs(failures))
     return {verdict.first.path for verdict in verdicts if verdict}
+
+
+def survived(failures: Iterable[Failure]) -> set[str]:
+    """The paths of the failures of children whose parents went on."""
+    children = (child for tree in process_trees(failures) for child in tree.survived_children())
+    return {dump.path for child in children for dump in child.dumps}

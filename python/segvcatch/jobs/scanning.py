@@ -1,37 +1,35 @@
-"""Reads dumps for a triage, on every core."""
+"""Takes from dumps and journals what a triage needs of each."""
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import os
-import signal
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from segvcatch.format.errors import DumpError, UserError
+from segvcatch.format.file_names import ID_DIGITS, IN_JOURNAL, RECORD_SUFFIX, id_in_name, is_journal, pid_in_name
 from segvcatch.format.model import Dump, Finding, Job, Thread
-from segvcatch.jobs.failures import Failure, stored_failure
+from segvcatch.jobs.failures import Failure, failure_of
 from segvcatch.jobs.fingerprint import is_symbolized
+from segvcatch.jobs.parallel_reading import read_all
+from segvcatch.jobs.process_trees import NOTICE_SECONDS
 from segvcatch.jobs.raised import Reaction
 from segvcatch.jobs.results import Crash, Unreadable
-from segvcatch.jobs.sources import fetch
+from segvcatch.jobs.sources import has_vanished
 from segvcatch.stack.context import context_notes, shown_context
 from segvcatch.store import bucket
+from segvcatch.store.journal_head import JournalHead, read_head
+from segvcatch.store.journals import CUT_OFF, read_journal
+from segvcatch.store.liveness import latest_copies, running_journals
+from segvcatch.store.reading import read_bytes
 from segvcatch.store.skimming import skim
 
 T = TypeVar("T")
 Versions = frozenset[tuple[str, str]]
+_FileKey = tuple[int, str]  # the pid and the start of the id, as a dump's name has them
 
-_FAILURES = ("crash", "exception", "hang", "terminated", "killed")
-_SIGNALS = {"terminated": "SIGTERM", "killed": "SIGKILL"}
-_MIN_BATCHES, _MAX_BATCH = 32, 100  # enough to keep every process busy, and the progress bar moving
-_MIN_DUMPS_FOR_POOL = 256  # fewer dumps are read before new interpreters have started
-_MAX_PROCESSES = 8
-_OBJECTS_PER_COLLECTION = 50_000
+_DUMPS_IN_A_JOURNAL = 16  # as of a host with eight ranks
 
 
 @dataclass
@@ -43,11 +41,6 @@ class Scanned:
     job: Job
     versions: Versions
     is_symbolized: bool
-
-    @property
-    def is_failure(self) -> bool:
-        """A snapshot is none, nor a hang that ended, nor the record of a process that still runs."""
-        return self.failure.kind in _FAILURES and not (self.failure.resumed or self.failure.is_alive)
 
 
 @dataclass
@@ -62,14 +55,130 @@ class Analysis:
     versions: Versions
 
 
-def scan(path: str) -> Scanned:
-    dump = skim(fetch(path), path, brief=True)
-    kind, job, failure = dump.event.kind, dump.job, stored_failure(dump, path)
-    signal_name = _SIGNALS.get(kind, dump.crash_info.signal)
-    crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", signal_name, dump.pid, job.host, kind=kind)
+@dataclass
+class _ScannedJournal:
+    dumps: list[Scanned]
+    files: set[_FileKey]  # that need not be read
+    notes: list[str]
+
+
+def scan_all(
+    paths: Sequence[str],
+    unreadable: list[Unreadable],
+    advance: Callable[[int], None] | None = None,
+    notes: list[str] | None = None,
+    wait: bool = True,
+) -> list[Scanned]:
+    """The dumps of these files and journals, oldest first, and each once. `notes` hears of damaged journals.
+
+    A file is not read if a journal has a brief of it. Without `wait`, a host that may only be slow counts as running.
+    """
+    advance = advance or (lambda _: None)
+    all_heads = journal_heads(list(filter(is_journal, paths)), unreadable)
+    heads = latest_copies(all_heads)
+    running = running_journals(all_heads, wait)
+    scanned: list[Scanned] = []
+    covered: set[_FileKey] = set()
+    for is_running in (False, True):
+        wanted = [head.path for head in heads if (head.path in running) == is_running]
+        results = read_all(partial(_scan_journal, is_running), wanted, advance, _DUMPS_IN_A_JOURNAL, is_brief=True)
+        for journal in _readable(results.values(), unreadable):
+            scanned += journal.dumps
+            covered |= journal.files
+            if notes is not None:
+                notes += journal.notes
+    keys = {path: _file_key(path) for path in paths if not is_journal(path)}
+    files = {key: path for path, key in reversed(keys.items()) if key in covered}
+    for one in scanned:  # its file may lie in a bucket, or in another folder than its journal
+        if IN_JOURNAL in one.crash.path and (path := files.get(_key_of(one.crash))) and _is_final(one.failure):
+            one.crash.path = one.failure.path = path
+    rest = [path for path, key in keys.items() if key not in covered]
+    advance(len(paths) - len(heads) - len(rest))
+    scanned += _readable(read_all(_scan_file, rest, advance, is_brief=True).values(), unreadable)
+    return _without_copies(scanned)
+
+
+def journal_heads(paths: Sequence[str], unreadable: list[Unreadable]) -> list[JournalHead]:
+    return _readable(read_all(_read_head, paths, lambda _: None, 0, is_brief=True).values(), unreadable)
+
+
+def _read_head(path: str) -> JournalHead:
+    return read_journal(path).head if bucket.is_url(path) else read_head(path)
+
+
+def _readable(results: Iterable[T | Unreadable], unreadable: list[Unreadable]) -> list[T]:
+    """A run that ends well removes its journal, and pruning removes dumps."""
+    results = list(results)
+    unreadable += (one for one in results if isinstance(one, Unreadable) and not has_vanished(one.path))
+    return [one for one in results if not isinstance(one, Unreadable)]
+
+
+def _file_key(path: str) -> _FileKey | None:
+    name = os.path.basename(path).removesuffix(".gz")
+    return (pid_in_name(name) or 0, dump_id[:ID_DIGITS]) if (dump_id := id_in_name(name)) else None
+
+
+def _key_of(crash: Crash) -> _FileKey:
+    return crash.pid, crash.id[:ID_DIGITS]
+
+
+def _is_final(failure: Failure) -> bool:
+    """A file with the id of any other dump is of that process's end, which this copy of the journal does not have."""
+    return failure.kind != "running" and not failure.is_lost
+
+
+def _scan_journal(is_running: bool, path: str) -> _ScannedJournal:
+    journal = read_journal(path)
+
+    def scan(idle_children: bool) -> list[Scanned]:
+        return [_scanned(dump, path) for path, dump in journal.dumps(is_running, idle_children, os.path.isfile)]
+
+    dumps = scan(False)
+    if _needs_idle_children([one.failure for one in dumps]):
+        dumps = scan(True)
+    for one in dumps:
+        one.failure.run_id = journal.run
+    notes = [f"{path}: {note}" for note in journal.notes if not (is_running and note == CUT_OFF)]
+    return _ScannedJournal(dumps, {_key_of(one.crash) for one in dumps if _is_final(one.failure)}, notes)
+
+
+def _needs_idle_children(failures: list[Failure]) -> bool:
+    """Whether the workers that had nothing to do may bear on a verdict. A large job has many for each rank."""
+    signalled = {one.lineage.process for one in failures if one.reaction == "signalled"}
+
+    def may_concern_a_child(one: Failure) -> bool:
+        if one.kind == "killed" and (one.oom_kill or one.lineage.process not in signalled):
+            return True  # they may have used up the memory
+        if one.stack.is_launcher or one.stack.collective:
+            return False
+        is_waiting = one.stack.waits_for_child and (not one.timing or one.timing.stalled >= NOTICE_SECONDS)
+        has_failed = one.kind == "exception" or bool(one.exit and one.exit.status)
+        return is_waiting or one.rank is None or (has_failed and one.reaction in (None, "child_died"))
+
+    return not failures or any(map(may_concern_a_child, failures))
+
+
+def _scan_file(path: str) -> Scanned:
+    return _scanned(skim(read_bytes(path), path, brief=True), path)
+
+
+def _scanned(dump: Dump, path: str) -> Scanned:
+    kind, job, failure = dump.event.kind, dump.job, failure_of(dump, path)
+    signal = "SIGKILL" if path.endswith(RECORD_SUFFIX) else "" if kind in ("exception", "exited") else failure.signal
+    crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", signal, dump.pid, job.host, kind=kind)
     crash.rank, crash.task, crash.worker_of = job.rank, job.task, job.worker_of
     crash.context, crash.context_notes = shown_context(dump), context_notes(dump)
     return Scanned(crash, failure, job, versions_of(dump), is_symbolized(dump))
+
+
+def _without_copies(scanned: Iterable[Scanned]) -> list[Scanned]:
+    """A dump that lies both in its folder and at a destination counts once, as the symbolized copy."""
+    distinct: dict[object, Scanned] = {}
+    for one in scanned:
+        key = (one.crash.id or one.crash.path, one.crash.time, one.crash.pid, one.crash.kind)
+        if key not in distinct or (one.crash.fingerprint and not distinct[key].crash.fingerprint):
+            distinct[key] = one
+    return sorted(distinct.values(), key=lambda one: one.failure.order())
 
 
 def versions_of(dump: Dump) -> Versions:
@@ -80,61 +189,3 @@ def versions_of(dump: Dump) -> Versions:
     return frozenset(
         (name, version) for name, version in [*versions, *dump.system_info.gpu_libraries.items()] if version
     )
-
-
-def read_all(
-    read: Callable[[str], T], paths: Sequence[str], advance: Callable[[int], None]
-) -> dict[str, T | Unreadable]:
-    """`read` of each path, in their order. It may run in another process. `advance` is told how many more are done."""
-    results: list[T | Unreadable] = []
-    size = min(len(paths) // _MIN_BATCHES + 1, _MAX_BATCH)
-    batches = [paths[start : start + size] for start in range(0, len(paths), size)]
-    with _process_pool(len(paths)) as pool:
-        for batch in (pool.map if pool else map)(partial(_read_batch, read), batches):
-            results += batch
-            advance(len(batch))
-    return dict(zip(paths, results))
-
-
-def _read_batch(read: Callable[[str], T], paths: Sequence[str]) -> list[T | Unreadable]:
-    def attempt(path: str) -> T | Unreadable:
-        try:
-            return read(path)
-        except DumpError as error:
-            return Unreadable(path, str(error).removeprefix(f"{path}: "))
-
-    if read is scan and any(map(bucket.is_url, paths)):  # mostly waiting
-        with ThreadPoolExecutor(bucket.CONNECTIONS) as threads:
-            return list(threads.map(attempt, paths))
-    return list(map(attempt, paths))
-
-
-@contextlib.contextmanager
-def _process_pool(dumps: int) -> Iterator[Executor | None]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if dumps < _MIN_DUMPS_FOR_POOL or cores < 2:
-        yield None
-        return
-    import multiprocessing
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-
-    os.environ["SEGVCATCH_WATCH"] = "0"  # or the workers would put their own records into the folder
-    try:
-        # A forked worker would share our connections to S3, and the progress bar's locks.
-        context = multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(min(cores, _MAX_PROCESSES), context, _start_worker)
-    except (OSError, NotImplementedError):  # no /dev/shm for its semaphores
-        yield None
-        return
-    try:
-        yield pool
-    except BrokenProcessPool:
-        raise UserError("a process that was reading dumps was killed, perhaps because memory ran out") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _start_worker() -> None:
-    # A triage makes millions of objects and hardly any cycles. The default spends a tenth of its time on looking.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends the pool

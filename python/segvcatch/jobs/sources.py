@@ -1,20 +1,15 @@
-"""Finds and fetches the dumps of folders, files and S3 prefixes."""
+"""Finds the dumps and journals of folders, files and S3 prefixes."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import closing
-from typing import BinaryIO, cast
 
-from segvcatch.format.errors import DumpError, UserError
-from segvcatch.format.file_names import READABLE_SUFFIXES
+from segvcatch.format.errors import UserError
+from segvcatch.format.file_names import READABLE_SUFFIXES, split_journal_path
 from segvcatch.jobs.results import Unreadable
 from segvcatch.store import bucket
 from segvcatch.store.folder import find_dumps
-from segvcatch.store.reading import read_bytes, read_stream
-
-_S3_ATTEMPTS, _S3_TIMEOUT_SECONDS = 3, 20
 
 
 def find(places: Iterable[str]) -> tuple[list[str], list[Unreadable]]:
@@ -30,7 +25,7 @@ def find(places: Iterable[str]) -> tuple[list[str], list[Unreadable]]:
             found += _objects(place)
         elif os.path.isdir(place):
             found += find_dumps(place, note)
-        elif os.path.lexists(place):
+        elif os.path.lexists(split_journal_path(place)[0]):
             found.append(place)
         else:
             raise UserError(f"{place}: no such folder or file")
@@ -39,11 +34,11 @@ def find(places: Iterable[str]) -> tuple[list[str], list[Unreadable]]:
 
 def has_vanished(path: str) -> bool:
     """Whether a file that `find` gave has been removed since."""
-    return not (bucket.is_url(path) or os.path.lexists(path))
+    return not (bucket.is_url(path) or os.path.lexists(split_journal_path(path)[0]))
 
 
 def _objects(url: str) -> list[str]:
-    client = bucket.client(_S3_ATTEMPTS, _S3_TIMEOUT_SECONDS)
+    client = bucket.client(bucket.READ_ATTEMPTS, bucket.READ_TIMEOUT_SECONDS)
     from botocore.exceptions import BotoCoreError, ClientError
 
     name, prefix = bucket.split(url)
@@ -55,19 +50,3 @@ def _objects(url: str) -> list[str]:
     except (BotoCoreError, ClientError) as error:
         raise UserError(f"{url}: {' '.join(str(error).split())}") from None
     return [f"{bucket.SCHEME}{name}/{key}" for key in keys if key.endswith(READABLE_SUFFIXES)]
-
-
-def fetch(path: str) -> bytes:
-    """The bytes of a dump that `find` gave, or raise DumpError."""
-    if not bucket.is_url(path):
-        return read_bytes(path)
-    client = bucket.client(_S3_ATTEMPTS, _S3_TIMEOUT_SECONDS)
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    name, key = bucket.split(path)
-    try:
-        answer = client.get_object(Bucket=name, Key=key)
-        with closing(answer["Body"]) as body:
-            return read_stream(cast(BinaryIO, body), path, answer["ContentLength"])
-    except (BotoCoreError, ClientError) as error:
-        raise DumpError(f"{path}: {error}") from None

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from segvcatch.jobs.failures import Failure
-from segvcatch.jobs.process_trees import ProcessHistory, ProcessTree
+from segvcatch.jobs.histories import ProcessHistory
+from segvcatch.jobs.process_trees import ProcessTree
 
 
 @dataclass(eq=False)
@@ -29,13 +30,21 @@ class Position:
 
 def position_of(tree: ProcessTree, since: float | None = None) -> Position:
     chain = [tree.leader or tree.members[0]]
-    if not tree.children and chain[0].end and (final := chain[0].final).timing:
-        # Whatever a hang's dump says, it went on for as long as the process's last dump shows no progress.
-        since = final.last_progress if since is None else min(since, final.last_progress)
+    if chain[0].end and chain[0].final.timing:
+        # Whatever a hang's dump says, it went on for as long as the last dumps show no progress.
+        moved = last_progress(tree, chain[0], chain[0].final)
+        since = moved if since is None else min(since, moved)
     while tree.children and (children := tree.stuck_children(chain[-1])):
         counts = Counter(child.stall_dump().stack.key for child in children)
         chain.append(min(children, key=lambda child: _suspicion_order(child.stall_dump(), counts)))
     return Position(tree, chain, [history.stall_dump(since) for history in chain])
+
+
+def last_progress(tree: ProcessTree, leader: ProcessHistory, final: Failure) -> float:
+    """When the leader, as of its dump `final`, or a child that works for it last moved."""
+    children = tree.living_children(leader) if tree.children else []
+    working = [child.final for child in children if not child.stall_dump().stack.is_idle]
+    return max(one.last_progress for one in [final, *working])
 
 
 def _suspicion_order(child: Failure, counts: Counter[tuple[object, ...]]) -> tuple[bool, int, float]:

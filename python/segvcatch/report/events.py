@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from segvcatch.diagnosis.stall.stall_wording import sentence, stuck_thread, thread_state
 from segvcatch.format.model import Dump, PythonException, Sender
+from segvcatch.format.times import seconds as time_of
 from segvcatch.phrases import clip, count
-from segvcatch.stack.exceptions import exception_line, failing_chain, uncaught_chain
+from segvcatch.stack.exceptions import exception_line, failing_chain, fatal_chain, uncaught_chain
 from segvcatch.stack.places import main_thread, place
+from segvcatch.stack.signals import ending_signal
 from segvcatch.stack.stalls import cpu_share, duration, stall_seconds
 
-_TITLES = {"terminated": "SIGTERM", "hang": "Hang", "snapshot": "Snapshot", "killed": "Last record"}
+_TITLES = {"terminated": "Signal", "hang": "Hang", "snapshot": "Snapshot", "exited": "Exit"}
+_TITLES |= {"killed": "Last state", "running": "Latest state"}
 
 
 def title(dump: Dump) -> str:
@@ -19,7 +22,9 @@ def title(dump: Dump) -> str:
         return f"Uncaught {next((clip(one.type, 80) for one in uncaught_chain(dump)), 'exception')}"
     if kind == "hang" and (seconds := stall_seconds(dump)):
         return f"{'Stall' if dump.event.resumed else 'Hang'} of {duration(seconds)}"
-    return _TITLES.get(kind) or f'Event "{clip(kind, 60)}"'
+    if kind == "exited" and dump.event.status is not None:
+        return f"Exit with status {dump.event.status}"
+    return clip(ending_signal(dump), 20) or _TITLES.get(kind) or f'Event "{clip(kind, 60)}"'
 
 
 def is_own_snapshot(dump: Dump) -> bool:
@@ -34,8 +39,24 @@ def outcome(dump: Dump) -> str:
     event = dump.event
     if event.kind == "terminated":
         handled = ", and the program's own handler was to run next" if event.has_handler else ""
-        return f"SIGTERM was sent{_by(dump, event.sender)}{handled}."
-    return "The process vanished, as by SIGKILL or with its host." if event.kind == "killed" else ""
+        return f"{clip(ending_signal(dump), 20)} was sent{_by(dump, event.sender)}{handled}."
+    if event.kind == "exited":
+        return _exit(dump)
+    if event.kind == "running":
+        return "The process is still running."
+    if event.kind == "killed" and event.end_time:
+        return "The process was killed by SIGKILL."
+    return "The process was killed, or lost with its host or container." if event.kind == "killed" else ""
+
+
+def _exit(dump: Dump) -> str:
+    event, thread = dump.event, dump.event_thread
+    if event.status is None:
+        return "The process became another program, or was no longer watched."
+    where = place(thread.frames) if thread and event.exit_call else ""
+    call = f", by {clip(event.exit_call, 40)} {where}".rstrip() if event.exit_call else ""
+    message = clip(" ".join((event.exit_message or "").split()), 200).rstrip(".")
+    return f"The process exited with status {event.status}{call}{message and ': '}{message}."
 
 
 def description(dump: Dump) -> str:
@@ -48,14 +69,16 @@ def description(dump: Dump) -> str:
         return "An exception was not caught, and the dump does not hold it."
     if kind not in _TITLES:
         return f'This release of segvcatch does not know the event "{clip(kind, 60)}"; a later one may.'
+    if kind == "exited":
+        return " ".join([outcome(dump), *(f"It was handling {_raised(one)}" for one in fatal_chain(dump)[:1])])
     thread = stuck_thread(dump) if seconds else main_thread(dump)
     where = thread_state(dump, thread) if thread else "the dump does not hold the main thread"
     if dump.event.resumed:
         text = f"Progress came back after more than {duration(seconds or 0)}. In the dump from then, {where}."
     elif seconds:
-        text = f"No progress for {duration(seconds)}{' at its last record' * (kind == 'killed')}: {where}."
+        text = f"No progress for {duration(seconds)}{' when it was last seen' * (kind == 'killed')}: {where}."
     elif kind == "killed":
-        text = f"In its last record{_record_age(dump)}, {where}."
+        text = f"In its last state{_state_age(dump)}, {where}."
     else:
         text = f"Nothing crashed: this is a snapshot, in which {where}." if kind == "snapshot" else sentence(where)
     handling = [f"It is handling {_raised(one)}" for one in failing_chain(dump)[:1]]
@@ -78,7 +101,9 @@ def _by(dump: Dump, sender: Sender | None) -> str:
     return f" by pid {sender.pid}" + (f" ({about})" if about else "")
 
 
-def _record_age(dump: Dump) -> str:
+def _state_age(dump: Dump) -> str:
+    if (end := time_of(dump.event.end_time)) and (seen := time_of(dump.time)):
+        return f", from {duration(max(end - seen, 0))} earlier"
     period = dump.watch.record_ms if dump.watch else 0
     return f", from up to {duration(period / 1000)} earlier" if period else ""
 
@@ -86,11 +111,13 @@ def _record_age(dump: Dump) -> str:
 def details(dump: Dump) -> list[tuple[str, str]]:
     """Labelled facts about the event's timing."""
     facts = []
-    if dump.event.kind == "killed":
-        facts.append(("Record", f"the stacks, context and memory are those of its last record{_record_age(dump)}"))
-    # A crash or an exception is sudden, and its progress matters only after a stall.
-    if (progress := dump.progress) and (dump.event.kind not in ("crash", "exception") or stall_seconds(dump)):
+    if dump.event.kind in ("killed", "running"):
+        facts.append(("State", f"the stacks, context and memory are those of its last state{_state_age(dump)}"))
+    # A crash, an exception or an exit is sudden, and its progress matters only after a stall.
+    is_sudden = dump.event.kind in ("crash", "exception", "exited")
+    if (progress := dump.progress) and (not is_sudden or stall_seconds(dump)):
         sign = "call of set_context, context or breadcrumb" if progress.by == "calls" else "change of its Python frames"
+        sign = "sign of progress" if dump.watch else sign
         parts = [f"{duration(progress.stalled_ms / 1000)} since the last {sign}"]
         if (share := cpu_share(dump)) is not None and progress.stalled_ms >= 1000:
             parts[0] += f", at {share:.0%} of a core"

@@ -43,7 +43,7 @@ def process(dump: Dump) -> str:
 
 
 def headline(dump: Dump, *, with_context: bool = True) -> str:
-    link = "of" if dump.event.kind in ("snapshot", "killed") else "in"
+    link = "of" if dump.event.kind in ("snapshot", "killed", "running", "exited") else "in"
     context = clip(context_text(dump), MAX_CONTEXT) if with_context else ""
     return f"{event(dump)} {link} {clip(program(dump), 80)} ({process(dump)}){context and ', '}{context}"
 

@@ -157,7 +157,11 @@ def _answer(dump: Dump) -> list[Line]:
 
 
 def _emphasis(dump: Dump) -> Style:
-    return "strong" if dump.event.kind == "snapshot" or dump.event.resumed else "alarm"
+    event = dump.event
+    is_harmless = (
+        event.kind in ("snapshot", "running") or event.resumed or (event.kind == "exited" and not event.status)
+    )
+    return "strong" if is_harmless else "alarm"
 
 
 def _missing_thread(dump: Dump) -> list[Line]:

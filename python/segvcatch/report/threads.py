@@ -146,5 +146,7 @@ def thread_role(dump: Dump) -> str:
         return "took the snapshot"
     if role := {"crash": "crashed", "exception": "raised the exception"}.get(dump.event.kind):
         return role
+    if dump.event.exit_call and dump.event.kind == "exited":
+        return "made the process exit"
     activity = dump.event_thread and doing(dump, dump.event_thread)
     return f"is {activity}" if activity else "had the event"

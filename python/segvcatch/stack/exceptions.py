@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import dropwhile
 
 from segvcatch.format.model import Dump, Frame, PythonException
 from segvcatch.phrases import clip
@@ -26,9 +27,18 @@ def uncaught_chain(dump: Dump) -> Chain:
 
 
 def failing_chain(dump: Dump) -> Chain:
-    """The uncaught exception, or else the one that the main thread is handling, with its causes."""
-    handled = (chain for chain in chains(dump) if chain[0].thread_id == dump.pid and chain[0].relation == "handled")
-    return uncaught_chain(dump) or next(handled, [])
+    """The uncaught exception, or else the one that the main thread or an exiting one is handling, with its causes."""
+    if chain := uncaught_chain(dump):
+        return chain
+    is_exit = dump.event.kind == "exited"
+    thread_id = dump.event.thread_id or dump.pid if is_exit else dump.pid
+    handled = (chain for chain in chains(dump) if chain[0].thread_id == thread_id and chain[0].relation == "handled")
+    return list(dropwhile(lambda one: is_exit and one.type == "SystemExit", next(handled, [])))
+
+
+def fatal_chain(dump: Dump) -> Chain:
+    """The exception that ended the process: nothing caught it, or its handler exited with a failing status."""
+    return failing_chain(dump) if dump.event.kind == "exited" and dump.event.status else uncaught_chain(dump)
 
 
 def exception_line(exception: PythonException, length: int = 200) -> str:

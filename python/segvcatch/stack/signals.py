@@ -1,4 +1,4 @@
-"""Where a crash's signal came from."""
+"""Which signal a dump is of, and where it came from."""
 
 from __future__ import annotations
 
@@ -32,6 +32,14 @@ def signal_origin(dump: Dump) -> Origin | None:
         return "own_pid"
     # Linux numbers the codes of faults from 1, and those of sent signals from 0 down.
     return "kernel" if code in _SENT_CODES or (crash.signal_code or 0) < 0 else "fault"
+
+
+def ending_signal(dump: Dump) -> str:
+    """The name of the signal that the dump is about. Empty if there is none, or if nobody saw how the process ended."""
+    event = dump.event
+    if event.kind == "terminated":
+        return event.signal or "SIGTERM"
+    return "SIGKILL" if event.kind == "killed" and event.end_time else dump.crash_info.signal
 
 
 def signal_code(dump: Dump) -> str:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 
 from segvcatch.format.model import Dump
-from segvcatch.stack.signals import signal_origin
+from segvcatch.stack.signals import ending_signal, signal_origin
 
 # The kinds of event that may find a process stalled. A crash does so only if it is a SIGABRT from outside.
-STALL_EVENTS = ("hang", "terminated", "snapshot", "killed", "crash")
+STALL_EVENTS = ("hang", "terminated", "snapshot", "running", "killed", "crash")
 # Short of the limit, a stall counts if it is this many times the usual step, and twice the longest,
 STEP_FACTOR = 5
 # and lasts this many seconds. Whoever sends SIGABRT has seen the job hang, whereas SIGKILL comes for many reasons.
 MIN_SECONDS, MIN_SECONDS_IF_ABORTED, MIN_SECONDS_IF_KILLED = 5, 2, 30
-# A first step, such as loading a model, can take any time. It counts only if other ranks wait for it this long.
+# A first step, such as loading a model, can take any time. It counts only if other ranks wait for it this long, or the
+# owner does, who then presses Ctrl-C.
 MIN_SECONDS_IN_FIRST_STEP = 10
 
 
@@ -27,21 +28,21 @@ def stall_seconds(dump: Dump) -> float | None:
     if kind not in STALL_EVENTS or (dump.is_crash and not is_aborted) or not progress or (watch and watch.idle):
         return None
     seconds = progress.stalled_ms / 1000
-    least = shortest_stall(progress.step_ms, progress.longest_step_ms, aborted=is_aborted, killed=kind == "killed")
+    signal = "SIGKILL" if kind == "killed" else ending_signal(dump)
+    least = shortest_stall(progress.step_ms, progress.longest_step_ms, signal)
     return seconds if seconds >= min(least, limit or math.inf) else None
 
 
-def shortest_stall(
-    step_ms: int | None, longest_step_ms: int | None, *, aborted: bool, killed: bool, peers_wait: bool = False
-) -> float:
-    """The seconds without progress from which a process that is ended or looked at counts as hung."""
+def shortest_stall(step_ms: int | None, longest_step_ms: int | None, signal: str, *, peers_wait: bool = False) -> float:
+    """The seconds without progress from which a process that gets this signal, or is looked at, counts as hung."""
     usual = STEP_FACTOR * (step_ms or 0) / 1000
-    if aborted:
+    if signal == "SIGABRT":
         return max(MIN_SECONDS_IF_ABORTED, usual)
     if step_ms is None:
-        return MIN_SECONDS_IN_FIRST_STEP if peers_wait else math.inf
-    least = MIN_SECONDS_IF_KILLED if killed and not peers_wait else MIN_SECONDS
-    return max(least, usual, 2 * (longest_step_ms or 0) / 1000)
+        return MIN_SECONDS_IN_FIRST_STEP if peers_wait or signal == "SIGINT" else math.inf
+    least = max(MIN_SECONDS_IF_KILLED if signal == "SIGKILL" and not peers_wait else MIN_SECONDS, usual)
+    longest = 2 * (longest_step_ms or 0) / 1000
+    return max(least, min(longest, MIN_SECONDS_IN_FIRST_STEP) if signal == "SIGINT" else longest)
 
 
 def cpu_share(dump: Dump) -> float | None:

@@ -11,7 +11,7 @@ from segvcatch.format.model import Dump, Footprint, Watch
 from segvcatch.format.times import seconds
 from segvcatch.known.messages import mentions
 from segvcatch.phrases import count, size
-from segvcatch.stack.exceptions import exception_line, uncaught_chain
+from segvcatch.stack.exceptions import exception_line, fatal_chain
 from segvcatch.stack.job_errors import exception_text
 from segvcatch.stack.memory_history import growing_line, growth_place, loss_rate, memory_limit, recent_growth
 from segvcatch.stack.stalls import duration
@@ -20,30 +20,39 @@ from segvcatch.stack.stalls import duration
 NEAR_SHARE, NEAR_LEAST, NEAR_MOST = 0.05, 16 << 20, 2 << 30
 RECENT_KILL_SECONDS = 60
 _CHILD_KILLED = ("killed by signal: Killed", "SIGKILL", "exitcode: -9", "terminated abruptly", "exited unexpectedly")
-_USE_LESS = (
-    "Give the job more memory, or keep less in it. `dmesg` on the host, `sacct` or the pod's status confirm the kill."
-)
+_MORE = "Give the job more memory, or keep less in it."
+_USE_LESS = f"{_MORE} `dmesg` on the host, `sacct` or the pod's status confirm the kill."
+_SEE_SCHEDULER = "A scheduler may enforce a limit on memory by itself. `sacct` or the pod's status says so."
 _SEE_DMESG = "`dmesg` on the host says if memory ran out."
 
 
 @cause("out-of-memory", Symptom.KILLED | Symptom.EXCEPTION)
 def out_of_memory(scene: Scene) -> Claim | None:
-    return _from_exception(scene.dump) if scene.dump.event.kind == "exception" else from_record(scene.dump)
+    return _from_exception(scene.dump) if scene.symptom is Symptom.EXCEPTION else from_kill(scene.dump)
 
 
-def from_record(dump: Dump) -> Claim | None:
+def from_kill(dump: Dump) -> Claim | None:
     watch, use = dump.watch or Watch(), dump.process.memory or Footprint()
-    counted = _counted_kills(dump)
-    # The count has no time. It bears on this kill only if the process is so young that the count must be recent.
+    # The recorder reads the cgroup's count as the process ends. The count in a state has no time, and bears on this
+    # kill only if the process is so young that it must be recent.
+    counted = _counted_kills(dump) if dump.event.oom_kill is None else []
     is_recent = bool(counted) and _age_seconds(dump) <= RECENT_KILL_SECONDS
     grown = recent_growth(dump)
     growth = f"; this process had grown by {size(grown.size)} in {duration(grown.seconds)}" if grown else ""
     if grown and (line := growing_line(watch)):
         growth += f", and samples put the largest part {growth_place(line)}"
     evidence = [*counted, *_shares(watch)]
-    if shortage := _shortage(dump, watch, use):
-        if not grown:
-            evidence.append("This process had not grown lately. `segvcatch triage` names the one that did, if any.")
+    shortage = _shortage(dump, watch, use)
+    if (shortage or dump.event.oom_kill) and not grown:
+        evidence.append("This process had not grown lately. `segvcatch triage` names the one that did, if any.")
+    if dump.event.oom_kill:
+        summary = f"Out of memory: the kernel killed it for that{f' when {shortage}' if shortage else ''}{growth}."
+        return Claim(Link.PROOF, summary, ["The cgroup counted an out-of-memory kill just then.", *evidence], _MORE)
+    if dump.event.oom_kill is False:
+        facts = f"; {shortage}{growth}" if shortage else growth
+        summary = f"The cgroup counted no out-of-memory kill, so the kernel did not do it for that{facts}."
+        return Claim(Link.NONE, summary, evidence, _SEE_SCHEDULER) if facts else None
+    if shortage:
         link = Link.PROOF if is_recent and _is_near_limit(dump, _left(watch, use)) else Link.IDENTITY
         return Claim(link, f"Out of memory: {shortage}{growth}.", evidence, _USE_LESS)
     if is_recent:
@@ -83,7 +92,7 @@ def _is_near_limit(dump: Dump, left: int | None) -> bool:
 
 
 def _shortage(dump: Dump, watch: Watch, use: Footprint) -> str | None:
-    """A clause, if memory was nearly gone, or would have been before the next record was due."""
+    """A clause, if memory was nearly gone, or would have been before the next state was due."""
     if (left := _left(watch, use)) is None:
         return None
     limit, whose = memory_limit(dump)
@@ -104,7 +113,7 @@ def _shares(watch: Watch) -> list[str]:
 
 def _from_exception(dump: Dump) -> Claim | None:
     counted = _counted_kills(dump)
-    for exception in uncaught_chain(dump) if counted else ():
+    for exception in fatal_chain(dump) if counted else ():
         if mentions(exception_text(exception), _CHILD_KILLED):
             evidence = [*counted, f"It raised {exception_line(exception, 400)}"]
             return Claim(Link.TRACE, "Out of memory: the kernel killed a child of this process.", evidence, _USE_LESS)

@@ -15,8 +15,8 @@ from segvcatch.stack.stalls import cpu_share, duration, stall_seconds
 
 # A loop that polls and sleeps uses less of a core than this, and one that spins gets more even on a crowded machine.
 MIN_SHARE = 0.05
-# A record does not say which threads ran, so the time must speak for itself.
-MIN_SHARE_OF_RECORD = 0.5
+# A state from a journal does not say which threads ran, so the time must speak for itself.
+MIN_SHARE_OF_STATE = 0.5
 _REGEX = "A regular expression with nested repeats can backtrack for ever. Simplify it, or limit its input's length."
 _LOOP = (
     "Take two more looks with `segvcatch snapshot`, and check the loop's condition against this input. "
@@ -47,9 +47,9 @@ def busy_loop(scene: Scene) -> Claim | None:
 
 def _is_computing(dump: Dump, thread: Thread) -> bool:
     share = cpu_share(dump)
-    if dump.event.kind == "killed":
+    if dump.watch and not any(one.stopped_by or one.running or one.wait for one in dump.threads):
         is_alone = sum(bool(python_frames(one.frames)) for one in dump.threads) == 1
-        return (is_alone or thread.holds_gil) and share is not None and share >= MIN_SHARE_OF_RECORD
+        return (is_alone or thread.holds_gil) and share is not None and share >= MIN_SHARE_OF_STATE
     # A thread that takes a snapshot runs for that very reason.
     return thread.running and thread.stopped_by != "itself" and (share is None or share >= MIN_SHARE)
 

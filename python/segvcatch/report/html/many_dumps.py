@@ -64,6 +64,7 @@ def triage_page(result: Triage) -> str:
         f"segvcatch triage: {title}",
         tag("header", tag("p", "segvcatch triage", class_="faint"), tag("h1", title)),
         tag("p", set_aside, class_="faint") if result.snapshots else None,
+        (tag("p", note, class_="warning") for note in result.notes),
         (tag("p", suspect.summary, class_="warning") for suspect in result.suspect_hosts),
         filter_box("Filter by function, host, job or signal") if result.groups else None,
         section("Jobs, newest first", (_job(job, labels, index < OPEN_JOBS) for index, job in newest_first)),
@@ -78,7 +79,8 @@ def triage_page(result: Triage) -> str:
 
 def _is_effect(group: Group) -> bool:
     """A rank may well abort when it has lost a peer. Any other crash is a bug, whatever led to it."""
-    return group.signal in ("", "SIGABRT", "SIGTERM", "SIGKILL") and all(c.role == "followed" for c in group.crashes)
+    may_follow = group.kind != "crash" or group.signal == "SIGABRT"
+    return may_follow and all(crash.role == "followed" for crash in group.crashes)
 
 
 def _chip(label: Label | None) -> Markup:
@@ -87,7 +89,9 @@ def _chip(label: Label | None) -> Markup:
 
 def _job(job: JobRun, labels: Labels, is_open: bool) -> Markup:
     crashes = [job.first_failure, *job.later_failures]
-    groups = {labels.get(crash.fingerprint) for crash in crashes if crash.kind != "snapshot"}
+    groups = {
+        labels.get(crash.fingerprint) for crash in crashes if crash.fingerprint in labels or crash.kind == "crash"
+    }
     chips = map(_chip, sorted(groups, key=lambda label: label.number if label else 0))
     return tag(
         "details",

@@ -9,20 +9,23 @@ from itertools import chain
 from segvcatch.format.model import Dump, Thread
 from segvcatch.jobs.failures import Failure, failure_of
 from segvcatch.jobs.fingerprint import fingerprint, is_symbolized
-from segvcatch.jobs.grouping import fill_in_fingerprints, without_copies
+from segvcatch.jobs.grouping import fill_in_fingerprints
 from segvcatch.jobs.hosts import Suspect, suspect_hosts
+from segvcatch.jobs.parallel_reading import read_all
+from segvcatch.jobs.process_trees import ProcessTree, process_trees
 from segvcatch.jobs.results import Group, JobRun, SuspectHost, Triage, Unreadable
-from segvcatch.jobs.runs import sort_into_jobs, sort_into_runs
-from segvcatch.jobs.scanning import Analysis, Scanned, read_all, scan, versions_of
-from segvcatch.jobs.sources import fetch, find, has_vanished
+from segvcatch.jobs.runs import jobs_of, sort_into_runs
+from segvcatch.jobs.scanning import Analysis, Scanned, scan_all, versions_of
+from segvcatch.jobs.sources import find
 from segvcatch.jobs.verdict import Run, Verdict, judge
 from segvcatch.phrases import count
-from segvcatch.report.conclusion import verdict
+from segvcatch.report import conclusion
 from segvcatch.report.progress import ProgressBar
 from segvcatch.report.stack_lines import brief_stack_lines
 from segvcatch.report.terminal import join
-from segvcatch.report.triage.job_runs import job_run
-from segvcatch.store.reading import parse
+from segvcatch.report.triage.job_runs import job_run, recovery
+from segvcatch.stack.exceptions import fatal_chain
+from segvcatch.store.reading import parse, read_bytes
 from segvcatch.store.skimming import skim
 
 # Symbolizing takes a hundred times as long as skimming, so only this many jobs get it for their first failure.
@@ -35,15 +38,12 @@ def triage(
 ) -> Triage:
     """`complete` symbolizes a dump and adds its findings. It must be picklable. `job_ids` leaves out all other jobs."""
     paths, unreadable = find(places)
-    return triage_scanned(scan_all(paths, unreadable), unreadable, complete, since, job_ids)
-
-
-def scan_all(paths: Sequence[str], unreadable: list[Unreadable]) -> list[Scanned]:
+    notes: list[str] = []
     with ProgressBar("Reading dumps", len(paths)) as bar:
-        results = read_all(scan, paths, bar.advance).values()
-    # A process that ends in an orderly way removes its record, and pruning removes dumps.
-    present = (one for one in results if not (isinstance(one, Unreadable) and has_vanished(one.path)))
-    return without_copies(present, unreadable)
+        scanned = scan_all(paths, unreadable, bar.advance, notes)
+    result = triage_scanned(scanned, unreadable, complete, since, job_ids)
+    result.notes = notes
+    return result
 
 
 def triage_scanned(
@@ -71,21 +71,22 @@ def triage_scanned(
     def is_of_wanted_job(one: Failure) -> bool:
         return not job_ids or bool(one.placement and set(one.placement.aliases).intersection(job_ids))
 
-    set_aside = [one.failure for one in scanned if not one.is_failure and not one.failure.is_alive]
+    all_failures = [one.failure for one in scanned]
     if since is not None or job_ids:
         # A run is kept whole: its first failure is its first even if it lies before `since`.
         runs = [run.dumps for run in sort_into_runs(one.failure for one in scanned)]
         kept = {one.path for run in runs if is_recent(run[-1]) and any(map(is_of_wanted_job, run)) for one in run}
         scanned = [one for one in scanned if one.crash.path in kept or (is_recent(one.failure) and not job_ids)]
     by_path = {one.crash.path: one for one in fill_in_fingerprints(scanned, analyses, analyze_all, unreadable)}
-    jobs = [
-        [(run, verdict) for run in attempts if (verdict := judge(run, has_failed))]
-        for attempts in sort_into_jobs(one.failure for one in by_path.values())
-    ]
+    trees = process_trees(one.failure for one in by_path.values())
+    judged = [[(run, judge(run, has_failed)) for run in attempts] for attempts in jobs_of(trees)]
+    jobs = [[(run, found) for run, found in attempts if found] for attempts in judged]
+    healthy = [run for attempts in judged for run, found in attempts if not found]
 
+    listed = _failures(trees, healthy)
     members: dict[str, list[Scanned]] = {}
     for one in by_path.values():
-        if one.is_failure and is_recent(one.failure):
+        if one.crash.path in listed and is_recent(one.failure):
             members.setdefault(one.crash.fingerprint, []).append(one)
     firsts = [by_path[verdict.first.path] for attempts in jobs for _, verdict in attempts]
     first_paths = {one.crash.path for one in firsts}
@@ -98,7 +99,7 @@ def triage_scanned(
 
     def described(attempts: list[tuple[Run, Verdict]]) -> Iterator[tuple[Failure, JobRun]]:
         for number, (run, verdict) in enumerate(attempts, 1):
-            job = job_run(run, verdict, by_path, analysis_of(by_path[verdict.first.path]))
+            job = job_run(run, verdict, by_path, listed, analysis_of(by_path[verdict.first.path]))
             job.attempt, job.attempts = number, len(attempts)
             yield run.dumps[0], job
 
@@ -106,6 +107,7 @@ def triage_scanned(
     job_runs = sorted((pair for attempts in jobs for pair in described(attempts)), key=lambda pair: pair[0].order())
     groups = [_group(group, examples[key], analysis_of(examples[key])) for key, group in members.items()]
     suspects = suspect_hosts((one.failure for group in members.values() for one in group), chain.from_iterable(jobs))
+    set_aside = (one for one in all_failures if one.kind == "snapshot" or one.resumed)
     return Triage(
         count=sum(group.count for group in groups),
         groups=sorted(groups, key=lambda group: -group.count),
@@ -113,7 +115,21 @@ def triage_scanned(
         suspect_hosts=list(map(_suspect_host, suspects)),
         unreadable=unreadable,
         snapshots=sum(is_recent(one) and is_of_wanted_job(one) and one.path not in first_paths for one in set_aside),
+        recoveries=list(filter(None, (recovery(run, by_path) for run in healthy))),
     )
+
+
+def _failures(trees: Iterable[ProcessTree], healthy: Iterable[Run]) -> set[str]:
+    """The paths of the dumps that belong in a group. Where a run did not fail, only bugs and kills do."""
+    dumps = [dump for tree in trees for member in tree.members for dump in member.failures]
+    quiet = {dump.path for run in healthy for dump in run.dumps if not _counts_by_itself(run, dump)}
+    return {dump.path for dump in dumps} - quiet
+
+
+def _counts_by_itself(run: Run, dump: Failure) -> bool:
+    if dump.kind == "crash":
+        return True
+    return dump.kind in ("exception", "killed") and not (run.is_interrupted or dump.reaction == "signalled")
 
 
 def _example_order(dump: Scanned, first_failures: set[str]) -> tuple[bool, bool, bool]:
@@ -145,16 +161,18 @@ def _group(members: Sequence[Scanned], example: Scanned, analysis: Analysis | No
 
 
 def _analyze(path: str, complete: Callable[[Dump], object]) -> Analysis:
-    data = fetch(path)
+    data = read_bytes(path)
     dump = skim(data, path)
     if not is_symbolized(dump):
         dump = parse(data, path)
         complete(dump)
     failure, thread = failure_of(dump, path), dump.event_thread or Thread()
-    if dump.event.kind == "exception" and dump.event.exceptions:
-        thread = Thread(frames=dump.event.exceptions[0].frames)
+    if raised := fatal_chain(dump):
+        thread = Thread(frames=raised[0].frames)
     stack = join(brief_stack_lines(dump, thread, _STACK_LINES, values=False)).splitlines()
-    return Analysis(fingerprint(dump), failure.reaction, verdict(dump), stack, dump.findings, versions_of(dump))
+    return Analysis(
+        fingerprint(dump), failure.reaction, conclusion.verdict(dump), stack, dump.findings, versions_of(dump)
+    )
 
 
 def _suspect_host(suspect: Suspect) -> SuspectHost:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.joint_findings import joint_findings
-from segvcatch.jobs.results import JobRun, MemoryHistory, Role
+from segvcatch.jobs.results import JobRun, MemoryHistory, Recovery, Role
 from segvcatch.jobs.scanning import Analysis, Scanned
 from segvcatch.jobs.stack_groups import position_of
 from segvcatch.jobs.verdict import Run, Verdict
@@ -19,15 +19,19 @@ _MAX_SILENT_RANKS = 1_000_000
 _PLOTTED_PROCESSES = 8
 
 
-def job_run(run: Run, verdict: Verdict, scanned: Mapping[str, Scanned], analysis: Analysis | None) -> JobRun:
+def job_run(
+    run: Run, verdict: Verdict, scanned: Mapping[str, Scanned], failures: Container[str], analysis: Analysis | None
+) -> JobRun:
+    """`failures` has the paths of the dumps that show trouble."""
     first = scanned[verdict.first.path]
-    members = [scanned[dump.path] for dump in run.dumps if dump is verdict.first or scanned[dump.path].is_failure]
+    members = [scanned[dump.path] for dump in run.dumps if dump is verdict.first or dump.path in failures]
+    survived = {dump.path for tree in run.trees for child in tree.survived_children() for dump in child.dumps}
     for dump in run.dumps:
         scanned[dump.path].crash.rank = run.tree_of[dump.path].rank
     for one in members:
-        one.crash.role = _role(run, one.failure, verdict.first)
+        one.crash.role = _role(run, one.failure, verdict.first, one.crash.path in survived)
     # A launcher or a spawned worker knows less of the job than a rank does.
-    tree = min([run.tree_of[verdict.first.path], *run.ranks], key=lambda one: one.is_launcher)
+    tree = min([run.tree_of[verdict.first.path], *run.all_ranks], key=lambda one: one.is_launcher)
     example = scanned[tree.rank_dump.path]
     finding = analysis.summary if analysis else f"{first.crash.signal}."
     narrator = Narrator(run, verdict, {dump.path: scanned[dump.path].crash for dump in run.dumps}, finding)
@@ -53,19 +57,34 @@ def job_run(run: Run, verdict: Verdict, scanned: Mapping[str, Scanned], analysis
         rank_hosts=_rank_hosts(run),
         memory=_memory(run, verdict),
         findings=findings,
+        interrupted=verdict.is_interrupted,
+        earlier_dumps=[scanned[dump.path].crash for dump in run.dumps if not scanned[dump.path].crash.role],
+        run_ids=sorted({dump.run_id for dump in run.dumps if dump.run_id}),
+        is_settled=not (silent or any(tree.is_alive for tree in run.ranks)),
     )
+
+
+def recovery(run: Run, scanned: Mapping[str, Scanned]) -> Recovery | None:
+    """Of a run that has not failed. None if its owner has ended it, or no journal shows how it went on."""
+    if run.is_interrupted or not any(dump.run_id for dump in run.dumps):
+        return None
+    example = scanned[run.all_ranks[0].rank_dump.path]
+    title = f"Job {example.job.scheduler_id or example.job.id or 'with no name'}"
+    has_ended = not any(tree.is_alive for tree in run.trees)
+    return Recovery(title, has_ended, [scanned[dump.path].crash for dump in run.dumps])
 
 
 def _lacks_cause(verdict: Verdict) -> bool:
     return verdict.cause == "unknown" or (verdict.cause == "hang" and not verdict.culprits)
 
 
-def _role(run: Run, one: Failure, first: Failure) -> Role:
+def _role(run: Run, one: Failure, first: Failure, is_survived: bool) -> Role:
     if one is first:
         return "first"
     tree = run.tree_of[one.path]
     is_child = one.lineage.process != tree.key
-    if is_child and one is not tree.end and one.ended_by < first.time and not one.is_victim and one.kind != "hang":
+    is_earlier = is_survived or (is_child and not tree.leader and one is not tree.end)
+    if is_earlier and one.ended_by < first.moment and not one.is_victim and one.kind != "hang":
         return "survived"
     is_waiting = one.kind == "hang" and one.stack.collective
     if one.fingerprint == first.fingerprint and not (one.is_victim or is_waiting):
@@ -83,7 +102,7 @@ def _no_culprit_note(silent: list[tuple[int, int]]) -> str:
 
 def _rank_hosts(run: Run) -> dict[str, list[int]]:
     hosts: dict[str, set[int]] = {}
-    for tree in run.ranks:
+    for tree in run.all_ranks:
         if tree.rank is not None:
             hosts.setdefault(tree.rank_dump.host or "", set()).add(tree.rank)
     return {host: sorted(ranks) for host, ranks in sorted(hosts.items(), key=lambda item: min(item[1]))}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from segvcatch.jobs.results import Crash, Group, JobRun, Triage
+from segvcatch.jobs.results import NOT_PRINTED, Crash, Group, JobRun, Triage
 from segvcatch.phrases import clock, count, listing, ranges, rank_list
 from segvcatch.report.conclusion import claim, further_causes
 from segvcatch.report.terminal import Line, join
@@ -15,22 +15,29 @@ from segvcatch.report.triage.verdict_sentences import who
 _ROLES = {"same_bug": "Same bug", "followed": "Followed", "later": "Later", "survived": "Survived"}
 _KINDS_PER_JOB, _HOSTS = 6, 6
 _RUNS_IN_LOG = 3
+CORRECTION = "correction: more is known now, and this replaces the earlier verdict"
 _BLANK: Line = []
 
 
 def as_json(result: Triage) -> str:
     # A finding also keeps the fields of later releases, which are no part of this output.
-    return json.dumps(
-        result, default=lambda one: {name: value for name, value in vars(one).items() if name != "unknown"}
-    )
+    hidden = {"unknown", *NOT_PRINTED}
+
+    def fields_of(one: object) -> dict[str, object]:
+        fields = vars(one)
+        return fields if hidden.isdisjoint(fields) else {name: fields[name] for name in fields if name not in hidden}
+
+    return json.dumps(result, default=fields_of)
 
 
 def as_text(result: Triage, color: bool) -> str:
     totals = f"{count(result.count, 'dump')} in {count(len(result.groups), 'group')}"
-    lines = [line for job in result.jobs for line in [*_job(job), _BLANK]]
+    groups = {group.fingerprint for group in result.groups}
+    lines = [line for job in result.jobs for line in [*_job(job, groups), _BLANK]]
     lines += [[(totals + (f", from {count(len(result.jobs), 'job')}" if result.jobs else ""), "strong")]]
     if result.snapshots:
         lines += [[(f"Set aside {count(result.snapshots, 'snapshot')}: a snapshot is not a failure.", "faint")]]
+    lines += [[(note, "warning")] for note in result.notes]
     if result.unreadable:
         lines += [_BLANK, [(f"Skipped {count(len(result.unreadable), 'unreadable file')}:", "warning")]]
         lines += [[(f"  {file.path}: {file.reason}", "plain")] for file in result.unreadable]
@@ -41,12 +48,10 @@ def as_text(result: Triage, color: bool) -> str:
     return join(lines, color)
 
 
-def verdict_lines(jobs: Sequence[JobRun], command: str) -> list[Line]:
+def verdict_lines(jobs: Sequence[JobRun], command: str, is_correction: bool = False) -> list[str]:
     """For the end of a log: the latest runs, the last sentence last. `command` shows more."""
-    lines: list[Line] = [[(f"segvcatch: for every stack and dump, see {command}", "plain")]]
-    for job in jobs[-_RUNS_IN_LOG:]:
-        lines += [[(f"segvcatch: {text}", "plain")] for text in (job_title(job), job.summary)]
-    return lines
+    lines = [CORRECTION if is_correction else f"for every stack and dump, see {command}"]
+    return lines + [text for job in jobs[-_RUNS_IN_LOG:] for text in (job_title(job), job.summary)]
 
 
 def _row(label: str, text: str) -> list[Line]:
@@ -76,14 +81,14 @@ def group_facts(group: Group, most_hosts: int) -> list[tuple[str, str]]:
     ]
 
 
-def _job(job: JobRun) -> list[Line]:
+def _job(job: JobRun, groups: set[str]) -> list[Line]:
     kinds: dict[tuple[str, str], list[Crash]] = {}
     for crash in job.later_failures:
         kinds.setdefault((_ROLES[crash.role or "later"], crash.fingerprint), []).append(crash)
     lines: list[Line] = [[(job_title(job), "strong")], [(f"  {job.summary}", "alarm")]]
     lines += [[(f"  {job.note}", "warning")]] if job.note else []
     first = job.first_failure
-    lines += _row("Dump", first.path + ("" if first.kind == "snapshot" else f", of group {first.fingerprint}"))
+    lines += _row("Dump", first.path + (f", of group {first.fingerprint}" if first.fingerprint in groups else ""))
     lines += _row("No dump", rank_list(job.silent_ranks))
     for (role, key), crashes in list(kinds.items())[:_KINDS_PER_JOB]:
         ranks = rank_list(crash.rank for crash in crashes if crash.rank is not None)

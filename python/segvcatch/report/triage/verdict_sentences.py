@@ -32,7 +32,7 @@ class Narrator:
     def summary(self) -> str:
         verdict = self.verdict
         if verdict.hang and not verdict.culprits:
-            return " ".join(filter(None, [self._hang_of_all(verdict.hang), self._silent()]))
+            return " ".join(filter(None, [self._hang_of_all(verdict.hang), self._interruption(), self._silent()]))
         if verdict.hang:
             lead = self._hang(verdict.hang)
         elif verdict.cause == "killed":
@@ -41,12 +41,15 @@ class Narrator:
             lead = self._termination()
         elif verdict.cause == "unknown":
             lead = self._unknown()
+        elif verdict.cause == "exited":
+            lead = self._exit()
         else:
             lead = self._failure()
         is_about_all = verdict.cause in ("terminated", "killed") and not verdict.culprits
+        aftermath = [self._outlived_signal(), self._parents_end()] if not verdict.hang else [self._interruption()]
         others = "" if is_about_all else self._others()
         silent = self._silent() if verdict.cause == "unknown" or self.first.lineage.is_watched else ""
-        return " ".join(filter(None, [lead, verdict.doubt, others, silent]))
+        return " ".join(filter(None, [lead, *aftermath, verdict.doubt, others, silent]))
 
     def _who(self, failure: Failure) -> str:
         tree, crash = self.run.tree_of[failure.path], self.crashes[failure.path]
@@ -71,11 +74,42 @@ class Narrator:
 
     def _failure(self) -> str:
         first = self.first
-        if first.kind == "exception" and first.raised:
-            return f"{self._who(first)} {_raised(first, self._context_of_first())}"
+        if first.cause == "exception" and first.raised:
+            handler = f" Its handler then {_exited(first)}." if first.exit else ""
+            return f"{self._who(first)} {_raised(first, self._context_of_first())}{handler}"
         context = self._context_of_first("with")
         time = clock(self.crashes[first.path].time)
         return f"{self._who(first)} failed first, at {time} UTC{context and ','}{context}: {self.finding}"
+
+    def _exit(self) -> str:
+        first = self.first
+        needed = ", while other ranks still needed it" if first.exit and first.exit.status == 0 else ""
+        return f"{self._who(first)} {_exited(first, self._context_of_first())}{needed}."
+
+    def _outlived_signal(self) -> str:
+        first, history = self.first, self.tree.history_of(self.first)
+        if first.kind == "terminated":
+            last = history.last
+            if last.exit and last.exit.status is not None:
+                return f"It exited with status {last.exit.status}, {duration(last.moment - first.time)} later."
+            return f"It was killed {duration(last.moment - first.time)} later." if last.signal == "SIGKILL" else ""
+        if first.is_victim or not (signalled := history.signal_before(first)):
+            return ""
+        return f"It had outlived {_signal(signalled)}, {duration(first.moment - signalled.time)} earlier."
+
+    def _parents_end(self) -> str:
+        """What a child's failure did to the process that it worked for."""
+        leader = self.tree.leader
+        if not (leader and leader.end and self.first is self.tree.end and leader.end is not self.first):
+            return ""
+        subject = "Its parent" if len(self.tree.fatal_chain) == 2 else capital(self._who(leader.end))
+        if leader.end.cause == "exited" and not leader.end.is_victim:
+            return f"{subject} then {_exited(leader.end)}."
+        is_raised = leader.end.cause == "exception" and leader.end.raised
+        return f"{subject} then raised {leader.end.raised.type}." if is_raised and leader.end.raised else ""
+
+    def _interruption(self) -> str:
+        return "It was then interrupted." if self.verdict.is_interrupted else ""
 
     def _hang(self, hang: Hang) -> str:
         culprit = hang.culprits[0]
@@ -93,8 +127,8 @@ class Narrator:
             return f"{self._who(head)} kept the others waiting for {waited}{context}, though it was moving: {place}."
         timing = dump.timing if dump.resumed else culprit.chain[-1].final.timing
         verb = f"hung{lasted}" if lasted else "seems to have hung, though nothing recorded for how long"
-        if timing and timing.frames_move:
-            verb = f"finished no step{lasted}"
+        if self.verdict.is_interrupted and lasted and dump.kind != "hang":
+            verb = f"had made no progress{lasted}"
         return f"{self._who(head)} {verb}{context}: {place}.{_caveat(timing)}"
 
     def _hang_of_all(self, hang: Hang) -> str:
@@ -112,32 +146,47 @@ class Narrator:
         if self.verdict.culprit_survived:
             cause = "most likely used up the memory of its host or container"
             return f"{self._who(first)} {cause}{self._context_of_first()}: it {_growth(first)}."
-        how = "was killed (SIGKILL, or its host was lost)"
+        how = "was killed or lost with its host or container" if first.is_lost else "was killed by SIGKILL"
         if memory.ran_out:
             whose = "it" if memory.largest_growth in (None, first) else "its host or container"
-            how = f"was killed, most likely because {whose} ran out of memory"
+            why = " by the kernel because" if first.oom_kill else ", most likely because"
+            how = f"was killed{why} {whose} ran out of memory"
         age = f"at most {duration(first.record_seconds)}" if first.record_seconds else "shortly"
+        age = age if first.is_lost else duration(max(first.moment - first.time, 0))
         when = f"{clock(self.crashes[first.path].time)} UTC, {age} before the kill"
         place = f"in {first.stack.place or 'no Python code'}{self._context_of_first()}"
         if self.verdict.culprits or len(self.run.ranks) == 1:
-            text = f"{self._who(first)} {how}. At its last record ({when}) it was {place}."
+            text = f"{self._who(first)} {how}. When it was last seen ({when}) it was {place}."
         else:
-            text = (
-                f"The whole job {how}. No rank stands out. At its last record ({when}) {self._who(first)} was {place}."
-            )
+            text = f"The whole job {how}. No rank stands out.{self._first_to_go()}"
+            text += f" When it was last seen ({when}) {self._who(first)} was {place}."
         if largest := memory.largest_growth:
             text += f" {'It' if largest is first else capital(self._who(largest))} {_growth(largest)}."
         return text
 
+    def _first_to_go(self) -> str:
+        """Only one host's recorder knows an order."""
+        kills = sorted((tree.end for tree in self.run.ranks if tree.end), key=Failure.order)
+        if len(kills) < 2 or any(one.is_lost or one.host != kills[0].host for one in kills):
+            return ""
+        return f" The first to end was {self._who(kills[0])}, by {(kills[1].moment - kills[0].moment) * 1000:.0f} ms."
+
     def _termination(self) -> str:
         first = self.first
         source = next((one for one in self.run.ends if one.reaction == "signalled" and not one.sent_by_launcher), first)
-        signal = self.crashes[source.path].signal or "a signal"
-        ended = f"was ended by {signal}{f' from {source.sender}' if source.sender else ''}{self._context_of_first()}"
-        stalled = first.timing.stalled if first.timing else 0
+        ended = f"was ended by {_signal(source)}{self._context_of_first()}"
+        # Whoever waits for a rank that works, or for a request, has not stalled.
+        is_one = bool(self.verdict.culprits) or len(self.run.ranks) == 1
+        stalls = [
+            tree.end.timing.stalled
+            for tree in ([self.tree] if is_one else self.run.ranks)
+            if tree.end and tree.end.timing
+        ]
+        stalled = 0 if first.stack.is_idle else min(stalls, default=0)
         still = f", with no progress for {duration(stalled)}" if stalled >= 1 else ""
-        if self.verdict.culprits or len(self.run.ranks) == 1:
-            return f"{self._who(first)} {ended}: it was in {first.stack.place or 'no Python code'}{still}."
+        if is_one:
+            idle = "waiting for requests " * first.stack.is_serving
+            return f"{self._who(first)} {ended}: it was {idle}in {first.stack.place or 'no Python code'}{still}."
         return f"The job {ended}{still}. Nothing shows a hang, and no rank is to blame."
 
     def _unknown(self) -> str:
@@ -151,12 +200,12 @@ class Narrator:
         positions = {one.tree.key: one for one in self.verdict.hang.positions} if self.verdict.hang else {}
         blamed = {tree.key for tree in self.verdict.culprits}
         by_state: dict[str, list[int]] = {}
-        for tree in self.run.ranks:
+        for tree in self.run.all_ranks:
             if tree is self.tree or tree.rank is None or tree.rank == self.tree.rank:
                 continue
             position = positions.get(tree.key)
             state = _state_in_hang(position, tree.key in blamed) if position else None
-            if not state and (tree.end or (tree.leader and tree.leader.is_alive)):
+            if not state and (tree.end or tree.is_alive or tree.is_finished):
                 state = _ending(tree, self.first)
             if state:
                 by_state.setdefault(state, []).append(tree.rank)
@@ -175,11 +224,7 @@ class Narrator:
         if not (spans := silent_spans(self.run)):
             return ""
         is_one = len(spans) == 1 and spans[0][0] == spans[0][1]
-        text = f"Rank{'s' * (not is_one)} {spans_text(spans)} left nothing"
-        # Every other end of a watched process leaves a dump or a record.
-        if self.first.lineage.is_watched and self.verdict.cause in ("unknown", "hang") and not self.verdict.culprits:
-            text += f": {'it' if is_one else 'they'} may have exited early, as by sys.exit, or never started"
-        return f"{text}."
+        return f"Rank{'s' * (not is_one)} {spans_text(spans)} left nothing."
 
 
 def _state_in_hang(position: Position, is_culprit: bool) -> str | None:
@@ -195,9 +240,7 @@ def _state_in_hang(position: Position, is_culprit: bool) -> str | None:
 
 
 def _caveat(timing: Timing | None) -> str:
-    """Once a job makes context calls, only those count as progress. So slow work passes for a hang."""
-    if timing and timing.frames_move:
-        return " Its Python code was still running: this is an endless loop, or a long phase such as an evaluation."
+    """One long call into native code shows no progress, however much it gets done."""
     if timing and timing.by_calls and timing.cpu_share and timing.cpu_share >= _BUSY_SHARE:
         return f" It used {timing.cpu_share:.0%} of a core meanwhile, so this may only be slow work."
     return ""
@@ -217,12 +260,23 @@ def _raised(failure: Failure, context: str) -> str:
     return f"{text}: {raised.message.rstrip('.')}." if raised.message else f"{text}."
 
 
+def _exited(failure: Failure, context: str = "") -> str:
+    if (call := failure.exit) is None:
+        return f"exited{context}"
+    message = f": {call.message.rstrip('.')}" if call.message else ""
+    return f"exited with status {call.status}{f' in {call.place}' if call.place else ''}{context}{message}"
+
+
+def _signal(failure: Failure) -> str:
+    return f"{failure.signal or 'a signal'}{f' from {failure.sender}' if failure.sender else ''}"
+
+
 def _ending(tree: ProcessTree, first: Failure) -> str:
     """What became of a rank."""
     if (end := tree.end) is None:
-        return "is still running"
+        return "exited with status 0" if tree.is_finished else "is still running"
     if end.reaction == "signalled":
-        sender = "the launcher" if end.sent_by_launcher else "a signal"
+        sender = "the launcher" if end.sent_by_launcher else end.signal or "a signal"
         return f"was ended by {sender}"
     if end.reaction == "child_died":
         return "reported that a child process had failed"
@@ -230,10 +284,12 @@ def _ending(tree: ProcessTree, first: Failure) -> str:
         inside = f" in {end.stack.collective}" if end.stack.collective else ""
         return ("timed out" if end.reaction == "timeout" else "lost a peer") + inside
     if end.kind == "killed":
-        return "was killed"
+        return "was killed or lost" if end.is_lost else "was killed"
+    if end.cause == "exited" and end.exit:
+        return f"exited with status {end.exit.status}"
     if end.fingerprint == first.fingerprint and end is not first and not end.at_exit:
         return "failed in the same way"
-    if end.kind == "exception" and end.raised:
+    if end.cause == "exception" and end.raised:
         return f"raised {end.raised.type}"
     return "crashed at exit" if end.at_exit else "crashed"
 
@@ -241,7 +297,7 @@ def _ending(tree: ProcessTree, first: Failure) -> str:
 def silent_spans(run: Run) -> list[tuple[int, int]]:
     """The first and last of each stretch of ranks that left nothing."""
     spans, expected, world_size = [], 0, run.world_size or 0
-    for rank in [*sorted({tree.rank for tree in run.ranks if tree.rank is not None}), world_size]:
+    for rank in [*sorted({tree.rank for tree in run.all_ranks if tree.rank is not None}), world_size]:
         if expected < rank <= world_size:
             spans.append((expected, rank - 1))
         expected = max(expected, rank + 1)
