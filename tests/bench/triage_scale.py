@@ -5,8 +5,8 @@ usage: triage_scale.py [--dumps N] [--like DUMP ...] [--ranks N]
 The dumps are copies of real crashes, each with its own id, time, host and rank, 512 ranks to a job. By default the
 crashes are made here, half of them with the reporter off. --like takes others, such as those of a torch job.
 
-It then times the verdict on one hung job of --ranks ranks, and on one a tenth as large. Their dumps are copies of the
-snapshots that a real gloo job takes when it hangs.
+It then times the verdict on one hung job of --ranks ranks, eight to a host, and on one a tenth as large. Each host's
+journal is a copy of the one that a real gloo job with DataLoader workers leaves when it hangs and is then ended.
 """
 
 import argparse
@@ -15,6 +15,8 @@ import importlib.util
 import json
 import math
 import os
+import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -28,18 +30,18 @@ from support.crashing import crash_script
 
 CALLS = ("pack(0)", "pack(1)", "nested(3)", "inlined(0)", "check(0)")
 WORLD_SIZE = 512
-CULPRIT = 17
-HANGING_JOB = """
-import datetime, time, segvcatch, torch, torch.distributed as dist
+PER_HOST, WORKERS, CULPRIT = 8, 8, 23
+# It has one rank more than a host, so that a host can be made with the culprit or without it.
+HANGING_JOB = f"""
+import time, segvcatch, torch, torch.distributed as dist
 dist.init_process_group("gloo")
-group = dist.new_group(timeout=datetime.timedelta(seconds=12))
 def read_shard():
     time.sleep(600)
-for step in range(4):
+for step, batch in enumerate(torch.utils.data.DataLoader(torch.zeros(10**4, 8), num_workers={WORKERS})):
     segvcatch.set_context(step=step)
-    if step == 3 and dist.get_rank() == 1:
+    if step == 100 and dist.get_rank() == {PER_HOST}:
         read_shard()
-    dist.all_reduce(torch.ones(8), group=group)
+    dist.all_reduce(batch)
 """
 
 
@@ -68,44 +70,89 @@ def multiply(originals, count, folder):
         (folder / f"{index}.json").write_text(json.dumps(document, separators=(",", ":")))
 
 
-def real_snapshots(folder):
-    """The documents of a rank that waits in all_reduce, and of the rank that it waits for."""
-    (folder / "hanging.py").write_text(HANGING_JOB)
-    settings = {"SEGVCATCH_DIR": str(folder / "hung"), "SEGVCATCH_HANG_SECONDS": "4", "GLOO_SOCKET_IFNAME": "lo"}
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    command = [sys.executable, "-m", "segvcatch", "run", "--watch", *torchrun, folder / "hanging.py"]
-    subprocess.run(command, env={**os.environ, **settings}, capture_output=True)
-    documents = [json.loads(path.read_bytes()) for path in sorted((folder / "hung").glob("*.json"))]
-    hangs = {one["job"].get("rank"): one for one in documents if one["event"]["kind"] == "hang"}
-    return hangs[0], hangs[1]
-
-
-def multiply_ranks(waiting, stuck, count, folder):
+def real_journal(folder):
+    """Runs the job until each rank has hung, and then signals all its processes as a scheduler does."""
     folder.mkdir()
-    for rank in range(count):
-        document = stuck if rank == CULPRIT else waiting
-        document.update(id=uuid.uuid4().hex, job={})
-        document["event"]["resumed"] = False
-        document["system_info"].update(hostname=f"node-{rank // 8}", boot_id=f"boot-{rank // 8}")
-        document["process"]["start_ticks"] = 1000 + rank
-        variables = {"RANK": rank, "WORLD_SIZE": count, "TORCHELASTIC_RUN_ID": "llm"}
-        document["process"]["environment"] = {name: str(value) for name, value in variables.items()}
-        (folder / f"{rank}.json").write_text(json.dumps(document, separators=(",", ":")))
+    (folder / "hanging.py").write_text(HANGING_JOB)
+    settings = {"SEGVCATCH_DIR": str(folder), "SEGVCATCH_HANG_SECONDS": "20", "GLOO_SOCKET_IFNAME": "lo"}
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "segvcatch", "run", "--watch", *torchrun, f"--nproc-per-node={PER_HOST + 1}"]
+    with subprocess.Popen(
+        [*command, folder / "hanging.py"], env={**os.environ, **settings}, stderr=subprocess.DEVNULL
+    ) as job:
+        deadline = time.monotonic() + 600
+        while len(list(folder.glob("*.json"))) <= PER_HOST and job.poll() is None and time.monotonic() < deadline:
+            time.sleep(1)
+        time.sleep(10)
+        for pid in list(process_tree(job.pid)):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+    [path] = folder.glob("*.journal")
+    while b'{"entry":"close"' not in path.read_bytes():
+        time.sleep(0.2)
+    return path
+
+
+def process_tree(pid):
+    yield pid
+    with contextlib.suppress(OSError):
+        children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
+        for child in children.split():
+            yield from process_tree(int(child))
+
+
+def lines_by_rank(journal):
+    """Each line, after the rank that its process is or works for."""
+    lines = journal.read_text().splitlines(keepends=True)
+    entries = list(map(json.loads, lines))
+    identities = {one["process"]: one["value"] for one in entries if one.get("entry") == "identity"}
+    ranks = {number: one["process"]["environment"].get("RANK") for number, one in identities.items()}
+    return [(int(ranks.get(entry.get("process")) or -1), line) for entry, line in zip(entries, lines)]
+
+
+def multiply_hosts(journal, ranks, folder):
+    """The dumps that the journals name are links to the real ones. A verdict reads only a few."""
+    folder.mkdir()
+    lines, header = lines_by_rank(journal), json.loads(journal.read_text().partition("\n")[0])
+    for node in range(ranks // PER_HOST):
+        left_out = CULPRIT % PER_HOST if node == CULPRIT // PER_HOST else PER_HOST
+        text = "".join(line for rank, line in lines if rank != left_out)
+
+        def renumber(found, node=node, left_out=left_out):
+            rank = int(found[2])
+            return f"{found[1]}{node * PER_HOST + (left_out if rank == PER_HOST else rank)}"
+
+        text = re.sub(r'("RANK":"|"rank":)(\d+)', renumber, text)
+        text = re.sub(r'("WORLD_SIZE":"|"world_size":)\d+', rf"\g<1>{ranks}", text)
+        text = re.sub(r'("LOCAL_WORLD_SIZE":")\d+', rf"\g<1>{PER_HOST}", text)
+        text = re.sub(r'("GROUP_RANK":")\d+', rf"\g<1>{node}", text)
+        text = re.sub(r'("(?:host|hostname|HOSTNAME)":")[^"]*', rf"\g<1>node-{node}", text)
+        text = re.sub(r'("id":")[0-9a-f]{4}(?=[0-9a-f]{28}")', rf"\g<1>{node:04x}", text)
+        text = text.replace(header["boot_id"], f"boot-{node}")
+
+        def rename(name, node=node):
+            return re.sub(r"-.*(-\d+-)[0-9a-f]{4}", rf"-node-{node}\g<1>{node:04x}", name)
+
+        for name in set(re.findall(r'"file":"(\d{8}T[^"/]*\.json)"', text)):
+            text = text.replace(name, rename(name))
+            os.link(journal.with_name(name), folder / rename(name))
+        (folder / rename(journal.name)).write_text(text)
 
 
 def time_verdicts(ranks):
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        waiting, stuck = real_snapshots(work)
-        for count in (ranks // 10, ranks):
+        journal = real_journal(work / "hung")
+        for count in (ranks // 10 // PER_HOST * PER_HOST, ranks // PER_HOST * PER_HOST):
             folder = work / str(count)
-            multiply_ranks(waiting, stuck, count, folder)
+            multiply_hosts(journal, count, folder)
             seconds, cpu, peak = measure(folder, work / "triage.json")
             jobs = json.loads((work / "triage.json").read_bytes())["jobs"]
-            if [(job["cause"], job["culprit_ranks"], job["count"]) for job in jobs] != [("hang", [CULPRIT], count)]:
+            if [(job["cause"], job["culprit_ranks"], job["silent_ranks"]) for job in jobs] != [("hang", [CULPRIT], [])]:
                 raise SystemExit(f"the verdict is wrong: {[job['summary'] for job in jobs[:3]]}")
+            size = next(folder.glob("*.journal")).stat().st_size
             print(
-                f"verdict on {count:,} ranks, with snapshots of {(folder / '0.json').stat().st_size // 1000} KB: "
+                f"verdict on {count:,} ranks, from {count // PER_HOST:,} journals of {size // 1000} KB: "
                 f"{seconds:.1f} s ({cpu:.1f} s of CPU), {peak / 1e6:.0f} MB in all its processes"
             )
 
@@ -137,7 +184,8 @@ def main(arguments=None):
     parser.add_argument("--like", nargs="+", metavar="DUMP")
     parser.add_argument("--ranks", type=int, default=10_000)
     options = parser.parse_args(arguments or [])
-    time_groups(options)
+    if options.dumps:
+        time_groups(options)
     if importlib.util.find_spec("torch"):
         time_verdicts(options.ranks)
     else:

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support.crashing import run, segvcatch
+from support.servers import Receiver
 from support.waiting import wait_until
 
 
@@ -14,11 +15,14 @@ def watch(tmp_path, *command, **variables):
     return segvcatch("run", "--watch", *command, cwd=tmp_path, env={"SEGVCATCH_DIR": "dumps", **variables})
 
 
-def test_the_log_ends_with_the_verdict_on_this_run_alone(tmp_path):
-    for name in ("earlier", "later"):
-        (tmp_path / "job.py").write_text(f"import segvcatch\nsegvcatch.set_context(step=3)\nraise ValueError('{name}')")
-        result = watch(tmp_path, "job.py")
-    assert result.returncode == 1
+def test_the_log_ends_with_the_verdict_on_this_command_of_the_batch_script(tmp_path):
+    with Receiver() as server:
+        variables = {"SLURM_JOB_ID": 881, "SLURM_PROCID": 0, "SLURM_NTASKS": 1, "SEGVCATCH_NOTIFY_URL": server.url}
+        for name in ("earlier", "later"):
+            source = f"import segvcatch\nsegvcatch.set_context(step=3)\nraise ValueError('{name}')"
+            (tmp_path / "job.py").write_text(source)
+            result = watch(tmp_path, "job.py", **variables)
+    assert (result.returncode, len(server.requests)) == (1, 2)
     assert result.stderr.splitlines()[-1].endswith("raised ValueError in <module> (job.py:3) at step=3: later.")
     assert "earlier" not in result.stderr
 
@@ -28,20 +32,12 @@ def test_a_run_that_ends_well_says_nothing_and_leaves_nothing(tmp_path):
     assert (result.returncode, result.stderr, list(tmp_path.glob("dumps/2*"))) == (0, "", [])
 
 
-def test_a_kill_gets_a_verdict_and_the_supervisor_leaves_no_record(tmp_path):
-    source = "import os, time; time.sleep(0.5); os.kill(os.getpid(), 9)"
-    result = watch(tmp_path, sys.executable, "-c", source, SEGVCATCH_WATCH=1)
-    assert (result.returncode, len(list(tmp_path.glob("dumps/*.record")))) == (-signal.SIGKILL, 1)
-    assert "was killed" in result.stderr.splitlines()[-1]
-
-
-@pytest.mark.parametrize("can_be_written", [True, False])
-def test_a_kills_record_is_uploaded(tmp_path, can_be_written):
-    (tmp_path / "sent").mkdir() if can_be_written else (tmp_path / "sent").touch()
-    source = "import os, time; time.sleep(0.5); os.kill(os.getpid(), 9)"
-    result = watch(tmp_path, sys.executable, "-c", source, SEGVCATCH_UPLOAD_URL=(tmp_path / "sent").as_uri())
-    assert len(list(tmp_path.glob("sent/**/*.json*"))) == can_be_written
-    assert ("was killed" if can_be_written else "`segvcatch upload` tries again") in result.stderr.splitlines()[-1]
+@pytest.mark.parametrize(
+    ("end", "words"), [("exit 3", "exited with status 3"), ("kill -HUP $$", "was ended by SIGHUP")]
+)
+def test_a_command_that_fails_by_itself_is_said_to(tmp_path, end, words):
+    result = watch(tmp_path, "sh", "-c", f"{sys.executable} -c pass; {end}")
+    assert result.stderr == f"segvcatch: the command {words}, but no watched process failed\n"
 
 
 @pytest.mark.parametrize("status", [0, 3])
@@ -52,23 +48,20 @@ def test_it_warns_when_no_python_was_watched(tmp_path, status):
 
 @contextlib.contextmanager
 def watching(tmp_path, source, **variables):
-    environment = {**os.environ, "SEGVCATCH_DIR": str(tmp_path), **variables}
-    command = [
-        sys.executable,
-        "-m",
-        "segvcatch",
-        "run",
-        "--watch",
-        sys.executable,
-        "-c",
-        f"import signal, time; {source}; time.sleep(60)",
-    ]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+    environment = {**os.environ, "SEGVCATCH_DIR": str(tmp_path), "SEGVCATCH_REPORT": "0", **variables}
+    source = f"import os, signal, sys, time\n{source}\ntime.sleep(60)"
+    command = [sys.executable, "-m", "segvcatch", "run", "--watch", sys.executable, "-c", source]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment, text=True, preexec_fn=take_ctrl_c, **pipes) as job:
         try:
             assert job.stdout.readline() == "ready\n"
             yield job
         finally:
             job.kill()
+
+
+def take_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def test_sigterm_to_the_supervisor_gets_a_verdict_too(tmp_path):
@@ -78,22 +71,76 @@ def test_sigterm_to_the_supervisor_gets_a_verdict_too(tmp_path):
         assert job.wait() == -signal.SIGTERM
 
 
-def test_a_hung_job_that_outlives_sigterm_gets_its_verdict_before_sigkill(tmp_path):
-    source = "signal.signal(15, lambda *_: None); print('ready', flush=True)"
-    with watching(tmp_path, source, SEGVCATCH_HANG_SECONDS="1") as job:
+@contextlib.contextmanager
+def hung(tmp_path, server, handler="None", after=""):
+    """It goes on when its standard input is closed."""
+    source = f"signal.signal(15, lambda *_: {handler}); print('ready', flush=True); sys.stdin.read(); {after}"
+    with watching(tmp_path, source, SEGVCATCH_HANG_SECONDS="1", SEGVCATCH_NOTIFY_URL=server.url) as job:
         wait_until(lambda: list(tmp_path.glob("*.json")) or job.poll() is not None, "the dump of the hang")
+        yield job
+
+
+@pytest.mark.parametrize(
+    ("after", "correction"),
+    [(None, None), ("sys.exit(0)", "withdrawn"), ("1 / 0", "ZeroDivisionError")],
+    ids=["it is killed", "it ends well", "it fails otherwise"],
+)
+def test_a_hung_job_that_outlives_sigterm_gets_its_verdict_at_once_and_later_only_a_correction(
+    tmp_path, after, correction
+):
+    with Receiver() as server, hung(tmp_path, server, after=after or "") as job:
         job.terminate()
-        assert any(line.startswith("segvcatch: pid") and " hung for " in line for line in job.stderr)
-        assert job.poll() is None
+        verdict = next(line for line in job.stderr if line.startswith("segvcatch: pid") and " hung for " in line)
+        wait_until(lambda: server.requests, "the alert")
+        job.stdin.close() if after else os.kill(int(verdict.split()[2]), signal.SIGKILL)
+        rest = job.stderr.read()
+    alerts = [request.body.decode() for request in server.requests]
+    assert (" hung for " in rest, "segvcatch: correction" in rest) == (False, bool(correction)), rest
+    assert [("Correction" in text, correction in text) for text in alerts[1:]] == [(True, True)] * bool(correction)
 
 
-def test_a_folder_that_never_answers_does_not_hold_back_the_exit_status(tmp_path):
-    source = """
-import sys, time
+def test_ctrl_c_on_a_hung_job_prints_where_it_stood_and_alerts_nobody(tmp_path):
+    with Receiver() as server, hung(tmp_path, server) as job:
+        job.send_signal(signal.SIGINT)
+        last = job.stderr.read().splitlines()[-1]
+        segvcatch("triage", "--notify", tmp_path, env={"SEGVCATCH_NOTIFY_URL": server.url})
+    assert ("it is in <module> (<string>:2)" in last, last.endswith("interrupted."), server.requests) == (
+        True,
+        True,
+        [],
+    )
+
+
+def test_the_tasks_of_a_slurm_step_print_one_verdict_with_the_ranks_of_all(tmp_path):
+    (tmp_path / "job.py").write_text("""
+import os, time
+open(os.environ["RANK"], "w").close()
+while not (os.path.exists("0") and os.path.exists("1")):
+    time.sleep(0.01)
+if os.environ["RANK"] == "1":
+    raise ValueError("label 17")
+while not os.path.exists("ended"):
+    time.sleep(0.01)
+os.kill(os.getpid(), 15)
+""")
+    task = f"RANK=$0 SLURM_PROCID=$0 {sys.executable} -m segvcatch run --watch job.py; touch ended"
+    step = {"SLURM_JOB_ID": 881, "SLURM_STEP_ID": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "localhost", "MASTER_PORT": 1}
+    script = f"for rank in 0 1; do sh -c '{task}' $rank & done; wait"
+    log = run(["sh", "-c", script], cwd=tmp_path, env={"SEGVCATCH_DIR": tmp_path / "dumps", **step}).stderr
+    assert [line.partition("): ")[2] for line in log.splitlines() if "segvcatch: Job" in line] == [
+        "exception, culprit rank 1"
+    ]
+
+
+@pytest.mark.parametrize("status", [0, 7])
+def test_a_folder_that_never_answers_holds_back_neither_the_exit_status_nor_the_streams(tmp_path, status):
+    source = f"""
+import os, sys, time
 from segvcatch.cli import main
 from segvcatch.supervisor import run_verdict
-run_verdict.TIME_LIMIT_SECONDS, run_verdict.with_spares = 0.2, lambda _: time.sleep(600)
-sys.exit(main(["run", "--watch", "sh", "-c", "exit 7"]))
+run_verdict.TIME_LIMIT_SECONDS = run_verdict._LOOK_SECONDS = 0.2
+os.walk = lambda *_, **__: time.sleep(600)
+sys.exit(main(["run", "--watch", "sh", "-c", "exit {status}"]))
 """
     result = run([sys.executable, "-c", source], env={"SEGVCATCH_DIR": tmp_path})
-    assert (result.returncode, "gave up on the verdict" in result.stderr) == (7, True)
+    assert (result.returncode, "gave up on the verdict" in result.stderr) == (status, status != 0)

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -11,6 +12,7 @@ from segvcatch.delivery.webhook import Webhook
 from support import jobs
 from support.crashing import segvcatch
 from support.delivering import NULL_READ, bug, victim
+from support.records import MadeUpJournal
 from support.servers import Receiver, closed_port
 
 SECRET_PATH = "/services/T01/B02/s3cr3t-part"
@@ -57,13 +59,29 @@ def test_without_the_flag_nothing_is_sent(cli, serve):
     assert (cli("triage").status, server.requests) == (0, [])
 
 
-def test_a_dump_that_arrives_late_and_changes_the_culprit_makes_no_second_message(cli, serve):
+def test_a_dump_that_arrives_late_and_changes_the_culprit_makes_one_correction(cli, serve):
     server = serve()
     cli.add(bug("conv", 3, job="llm", rank=1))
     cli("triage", "--notify")
     cli.add(bug("pool", 0, job="llm", rank=2))
     cli("triage", "--notify")
-    assert (len(server.requests), cli.json("triage")["jobs"][0]["culprit_ranks"]) == (1, [2])
+    cli.add(victim(5, job="llm", rank=0))
+    cli("triage", "--notify")
+    assert [("Correction" in text, "culprit rank 2" in text) for text in texts(server)] == [(False,) * 2, (True,) * 2]
+
+
+def test_the_alert_of_a_hang_is_withdrawn_once_when_the_job_moves_again_and_a_new_hang_is_sent(cli, serve):
+    server, journal, process = serve(), MadeUpJournal(copy=True), jobs.Process()
+    now = time.time() - 1_770_000_000
+    hang = process.dump("hang", now - 500, jobs.READ_SHARD, 300, resumed=False)
+    number = journal.add(process.dump("running", now), dumps=[hang])
+    again = process.dump("hang", now, jobs.READ_SHARD, 300, resumed=False)
+    for change in (lambda: None, lambda: journal.resumed(number, hang), lambda: journal.dump(number, again)):
+        change()
+        journal.save(cli.folder, closed=False)
+        for _ in range(2):
+            cli("triage", "--notify")
+    assert [re.search("hung|progress again", text)[0] for text in texts(server)] == ["hung", "progress again", "hung"]
 
 
 def test_each_job_has_its_own_message_and_its_attempts_share_one(cli, serve):

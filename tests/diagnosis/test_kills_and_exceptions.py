@@ -1,4 +1,4 @@
-"""Findings for records and for uncaught exceptions."""
+"""Findings for kills and for uncaught exceptions."""
 
 import pytest
 
@@ -95,3 +95,10 @@ def test_an_exceptions_message_gets_the_finding_that_fits(raised, message, findi
 def test_a_memory_error_is_a_failed_allocation_unless_the_program_got_past_it(raised):
     assert stated(raised("bytearray(1 << 60)")) == ["allocation-failed"]
     assert raised("try: bytearray(1 << 60)\nexcept MemoryError: undefined").findings == []
+
+
+@pytest.mark.parametrize(("oom_kill", "left", "confidence"), [(True, 3000, "certain"), (False, 40, "hint")])
+def test_what_the_cgroup_counted_at_the_kill_outweighs_the_last_state(oom_kill, left, confidence):
+    dump = record([900, 900], [3000, left])
+    dump.event.oom_kill = oom_kill
+    assert [(one.id, one.confidence) for one in diagnosed(dump).findings] == [("out-of-memory", confidence)]

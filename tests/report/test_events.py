@@ -1,4 +1,4 @@
-"""Reports of exceptions, hangs, SIGTERM and records."""
+"""Reports of exceptions, hangs, signals, exits and kills."""
 
 import re
 
@@ -78,8 +78,29 @@ def test_sigterm_names_its_sender_and_a_stall_only_if_there_was_one():
     assert "No progress for 10 min" in verdict(dump)
 
 
+ENDS = [
+    ("terminated", {"signal": "SIGXCPU"}, "SIGXCPU in", "SIGXCPU was sent."),
+    ("killed", {"end_time": "2100-01-01T00:00:00.000000Z"}, "SIGKILL of", "The process was killed by SIGKILL."),
+    ("killed", {}, "Last state of", "The process was killed, or lost with its host or container."),
+    ("running", {}, "Latest state of", "The process is still running."),
+    (
+        "exited",
+        {"status": 1, "exit_call": "sys.exit", "exit_message": "2 checks failed"},
+        "Exit with status 1 of",
+        "The process exited with status 1, by sys.exit in step (train.py:1): 2 checks failed.",
+    ),
+]
+
+
+@pytest.mark.parametrize(("kind", "fields", "title", "sentence"), ENDS)
 @in_each_report
-def test_a_record_shows_its_age_and_its_memory_beside_the_limit(report):
+def test_each_end_is_said_as_it_was_recorded(report, kind, fields, title, sentence):
+    dump = records.event(kind, **fields)
+    assert (summary(dump).startswith(title), sentence in report(dump)) == (True, True), report(dump)
+
+
+@in_each_report
+def test_a_kill_shows_its_age_and_its_memory_beside_the_limit(report):
     dump = records.record()
     dump.watch.memory = [MemorySample(age * 1000, (99 - age) << 20, 7 << 20, 3 << 30) for age in range(60, -1, -1)]
     dump.watch.growth = [Growth(60 << 20, 9, "decode", "/srv/job/data.py", 31)]
