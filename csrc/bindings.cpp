@@ -13,7 +13,6 @@
 #include <mutex>
 
 #include "arming/arming.h"
-#include "arming/python_fork.h"
 #include "capture/election.h"
 #include "context/python_api.h"
 #include "cpython/interpreter.h"
@@ -22,8 +21,7 @@
 #include "safe/settings.h"
 #include "safe/signals.h"
 #include "snapshot/snapshot.h"
-#include "watch/python_exceptions.h"
-#include "watch/watcher.h"
+#include "watch/python_endings.h"
 
 namespace py = pybind11;
 
@@ -60,6 +58,12 @@ Strings prepare(const Strings& libunwind, const Strings& about, const Strings& i
   return problems;
 }
 
+void join_run(const std::string& run, const Strings& recorder) {
+  const std::lock_guard lock(settings_mutex);
+  if (facts.run.empty()) facts.run = facts.text.keep(run);
+  if (facts.recorder_arguments.all().empty()) fill(facts.recorder_arguments, recorder);
+}
+
 void configure(const std::string& folder, const Strings& spare_folders, const Strings& variables, double timeout,
                size_t stack_bytes, int locals, bool report, bool uploads, bool watch, double hang_seconds,
                const Job& job) {
@@ -82,7 +86,7 @@ void configure(const std::string& folder, const Strings& spare_folders, const St
 }
 
 std::string enable(bool hooks) {
-  if (settings::current().watch) python_hooks::install();
+  if (settings::current().watch) python_endings::install();
   const std::lock_guard lock(settings_mutex);
   return arming::enable(hooks);
 }
@@ -96,7 +100,7 @@ std::pair<py::bytes, py::bytes> take_snapshot() {
   snapshot::Result result;
   // Not pybind11's guard: Python may end this thread as it takes the GIL back, which must not happen in a destructor.
   PyThreadState* state = PyEval_SaveThread();
-  snapshot::take(event, settings::current().timeout, result);
+  snapshot::take(event, settings::current().timeout, snapshot::Destination::kFolder, result);
   PyEval_RestoreThread(state);
   return {result.path, result.problem};
 }
@@ -124,12 +128,12 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
 #endif
   using namespace segvcatch;
   module.def("prepare", prepare);
+  module.def("join_run", join_run);
   module.def("configure", configure);
   module.def("enable", enable);
   module.def("snapshot", take_snapshot);
-  module.def("before_fork", watcher::step_aside);
-  module.def("after_fork_in_child", python_fork::in_child);
-  module.def("after_fork_in_parent", python_fork::in_parent);
+  module.def("before_fork", arming::before_python_forks);
+  module.def("after_fork_in_child", arming::in_child_of_python);
   module.def("disable", disable);
   module.def("is_enabled", arming::is_enabled);
   module.def("report_to", arming::report_to);

@@ -15,14 +15,15 @@
 #include "hooks/actions.h"
 #include "hooks/alt_stack.h"
 #include "hooks/hooks.h"
+#include "hooks/thread_count.h"
 #include "safe/arch.h"
 #include "safe/facts.h"
 #include "safe/memory.h"
 #include "safe/sys.h"
 #include "sampling/status.h"
 #include "unwind/tables.h"
+#include "watch/sensor.h"
 #include "watch/termination.h"
-#include "watch/watcher.h"
 
 // The linker defines these for each library.
 extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];  // NOLINT(bugprone-reserved-identifier)
@@ -53,11 +54,8 @@ void note_earlier_log() {
 }
 
 void before_fork() {
-  // A task folder has a link for each thread, and two more.
-  struct stat status = {};
-  threads_before_fork = sys::stat("/proc/self/task", status) ? static_cast<int64_t>(status.st_nlink) - 2 : 0;
+  threads_before_fork = std::max<int64_t>(static_cast<int64_t>(watch::count_threads()) - sensor::count_threads(), 0);
   pid_before_fork = sys::pid();
-  if (threads_before_fork > watch::kOwnThreads && watcher::has_thread()) threads_before_fork -= watch::kOwnThreads;
 }
 
 void in_forked_child() {
@@ -67,13 +65,17 @@ void in_forked_child() {
   note_earlier_log();
   alt_stack::after_fork(facts.fork);
   actions::after_fork();
+  sensor::after_fork();
 }
 
 void before_exit(int status) {
   election::wait_if_crashing();
   termination::wait_if_dying();
-  watcher::finish(status == 0);
+  sensor::announce({Ending::Kind::kExit, status, {}, sys::tid(), "exit", {}});
 }
+
+void before_exec() { sensor::announce({Ending::Kind::kExec, 0, {}, 0, nullptr, {}}); }
+void after_failed_exec() { sensor::announce({Ending::Kind::kExecFailed, 0, {}, 0, nullptr, {}}); }
 
 void find_glibc_addresses() {
   facts.abort_message_at = address_of(dlvsym(RTLD_DEFAULT, "__abort_msg", "GLIBC_PRIVATE"));
@@ -99,7 +101,7 @@ std::string prepare(const std::vector<std::string>& libunwind_paths) {
   find_glibc_addresses();
   report_to(STDERR_FILENO);
   note_earlier_log();
-  hooks::resolve({before_exit, [] { watcher::finish(true); }, watcher::carry_on});
+  hooks::resolve({before_exit, before_exec, after_failed_exec, sensor::step_aside, sensor::come_back});
   masks::is_own_thread = [] {
     return watch::status.process != 0 && watch::status.is_own_thread(sys::pid(), sys::tid());
   };
@@ -110,28 +112,28 @@ std::string prepare(const std::vector<std::string>& libunwind_paths) {
 }
 
 std::string enable(bool with_hooks) {
-  const bool wants_watcher = settings::current().watch;
+  const bool wants_sensor = settings::current().watch;
   alt_stack::give_to_this_thread();
   if (!with_hooks) hooks::remove();
-  const bool hooked = with_hooks && hooks::install(wants_watcher);
+  const bool hooked = with_hooks && hooks::install(wants_sensor);
   facts.hooks = hooked ? "on" : (with_hooks ? "failed" : "off");
-  // Without the hooks, a process that leaves by _exit or exec would leave its record, and pass for killed.
-  watched = wants_watcher && hooked && watcher::start();
-  if (!watched) watcher::stop();
+  // Without the hooks, a process that leaves by _exit or exec would say no goodbye, and pass for killed.
+  watched = wants_sensor && hooked && sensor::start();
+  if (!watched) sensor::stop();
   actions::take({handler::on_signal, watched ? termination::on_default : nullptr,
                  watched ? termination::before_handler : nullptr},
                 hooked);
   // A launcher may have started the process with every signal blocked.
   if (masks::Belief* belief = hooked ? alt_stack::belief() : nullptr) masks::open_faults(*belief);
   enabled = true;
-  if (watched || !wants_watcher) return {};
+  if (watched || !wants_sensor) return {};
   return std::string("this process is not watched, since ") +
          (hooked ? "no thread can be started" : "libc is not hooked");
 }
 
 void disable() {
   if (!enabled) return;
-  watcher::stop();
+  sensor::stop();
   masks::close_faults(sys::kAllSignals);  // other threads' masks are out of reach
   actions::release();
   hooks::remove();
@@ -139,7 +141,12 @@ void disable() {
 }
 
 bool is_enabled() { return enabled; }
-bool is_watched() { return watched; }
+
+void before_python_forks() { thread_count::hide_from_next_reading(static_cast<int>(sensor::count_threads())); }
+
+void in_child_of_python() {
+  if (watched) sensor::start_in_forked_child();
+}
 
 void report_to(int fd) {
   struct stat status = {};

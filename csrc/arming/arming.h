@@ -9,11 +9,14 @@ namespace segvcatch::arming {
 // Call it once, before anything else in events/. Returns a warning, or an empty string.
 std::string prepare(const std::vector<std::string>& libunwind_paths);
 
-// Also starts or stops the watcher, as the settings say. Returns a warning, or an empty string.
+// Also starts or stops the sensor, as the settings say. Returns a warning, or an empty string.
 std::string enable(bool with_hooks);
 void disable();
 bool is_enabled();
-bool is_watched();  // also in a forked child that has no watcher yet
+
+// For os.register_at_fork.
+void before_python_forks();
+void in_child_of_python();
 
 void report_to(int fd);
 

@@ -3,11 +3,12 @@
 #include "capture/last_output.h"
 #include "capture/sections/sections.h"
 #include "cpython/interpreter.h"
+#include "dump/recorder_socket.h"
 #include "safe/files.h"
 #include "safe/guard.h"
 #include "safe/maps.h"
+#include "safe/random.h"
 #include "safe/soft_errors.h"
-#include "shared/file_names.h"
 #include "unwind/jit.h"
 #include "unwind/modules.h"
 #include "unwind/tables.h"
@@ -56,7 +57,7 @@ void write_process_and_modules(const Capture& capture) {
   write_section(capture, "system_info", sections::write_system_info);
   write_section(capture, "process", sections::write_process);
   write_section(capture, "watch", sections::write_watch);
-  if (capture.event.kind != EventKind::kKilled) write_modules(capture);
+  write_modules(capture);
 }
 
 void write_ending(const Capture& capture) {
@@ -68,11 +69,22 @@ void write_ending(const Capture& capture) {
   sections::write_soft_errors(json);
 }
 
-long write_to_folder(const Capture& capture, const DumpFile::Folder& folder, View id) {
-  Workspace& workspace = capture.workspace;
+// Calls `visit` with the dump folder, and then with each spare one.
+template <typename Visit>
+void for_each_dump_folder(const Settings& settings, Visit visit) {
+  settings.folder.for_each([&](View path) { visit(DumpFile::Folder{path, false}); });
+  settings.spare_folders.for_each(
+      [&](View start) { visit(DumpFile::Folder{Path(start).number(sys::call(SYS_geteuid)).view(), true}); });
+}
+
+void choose_file(const Capture& capture, const DumpFile::Folder& folder, View id) {
   // A slow folder must leave time for the spare ones.
   const Microseconds time_limit = std::min(2 * capture.budget.capture, capture.budget.end.left() / 2);
-  workspace.file.choose(folder, {capture.event.time, capture.event.pid, id, shared::file_names::kSuffix}, time_limit);
+  capture.workspace.file.choose(folder, {capture.event.time, capture.event.pid, id}, time_limit);
+}
+
+long write_json(const Capture& capture, View id) {
+  Workspace& workspace = capture.workspace;
   if (!workspace.json.rewind()) {
     workspace.json.start(capture.buffer, DumpFile::append_to, &workspace.file);
     write_beginning(capture, id);
@@ -85,8 +97,34 @@ long write_to_folder(const Capture& capture, const DumpFile::Folder& folder, Vie
     write_process_and_modules(capture);
   }
   write_ending(capture);
-  const long error = workspace.json.finish();
-  return error != 0 ? error : workspace.file.commit();
+  return workspace.json.finish();
+}
+
+long write_to_folder(const Capture& capture, const DumpFile::Folder& folder, View id) {
+  choose_file(capture, folder, id);
+  const long error = write_json(capture, id);
+  return error != 0 ? error : capture.workspace.file.commit();
+}
+
+bool send_to_recorder(const Capture& capture, View id) {
+  DumpFile& file = capture.workspace.file;
+  choose_file(capture, {"", false}, id);
+  file.keep_in_memory();
+  long error = write_json(capture, id);
+  recorder::Socket socket = {};
+  if (error == 0) error = socket.connect("visitor");
+  if (error == 0) {
+    const PassedVariables variables(capture.settings);
+    TextBuffer<256> words("dump ");
+    words.add(capture.event.kind_name()).add(' ').add(file_name(file.path())).add(' ').add(id);
+    const Termination& signal = capture.event.termination;
+    words.add(' ').number(signal.signal).add(' ').number(signal.sender).add(' ').number(signal.has_handler);
+    error = variables.error();
+    if (error == 0) error = socket.send(words.view(), {}, {file.descriptor(), variables.fd()});
+  }
+  socket.close();
+  file.discard();
+  return error == 0;
 }
 
 }  // namespace
@@ -134,14 +172,18 @@ void Capture::survey() {
 
 void Capture::write_dump() {
   workspace.file.remove_partial();  // of a collector that died
-  TextBuffer<33> id;
-  add_new_id(event, id);
+  const View id =
+      Text(workspace.id, sizeof workspace.id).digits(random_word(), 16, 16).digits(random_word(), 16, 16).view();
+  if (tries_recorder && send_to_recorder(*this, id)) {
+    Text(workspace.path, sizeof workspace.path).add(workspace.file.path());
+    return;
+  }
   size_t next_index = 0;
   for_each_dump_folder(settings, [&](const DumpFile::Folder& folder) {
     const size_t index = next_index++;
     if (index < first_folder || workspace.is_saved()) return;
     workspace.folder_index = index;
-    if (const long error = write_to_folder(*this, folder, id.view())) {
+    if (const long error = write_to_folder(*this, folder, id)) {
       soft_errors::add_errno("folder", TextBuffer<400>("cannot write to ").add(folder.path).view(), error);
       workspace.file.discard();
     } else {
@@ -150,17 +192,28 @@ void Capture::write_dump() {
   });
 }
 
-void Capture::write_record(View id) {
-  files::access = {false, false};
+void Capture::write_identity() {
+  workspace.json.number("format_version", kFormatVersion);
+  workspace.json.number("pid", event.pid);
+  write_section(*this, "python", sections::write_python);
+  write_section(*this, "job", sections::write_job);
+  write_section(*this, "system_info", sections::write_system_info);
+  write_section(*this, "process", sections::write_process);
+  write_section(*this, "watch", sections::write_watch_settings);
+  sections::write_capture(workspace.json, *this);
+}
+
+void Capture::write_state() {
   workspace.sources.clear();
   guarded(*this, "python", cpython::load_thread_states);
   guarded(*this, "python", cpython::load_thread_objects);
-  write_beginning(*this, id);
-  write_process_and_modules(*this);
-  workspace.json.list("modules", [] {});
+  workspace.json.time("time", event.time);
+  write_section(*this, "event", sections::write_event);
+  write_section(*this, "context", sections::write_context);
+  write_section(*this, "progress", sections::write_progress);
+  workspace.json.object("process", [this] { sections::write_memory_use(workspace.json); });
+  write_section(*this, "watch", sections::write_watch_state);
   write_section(*this, "threads", sections::write_running_threads);
-  sections::write_capture(workspace.json, *this);
-  sections::write_soft_errors(workspace.json);
 }
 
 uint64_t Capture::event_pthread() const {

@@ -10,14 +10,6 @@
 
 namespace segvcatch {
 
-// Calls `visit` with the dump folder, and then with each spare one.
-template <typename Visit>
-void for_each_dump_folder(const Settings& settings, Visit visit) {
-  settings.folder.for_each([&](View path) { visit(DumpFile::Folder{path, false}); });
-  settings.spare_folders.for_each(
-      [&](View start) { visit(DumpFile::Folder{Path(start).number(sys::call(SYS_geteuid)).view(), true}); });
-}
-
 struct Capture {
   const Event& event;
   const Settings& settings;
@@ -33,15 +25,18 @@ struct Capture {
   bool avoids_vm_read = false;
   bool avoids_files = false;
   size_t first_folder = 0;
+  bool tries_recorder = false;
 
   // Reads the memory map, the modules, the environment and the event's stack. It does not touch the dump folder.
   void survey();
-  // Tries the dump folder, then each spare one. Sets the workspace's `path` if one took the dump.
+  // Tries the recorder if it is to, then the dump folder, then each spare one. Sets the workspace's `path` if one took
+  // the dump.
   void write_dump();
 
-  // In place of those two, with no thread stopped: renders a record into the workspace's JSON, which has been started.
-  // The safe reader is open, and the environment is loaded.
-  void write_record(View id);
+  // In place of those two, with no thread stopped: these render a part of a dump into the workspace's JSON, which has
+  // been started. The safe reader is open, and the environment is loaded.
+  void write_identity();
+  void write_state();
 
   uint64_t event_pthread() const;
 

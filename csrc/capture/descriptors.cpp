@@ -40,18 +40,24 @@ void leave_shared_table(int keep) {
   if (sys::call(SYS_unshare, CLONE_FILES) == 0) close_from(0, keep);
 }
 
-void take_empty_table() {
+bool take_own_table(int keep) {
   constexpr unsigned kUnshare = 2;  // CLOSE_RANGE_UNSHARE
   constexpr const char* kOwnTable = "/proc/thread-self/fd";
   // Valgrind keeps descriptors of its own there.
-  if (facts.under_valgrind || sys::call(SYS_close_range, 0, ~0U, kUnshare) == 0) return;
+  if (facts.under_valgrind) return false;
+  if (sys::call(SYS_close_range, keep + 1, ~0U, kUnshare) == 0) {
+    if (keep > 0) close_between(0, keep - 1);
+    return true;
+  }
   // A copy that stayed open would keep the program's pipes and locks alive, so all of them must be found.
   struct stat listing = {};
-  if (!sys::stat(kOwnTable, listing) || sys::call(SYS_unshare, CLONE_FILES) != 0) return;
-  sys::call(SYS_close, 0);  // for the listing
-  files::for_each_numbered_entry(kOwnTable, [](int fd) {
-    if (fd != 0) sys::call(SYS_close, fd);
+  if (!sys::stat(kOwnTable, listing) || sys::call(SYS_unshare, CLONE_FILES) != 0) return false;
+  const int lowest = keep == 0 ? 1 : 0;
+  sys::call(SYS_close, lowest);  // for the listing
+  files::for_each_numbered_entry(kOwnTable, [=](int fd) {
+    if (fd != lowest && fd != keep) sys::call(SYS_close, fd);
   });
+  return true;
 }
 
 void lift_limits() {

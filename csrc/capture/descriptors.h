@@ -6,8 +6,8 @@ namespace segvcatch::descriptors {
 // For a thread of a dying process: gives it a table of its own that has only `keep`, if the kernel allows that.
 void leave_shared_table(int keep);
 
-// For a thread of a process that goes on: gives it an empty table of its own, if the kernel allows that.
-void take_empty_table();
+// For a thread of a process that goes on: the same. Returns whether the kernel did.
+bool take_own_table(int keep);
 
 // For a collector, whose limits are its own. The reporter inherits them.
 void lift_limits();

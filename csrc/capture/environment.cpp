@@ -27,6 +27,19 @@ void for_each_private_variable(const Settings& settings, Visit visit) {
 
 }  // namespace
 
+// What made the job's interpreter special could make the reporter's slow, noisy or crash as the job did.
+bool is_passed_on(const Settings& settings, View name) {
+  constexpr const char* kNeeded[] = {"PYTHONHOME", "PYTHONPLATLIBDIR", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX",
+                                     "PYTHONUTF8"};
+  constexpr const char* kDropped[] = {"LD_PRELOAD", "LD_AUDIT", "LD_DEBUG", "SEGVCATCH"};
+  if (starts_with(name, "PYTHON")) return is_one_of(name, kNeeded);
+  bool is_setting = false;
+  if (starts_with(name, "SEGVCATCH_")) {
+    settings.variables.for_each([&](View setting) { is_setting |= take_until(setting, '=') == name; });
+  }
+  return !is_setting && !is_one_of(name, kDropped);
+}
+
 View Environment::keep_private(View text) {
   const View kept = private_text_.keep(text);
   if (kept.size() != text.size()) soft_errors::add("process", "the environment is too large to mask all of its values");

@@ -1,6 +1,7 @@
 // The process's environment and command line, by safe reads.
 #pragma once
 
+#include "dump/memory_file.h"
 #include "safe/clock.h"
 #include "safe/facts.h"
 #include "safe/memory.h"
@@ -29,6 +30,26 @@ template <typename Visit>
 void for_each_variable(Visit visit) {
   for_each_string(memory::get(facts.environ_at), visit);
 }
+
+bool is_passed_on(const Settings& settings, View name);
+
+// Calls `visit(entry, original)` with each NAME=value that segvcatch's own Pythons get.
+template <typename Visit>
+void for_each_passed_variable(const Settings& settings, Visit visit) {
+  constexpr View kUnarmed = "SEGVCATCH=0";  // a crash of the reporter starts no second one
+  visit(kUnarmed, kUnarmed.data());
+  settings.variables.for_each([&](View setting) { visit(setting, setting.data()); });
+  for_each_variable([&](View entry, uint64_t address) {
+    if (is_passed_on(settings, first(entry, entry.find('=')))) visit(entry, reinterpret_cast<const char*>(address));
+  });
+}
+
+// Those variables, each followed by a NUL, for the recorder's workers.
+struct PassedVariables : MemoryFile {
+  explicit PassedVariables(const Settings& settings) {
+    for_each_passed_variable(settings, [this](View entry, const char*) { add({entry.data(), entry.size() + 1}); });
+  }
+};
 
 class Environment {
  public:

@@ -33,20 +33,8 @@ void Event::describe_calling_thread() {
 }
 
 View Event::kind_name() const {
-  constexpr const char* kNames[] = {"crash", "exception", "terminated", "hang", "snapshot", "killed"};
+  constexpr const char* kNames[] = {"crash", "exception", "terminated", "hang", "snapshot", "running"};
   return kNames[static_cast<size_t>(kind)];
-}
-
-void add_new_id(const Event& event, Text& id) {
-  uint64_t words[2] = {};
-  constexpr int kNoBlocking = 1;  // GRND_NONBLOCK
-  if (sys::call(SYS_getrandom, words, sizeof words, kNoBlocking) != sizeof words) {
-    sys::File("/dev/urandom", O_RDONLY).read(words, sizeof words);
-  }
-  // These keep ids apart even if both sources failed. The context's address differs from run to run.
-  constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
-  id.digits(words[0] ^ (static_cast<uint64_t>(event.time) * kMixer + event.pid) * kMixer, 16, 16);
-  id.digits(words[1] ^ (event.context * kMixer + event.thread) * kMixer, 16, 16);
 }
 
 Budget Budget::of(const Event& event, Microseconds timeout) {

@@ -7,7 +7,7 @@
 
 namespace segvcatch {
 
-enum class EventKind : uint8_t { kCrash, kException, kTerminated, kHang, kSnapshot, kKilled };
+enum class EventKind : uint8_t { kCrash, kException, kTerminated, kHang, kSnapshot, kState };
 
 // How a fatal signal reached our handler.
 struct Delivery {
@@ -21,6 +21,7 @@ struct Delivery {
 };
 
 struct Termination {
+  int signal;
   pid_t sender;
   uid_t sender_uid;
   bool has_handler;
@@ -37,11 +38,14 @@ struct Event {
   EventKind kind;
   // The address of a ucontext_t with the calling thread's registers. Without one, the event is the main thread's.
   uint64_t context;
-  Delivery delivery;        // of a crash
-  Termination termination;  // of a SIGTERM
-  uint64_t exception;       // the Python object that nothing caught, and what str() makes of it
+  Delivery delivery;  // of a crash
+  Termination termination;
+  uint64_t exception;  // the Python object that nothing caught, and what str() makes of it
   View exception_message;
   View request;  // that a snapshot answers
+  // Of the state in which a thread asks to exit: the call, and the text that it passed in place of a status.
+  View exit_call;
+  View exit_message;
 
   // The collector is another process, and cannot ask for these, nor look in /proc/self for the event's process.
   pid_t pid;
@@ -59,13 +63,13 @@ struct Event {
   void describe_calling_thread();
 
   bool is_crash() const { return kind == EventKind::kCrash; }
+  bool is_state() const { return kind == EventKind::kState; }
+  // The process dies of it, so its threads must not run again.
+  bool is_last() const { return is_crash() || (kind == EventKind::kTerminated && !termination.has_handler); }
   View kind_name() const;
   // Whether /proc uses our numbers for processes and threads.
   bool has_own_proc() const { return pid_in_proc == pid; }
 };
-
-// Adds 32 hex digits that no other dump has.
-void add_new_id(const Event& event, Text& id);
 
 // How the time that an event may take is shared out.
 struct Budget {

@@ -36,6 +36,7 @@ struct Workspace {
   Json json;
   DumpFile file;
   size_t folder_index;  // of the folder in use; the dump folder is 0
+  char id[33];
   char path[kMaxPath];  // empty unless the dump was saved
 
   bool is_saved() const { return path[0] != '\0'; }

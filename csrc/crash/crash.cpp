@@ -4,18 +4,19 @@
 
 #include <utility>
 
+#include "capture/capture.h"
 #include "capture/descriptors.h"
 #include "crash/death.h"
+#include "dump/recorder_socket.h"
 #include "dump/secrets.h"
 #include "report/reporter.h"
 #include "safe/guard.h"
 #include "safe/signals.h"
 #include "safe/soft_errors.h"
+#include "sampling/status.h"
 #include "shared/limits.h"
-#include "snapshot/live_report.h"
 #include "snapshot/snapshot.h"
 #include "snapshot/turn.h"
-#include "watch/record.h"
 
 namespace segvcatch::crash {
 namespace {
@@ -53,7 +54,6 @@ class Response {
     reserved.console.open();
     const Deadline others_done = capture_.budget.end.at_most(capture_.budget.capture / 10);
     snapshot::cancel(others_done);
-    live_report::cancel(others_done);
     Turn::wait_for_holder(others_done);
     soft_errors::clear();
     if (!work_in_collectors()) work_in_this_thread();
@@ -80,13 +80,22 @@ class Response {
     }
     capture_.write_dump();
     dump_tried_ = true;
-    if (!reserved.workspace.is_saved()) return;
-    Record::remove_for_crash(capture_.event.pid, budget.end.at_most(budget.capture / 10));
-    if (wants_reporter_) run_reporter();
+    tell_recorder();
+    if (reserved.workspace.is_saved() && wants_reporter_) run_reporter();
+  }
+
+  void tell_recorder() const {
+    recorder::Socket socket = {};
+    if (!watch::status.is_watching(capture_.event.pid) || socket.connect("visitor") != 0) return;
+    const PassedVariables variables(capture_.settings);
+    TextBuffer<128> words("crash ");
+    words.number(capture_.event.delivery.signal).add(' ').add(reserved.workspace.id);
+    if (variables.error() == 0) socket.send(words.view(), reserved.workspace.path, {variables.fd()});
+    socket.close();
   }
 
   void run_reporter() const {
-    Reporter reporter(capture_.settings, capture_.budget, reserved.reporter, reserved.console, &reserved.plain_report);
+    Reporter reporter(capture_.settings, capture_.budget, reserved.reporter, reserved.console, reserved.plain_report);
     const auto explain = [&] {
       TextBuffer<1024> masked;
       secrets::mask(reporter.problem(), masked);

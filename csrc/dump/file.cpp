@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "dump/memory_file.h"
 #include "safe/sys.h"
 #include "shared/file_names.h"
 
@@ -61,11 +62,12 @@ void add_stem(Text& path, const DumpFile::Name& name) {
 void DumpFile::choose(Folder folder, Name name, Microseconds time_limit) {
   forget();
   is_spare_ = folder.is_spare;
+  is_in_memory_ = false;
   time_limit_ = time_limit;
   time_taken_ = 0;
   Text path(path_, sizeof path_);
   add_stem(path.add(folder.path).add('/'), name);
-  Text(partial_path_, sizeof partial_path_).add(path.add(name.suffix).view()).add(names::kPartialSuffix);
+  Text(partial_path_, sizeof partial_path_).add(path.add(names::kSuffix).view()).add(names::kPartialSuffix);
 }
 
 template <typename Call>
@@ -80,6 +82,7 @@ long DumpFile::timed(Call call) {
 }
 
 long DumpFile::create() {
+  if (is_in_memory_) return std::min(fd_ = static_cast<int>(MemoryFile::create()), 0);
   if (!ends_with(partial_path_, names::kPartialSuffix)) return -ENAMETOOLONG;
   // Making the folder takes a call for each of its parents, and mostly it is there.
   long fd = is_spare_ ? -ENOENT : open_new(partial_path_);
@@ -109,7 +112,7 @@ long DumpFile::write_all(View bytes) {
 }
 
 long DumpFile::append(View bytes) {
-  if (const long error = exists_ ? 0 : timed([this] { return create(); })) return error;
+  if (const long error = fd_ >= 0 ? 0 : timed([this] { return create(); })) return error;
   return write_all(bytes);
 }
 
@@ -143,18 +146,6 @@ long DumpFile::copy_to(const char* path) {
   return error;
 }
 
-// Mountpoint for S3 has neither renames nor links, but shows a new file only once it is closed.
-long DumpFile::commit_by_copy() {
-  // A record that could be neither renewed nor removed would pass for a kill.
-  if (ends_with(path(), names::kRecordSuffix) && remove(path_) != 0) {
-    Path trial(path());
-    trial.add(names::kTrialSuffix);
-    if (const long error = copy_to(trial.c_str())) return error;
-    if (const long error = remove(trial.c_str())) return error;
-  }
-  return copy_to(path_);
-}
-
 long DumpFile::commit() {
   if (const long error = close()) return error;
   const long renamed = timed([this] { return sys::call(SYS_renameat, AT_FDCWD, partial_path_, AT_FDCWD, path_); });
@@ -162,7 +153,8 @@ long DumpFile::commit() {
   // A link is as atomic, where a sandbox forbids renaming.
   const auto link = [this] { return sys::call(SYS_linkat, AT_FDCWD, partial_path_, AT_FDCWD, path_, 0); };
   if (renamed != 0 && timed(link) != 0) {
-    if (const long error = commit_by_copy()) return error;
+    // Mountpoint for S3 has neither renames nor links, but shows a new file only once it is closed.
+    if (const long error = copy_to(path_)) return error;
   }
   remove_partial();
   return 0;

@@ -18,12 +18,14 @@ class DumpFile {
     Microseconds time;
     pid_t pid;
     View id;
-    View suffix;
   };
 
   // Touches no file. The first bytes make the folder and the file, and writing fails with ETIMEDOUT once the file
   // system has taken `time_limit` in all.
   void choose(Folder folder, Name name, Microseconds time_limit);
+  // After `choose`: the bytes go to a file in memory instead, which `descriptor` then gives. It is never committed.
+  void keep_in_memory() { is_in_memory_ = true; }
+  int descriptor() const { return fd_; }
   static long append_to(void* file, View bytes);
   long commit();
   void discard();
@@ -33,7 +35,6 @@ class DumpFile {
   void forget();
 
   View path() const { return path_; }
-  const char* partial_path() const { return partial_path_; }
   View folder() const { return first(path(), path().rfind('/')); }
   bool is_busy() const { return busy_; }  // in a call to the file system
   Microseconds time_taken() const { return time_taken_; }
@@ -47,11 +48,11 @@ class DumpFile {
   long close();
   long remove(const char* path);
   long copy_to(const char* path);  // of the partial file
-  long commit_by_copy();
 
   // No initializers: see Pool.
   int fd_;
   bool is_spare_;
+  bool is_in_memory_;
   bool exists_;
   bool busy_;
   Microseconds time_limit_;

@@ -30,14 +30,16 @@ std::atomic<bool> hooks_act;
 std::atomic<pid_t> owner;  // a vfork child shares this memory, but has signal actions of its own
 Handler crash_handler;
 Handler relay_on_own_stack;
-std::atomic<Handler> default_sigterm;  // once set it stays so, to be recognized
-std::atomic<Handler> before_sigterm_handler;
+std::atomic<Handler> default_ending;  // once set it stays so, to be recognized
+std::atomic<Handler> before_handler;
 
 bool is_taken(int signal) {
-  return signals::is_fatal(signal) || (signal == SIGTERM && before_sigterm_handler != nullptr);
+  return signals::is_fatal(signal) || (signals::is_ending(signal) && before_handler != nullptr);
 }
+// Programs use the other ending signals for their own purposes, such as timers and profiles.
+bool asks_to_stop(int signal) { return signal == SIGTERM || signal == SIGINT; }
 bool is_our_default(Handler handler) {
-  return handler != nullptr && (handler == crash_handler || handler == default_sigterm);
+  return handler != nullptr && (handler == crash_handler || handler == default_ending);
 }
 
 void call_handler(int signal, siginfo_t* info, void* context) {
@@ -55,8 +57,7 @@ void call_handler(int signal, siginfo_t* info, void* context) {
 // Stands in for each handler of a signal that we take, and for any other that blocks every signal.
 void relay(int signal, siginfo_t* info, void* context) {
   if (signal < 1 || signal > signals::kLast) return;  // a handler that chains to this one may pass anything
-  if (const Handler before = before_sigterm_handler; signal == SIGTERM && before != nullptr)
-    before(signal, info, context);
+  if (const Handler before = before_handler; asks_to_stop(signal) && before != nullptr) before(signal, info, context);
   if (!signals::is_fatal(signal)) return call_handler(signal, info, context);
   auto* const interrupted = static_cast<ucontext_t*>(context);
   if (guard::intercept(info, context) || masks::defer(signal, info, interrupted)) return;
@@ -78,8 +79,10 @@ bool is_function(const struct sigaction& action) {
 
 // Whether the kernel gets something other than what the program asked.
 bool needs_adapting(int signal, const struct sigaction& action) {
-  if (is_taken(signal)) return action.sa_handler != SIG_IGN;
-  return is_function(action) && masks::is_nearly_full(action.sa_mask);
+  if (signals::is_fatal(signal)) return action.sa_handler != SIG_IGN;
+  // The kernel drops a signal to a container's first process unless that has a handler.
+  if (action.sa_handler == SIG_DFL) return is_taken(signal) && sys::pid() != 1;
+  return is_function(action) && ((is_taken(signal) && asks_to_stop(signal)) || masks::is_nearly_full(action.sa_mask));
 }
 
 void record(int signal, const struct sigaction& action) {
@@ -96,9 +99,9 @@ void record(int signal, const struct sigaction& action) {
 
 struct sigaction adapted(int signal, struct sigaction action) {
   if (action.sa_handler == SIG_DFL)
-    return signals::action_for(signal == SIGTERM ? default_sigterm.load() : crash_handler);
+    return signals::action_for(signals::is_fatal(signal) ? crash_handler : default_ending.load());
   action.sa_sigaction = relay;
-  if (signal == SIGTERM) action.sa_flags |= SA_SIGINFO;  // for its sender
+  if (asks_to_stop(signal)) action.sa_flags |= SA_SIGINFO;  // for its sender
   if (!signals::is_fatal(signal)) return action;
   // SA_SIGINFO makes the kernel leave the fault's details on the stack, where the capture finds them after the
   // handler has raised the signal again.
@@ -125,6 +128,18 @@ struct sigaction as_requested(int signal, struct sigaction action) {
   return action;
 }
 
+void adapt_current(int signal) {
+  struct sigaction action = {};
+  if (real_sigaction(signal, nullptr, &action) != 0) return;
+  const Handler installed = action.sa_sigaction;
+  action = as_requested(signal, action);
+  if (needs_adapting(signal, action)) {
+    record(signal, action);
+    if (hooks_act || action.sa_handler == SIG_DFL) action = adapted(signal, action);
+  }
+  if (action.sa_sigaction != installed) real_sigaction(signal, &action, nullptr);
+}
+
 sighandler_t set_plain_handler(int signal, sighandler_t handler, int flags, decltype(real_signal) real) {
   struct sigaction action = {};
   if (!hooks_act || !is_taken(signal) || handler == SIG_ERR) {
@@ -141,22 +156,12 @@ sighandler_t set_plain_handler(int signal, sighandler_t handler, int flags, decl
 
 void take(const Handlers& handlers, bool hooked) {
   crash_handler = handlers.crash;
-  if (handlers.default_sigterm != nullptr) default_sigterm = handlers.default_sigterm;
-  before_sigterm_handler = handlers.before_sigterm_handler;
+  if (handlers.default_ending != nullptr) default_ending = handlers.default_ending;
+  before_handler = handlers.before_handler;
   relay_on_own_stack = signal_frame::on_interrupted_stack(relay);
   owner = sys::pid();
   hooks_act = hooked;
-  for (int signal = 1; signal <= signals::kLast; ++signal) {
-    struct sigaction action = {};
-    if (real_sigaction(signal, nullptr, &action) != 0) continue;
-    const Handler installed = action.sa_sigaction;
-    action = as_requested(signal, action);
-    if (needs_adapting(signal, action)) {
-      record(signal, action);
-      if (hooked || action.sa_handler == SIG_DFL) action = adapted(signal, action);
-    }
-    if (action.sa_sigaction != installed) real_sigaction(signal, &action, nullptr);
-  }
+  for (int signal = 1; signal <= signals::kLast; ++signal) adapt_current(signal);
 }
 
 void release() {
@@ -169,7 +174,11 @@ void release() {
   }
 }
 
-void after_fork() { owner = sys::pid(); }
+void after_fork() {
+  const pid_t parent = owner.exchange(sys::pid());
+  if (!hooks_act || (parent != 1 && owner != 1)) return;
+  for (const int signal : signals::kEnding) adapt_current(signal);
+}
 
 bool is_ours(int signal) { return crash_handler != nullptr && signals::handler_of(signal) == crash_handler; }
 

@@ -8,11 +8,11 @@
 
 namespace segvcatch::actions {
 
-// Ours. The last two are null unless SIGTERM is to be seen too.
+// Ours. The last two are null unless the process is watched.
 struct Handlers {
   signals::Handler crash;
-  signals::Handler default_sigterm;
-  signals::Handler before_sigterm_handler;
+  signals::Handler default_ending;  // for signals::kEnding
+  signals::Handler before_handler;  // runs before the program's handler of SIGTERM or SIGINT
 };
 
 // Takes each of those signals that is at its default. With `hooked`, the program's handlers are also adapted so that

@@ -2,12 +2,14 @@
 
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
+#include <sched.h>
 
 #include <utility>
 
 #include "hooks/actions.h"
 #include "hooks/alt_stack.h"
 #include "hooks/masks.h"
+#include "hooks/thread_count.h"
 #include "linker/patch.h"
 #include "safe/signals.h"
 
@@ -19,9 +21,9 @@ using Redirects = std::vector<patch::Redirect>;
 // Never destroyed: the hooks are in use until the process ends.
 std::vector<void*>& definers = *new std::vector<void*>;
 Redirects& usual = *new Redirects;
-Redirects& of_exec = *new Redirects;
+Redirects& for_watching = *new Redirects;
 bool installed;
-bool exec_installed;
+bool watching_installed;
 Callbacks ours;
 void (*real_exit)(int);
 
@@ -42,6 +44,48 @@ struct Exec {
     return result;
   }
 };
+
+// Ids, capabilities and namespaces belong to a thread. The kernel refuses some changes in a process with several, and
+// glibc aborts if a new id is granted to one thread and refused to another.
+template <typename Call>
+auto with_no_other_thread(Call call) {
+  const bool has_stepped_aside = ours.before_thread_change();
+  const auto result = call();
+  const int error = errno;
+  if (has_stepped_aside) ours.after_thread_change();
+  errno = error;
+  return result;
+}
+
+// A new pid namespace is only for children. It needs no help, and no thread can be started after it.
+bool is_only_for_children(long number, long first, long second) {
+  return (number == SYS_unshare && static_cast<int>(first) == CLONE_NEWPID) ||
+         (number == SYS_setns && static_cast<int>(second) == CLONE_NEWPID);
+}
+
+// Each of these functions takes at most three words. `Tag` tells apart those that make the same system call.
+template <long Number, int Tag = 0>
+struct ThreadChange {
+  static inline int (*real)(long, long, long);
+
+  static int hooked(long a, long b, long c) {
+    return is_only_for_children(Number, a, b) ? real(a, b, c) : with_no_other_thread([=] { return real(a, b, c); });
+  }
+};
+
+long (*real_syscall)(long, long, long, long, long, long, long);
+
+__attribute__((noinline)) long change_thread_by_number(long number, long a, long b) {
+  return with_no_other_thread([=] { return real_syscall(number, a, b, 0, 0, 0, 0); });
+}
+
+// libcap and ctypes go this way. Any other call is passed on by a jump, which leaves no frame.
+long hooked_syscall(long number, long a, long b, long c, long d, long e, long f) {
+  const int wanted = static_cast<int>(number);
+  if ((wanted == SYS_capset || wanted == SYS_setns || wanted == SYS_unshare) && !is_only_for_children(wanted, a, b))
+    return change_thread_by_number(number, a, b);
+  return real_syscall(number, a, b, c, d, e, f);
+}
 
 // RTLD_DEFAULT could find a sanitizer's or a JVM's wrapper, which would then call us again.
 template <typename Function>
@@ -67,17 +111,32 @@ bool calls_reach_the_hooks() {
 }
 
 template <typename Function>
-void hook_exec(const char* name) {
-  hook({name}, Function::real, Function::hooked, of_exec);
+void hook_for_watching(const char* name) {
+  hook({name}, Function::real, Function::hooked, for_watching);
 }
 
-void resolve_exec() {
+void resolve_for_watching() {
   using Strings = char* const*;
-  hook_exec<Exec<0, const char*, Strings>>("execv");
-  hook_exec<Exec<1, const char*, Strings>>("execvp");
-  hook_exec<Exec<0, const char*, Strings, Strings>>("execve");
-  hook_exec<Exec<1, const char*, Strings, Strings>>("execvpe");
-  hook_exec<Exec<0, int, Strings, Strings>>("fexecve");
+  hook_for_watching<Exec<0, const char*, Strings>>("execv");
+  hook_for_watching<Exec<1, const char*, Strings>>("execvp");
+  hook_for_watching<Exec<0, const char*, Strings, Strings>>("execve");
+  hook_for_watching<Exec<1, const char*, Strings, Strings>>("execvpe");
+  hook_for_watching<Exec<0, int, Strings, Strings>>("fexecve");
+  hook_for_watching<ThreadChange<SYS_capset>>("capset");
+  hook_for_watching<ThreadChange<SYS_setns>>("setns");
+  hook_for_watching<ThreadChange<SYS_unshare>>("unshare");
+  hook_for_watching<ThreadChange<SYS_setuid>>("setuid");
+  hook_for_watching<ThreadChange<SYS_setgid>>("setgid");
+  hook_for_watching<ThreadChange<SYS_setreuid>>("setreuid");
+  hook_for_watching<ThreadChange<SYS_setregid>>("setregid");
+  hook_for_watching<ThreadChange<SYS_setresuid>>("setresuid");
+  hook_for_watching<ThreadChange<SYS_setresgid>>("setresgid");
+  hook_for_watching<ThreadChange<SYS_setgroups>>("setgroups");
+  hook_for_watching<ThreadChange<SYS_setresuid, 1>>("seteuid");
+  hook_for_watching<ThreadChange<SYS_setresgid, 1>>("setegid");
+  hook_for_watching<ThreadChange<SYS_setgroups, 1>>("initgroups");
+  hook({"syscall"}, real_syscall, hooked_syscall, for_watching);
+  hook({"fopen", "fopen64"}, thread_count::real_fopen, thread_count::hooked_fopen, for_watching);
 }
 
 void undo(Redirects reversed) {
@@ -104,20 +163,20 @@ void resolve(const Callbacks& callbacks) {
   dlerror();  // a name that libc lacks is no error of the program's
 }
 
-bool install(bool with_exec) {
+bool install(bool is_watched) {
   if (!installed && !usual.empty()) {
     installed = patch::redirect_exports(definers, usual) && calls_reach_the_hooks();
     if (!installed) undo(usual);
   }
-  if (installed && with_exec && !std::exchange(exec_installed, true)) {
-    if (of_exec.empty()) resolve_exec();
-    patch::redirect_exports(definers, of_exec);
+  if (installed && is_watched && !std::exchange(watching_installed, true)) {
+    if (for_watching.empty()) resolve_for_watching();
+    patch::redirect_exports(definers, for_watching);
   }
   return installed;
 }
 
 void remove() {
-  if (std::exchange(exec_installed, false)) undo(of_exec);
+  if (std::exchange(watching_installed, false)) undo(for_watching);
   if (std::exchange(installed, false)) undo(usual);
 }
 

@@ -37,7 +37,7 @@ void close_faults(sys::SignalSet signals);
 // Whether the interrupted code had blocked `signal`, as far as it knows.
 bool was_believed_blocked(int signal, const ucontext_t* context);
 
-// Whether the caller is a thread of the watcher's, which must take none of the program's signals.
+// Whether the caller is a thread of the sensor's, which must take none of the program's signals.
 inline bool (*is_own_thread)();
 
 // Opens the fault signals in such a thread, so that it can survive a fault in the capture's code.

@@ -52,7 +52,7 @@ bool Reporter::relay() {
   View rest = output_.view();
   if (!has_report_ && rest.find('\0') == View::npos) return is_open;
   if (!std::exchange(has_report_, true)) {
-    if (plain_report_ != nullptr) plain_report_->drop();
+    plain_report_.drop();
     console_.write(take_until(rest, '\0'), last_);
   }
   console_.write(rest, last_);

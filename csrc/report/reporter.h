@@ -1,4 +1,4 @@
-// Runs the reporter, a fresh interpreter that names the frames, prints the report and uploads the dump.
+// Runs the reporter, which names the frames, prints the report and uploads the dump.
 // docs/architecture.md describes what passes between the two.
 #pragma once
 
@@ -11,9 +11,9 @@ namespace segvcatch {
 
 class Reporter {
  public:
-  // The reporter's report takes the place of `plain_report`, if there is one.
+  // The reporter's report takes the place of `plain_report`.
   Reporter(const Settings& settings, const Budget& budget, ReporterProcess& process, Console& console,
-           PlainReport* plain_report)
+           PlainReport& plain_report)
       : settings_(settings), budget_(budget), process_(process), console_(console), plain_report_(plain_report) {}
 
   // Needs the safe reader.
@@ -35,7 +35,7 @@ class Reporter {
   const Budget budget_;
   ReporterProcess& process_;
   Console& console_;
-  PlainReport* plain_report_;
+  PlainReport& plain_report_;
   Deadline report_due_ = {};
   Deadline last_ = {};
   bool has_report_ = false;

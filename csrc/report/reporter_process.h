@@ -1,7 +1,9 @@
-// Starts the reporter's interpreter, reads its output and ends it.
+// Starts the reporter, reads its output and ends it. It is a worker of the recorder where there is one, and otherwise a
+// fresh interpreter.
 #pragma once
 
-#include "safe/settings.h"
+#include "dump/recorder_socket.h"
+#include "report/interpreter.h"
 
 namespace segvcatch {
 
@@ -23,15 +25,15 @@ class ReporterProcess {
   int end(Microseconds grace, Deadline deadline);
 
  private:
-  void prepare_arguments(const Request& request);
-  void prepare_variables(const Settings& settings);
+  long open_pipes();
+  void close_pipes(size_t which_end);
+  bool ask_recorder(const Settings& settings, View words, const Request& request);
   int exec();
 
-  List<const char*, 1024> arguments_;
-  List<const char*, 1 << 17> variables_;  // more than exec takes under the usual limit
-  Pool<1024> made_arguments_;
+  Interpreter interpreter_;
+  recorder::Socket recorder_;
   int pipes_[2][2];
-  long pid_;
+  long pid_;  // 0 for a worker of the recorder
   alignas(16) char stack_[32 << 10];
 };
 

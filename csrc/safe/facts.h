@@ -47,6 +47,9 @@ struct Facts {
   Pool<8 * kMaxPath> text;          // holds the views above
   Pool<4 * kMaxPath> interpreters;  // that could run the reporter, best first
   Pool<1 << 17> reporter_arguments;
+
+  View run;  // names the recorder; empty unless the process is watched, or below `segvcatch run`
+  Pool<1 << 17> recorder_arguments;
 };
 
 inline Facts facts{};

@@ -17,6 +17,15 @@ constexpr sys::SignalSet kFatalSet = [] {
   return set;
 }();
 
+// The others whose default ends the process, but for the real-time ones. A watched process takes them too.
+constexpr int kEnding[] = {SIGTERM, SIGINT,  SIGHUP,    SIGQUIT, SIGPIPE, SIGALRM, SIGUSR1,
+                           SIGUSR2, SIGXCPU, SIGVTALRM, SIGXFSZ, SIGPROF, SIGIO,   SIGPWR};
+constexpr sys::SignalSet kEndingSet = [] {
+  sys::SignalSet set = 0;
+  for (const int signal : kEnding) set |= sys::signal_bit(signal);
+  return set;
+}();
+
 // Those that an instruction can raise. abort() unblocks its own.
 constexpr sys::SignalSet kFaultSet = kFatalSet & ~sys::signal_bit(SIGABRT);
 
@@ -28,6 +37,10 @@ constexpr int kLast = 64;
 
 constexpr bool is_fatal(int signal) {
   return signal > 0 && signal <= kLast && (kFatalSet & sys::signal_bit(signal)) != 0;
+}
+
+constexpr bool is_ending(int signal) {
+  return signal > 0 && signal <= kLast && (kEndingSet & sys::signal_bit(signal)) != 0;
 }
 
 inline sys::SignalSet bits_of(const sigset_t& set) {

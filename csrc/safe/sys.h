@@ -18,6 +18,9 @@
 #ifndef SYS_close_range
 #define SYS_close_range 436  // the same on every architecture; older headers lack it
 #endif
+#ifndef SYS_memfd_create
+#define SYS_memfd_create (SYS_getrandom + 1)  // on both architectures
+#endif
 
 namespace segvcatch::sys {
 

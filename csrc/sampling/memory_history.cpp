@@ -21,9 +21,12 @@ uint64_t bytes_in_shm() {
 
 }  // namespace
 
-void MemoryHistory::clear(bool is_forked) {
+void MemoryHistory::clear() {
   samples_.clear();
   growth_.clear();
+}
+
+void MemoryHistory::start(bool is_forked) {
   is_forked_ = is_forked;
   inherited_ = peak_ = 0;
   next_inherited_ = 0;

@@ -22,7 +22,8 @@ class MemoryHistory {
     Place place;
   };
 
-  void clear(bool is_forked);
+  void clear();
+  void start(bool is_forked);
 
   // Reads one small file. Returns by how much the process has passed its earlier peak, once that is worth noting. A
   // training step allocates and frees much, which is no growth.

@@ -23,6 +23,14 @@ void wait_while(uint32_t current) {
   while (state == current) clock::sleep_while(state, current, kLongSleep);
 }
 
+bool hand_over(void (*job)(void*), void* argument) {
+  if (state != kIdle) return false;
+  next_job = job;
+  next_argument = argument;
+  change_to(kWorking);
+  return true;
+}
+
 }  // namespace
 
 void reset() { state = kIdle; }
@@ -30,18 +38,17 @@ void reset() { state = kIdle; }
 void serve() {
   for (wait_while(kIdle); state == kWorking; wait_while(kIdle)) {
     next_job(next_argument);
-    change_to(kIdle);
+    if (uint32_t expected = kWorking; state.compare_exchange_strong(expected, kIdle)) clock::wake_sleepers(state);
   }
 }
 
 void dismiss() { change_to(kDismissed); }
 
+void start(void (*job)(void*)) { hand_over(job, nullptr); }
+
 void run(void (*job)(void*), void* argument) {
   if (!status.is_watching(sys::pid()) || sys::tid() != status.thread) return job(argument);
-  next_job = job;
-  next_argument = argument;
-  change_to(kWorking);
-  wait_while(kWorking);  // as for a call: the job's own bounds hold
+  if (hand_over(job, argument)) wait_while(kWorking);  // as for a call: the job's own bounds hold
 }
 
 }  // namespace segvcatch::watch::proxy

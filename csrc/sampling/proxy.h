@@ -1,5 +1,5 @@
-// The watcher has a descriptor table of its own, so that its files never meet the program's. The proxy is a second
-// thread, which keeps the program's table. It sleeps, and runs for the watcher what needs the program's descriptors.
+// The sensor has a descriptor table of its own, so that its files never meet the program's. The proxy is a second
+// thread, which keeps the program's table. It sleeps, and runs for the sensor what needs the program's descriptors.
 #pragma once
 
 namespace segvcatch::watch::proxy {
@@ -10,8 +10,12 @@ void reset();
 void serve();
 void dismiss();
 
-// Runs `job` where the program's descriptors are, and returns when it has: on the proxy if the watcher calls, and
-// otherwise on the calling thread. May be used in a signal handler.
+// For the sensor: has the proxy run `job`, and does not wait. It does nothing if the proxy is at work.
+void start(void (*job)(void*));
+
+// Runs `job` where the program's descriptors are, and returns when it has: on the proxy if the sensor calls, and
+// otherwise on the calling thread. It does nothing while the proxy is at a job from `start`. May be used in a signal
+// handler.
 void run(void (*job)(void*), void* argument);
 
 template <typename Job>

@@ -1,4 +1,4 @@
-// What the watcher knows of its process, for every dump to hold. The watcher's thread writes it.
+// What the sensor knows of its process, for every dump to hold. The sensor's thread writes it.
 #pragma once
 
 #include "context/pace.h"
@@ -9,36 +9,72 @@
 
 namespace segvcatch::watch {
 
-constexpr Microseconds kRecordPeriod = 5 * kSecond;
+constexpr uint32_t kOwnThreads = 2;  // the sensor and its proxy
 
-constexpr uint32_t kOwnThreads = 2;  // the watcher and its proxy
+// The recorder says which, since it knows the other processes.
+enum class Role : uint8_t { kUnknown, kRoot, kRank, kChild };
+constexpr View kRoleNames[] = {"", "root", "rank", "child"};
+
+// The calls of set_context, context and breadcrumb.
+inline bool has_calls() { return context::pace().steps() != 0; }
+
+// For how long a process has made no progress. Time in which it could not run does not count.
+class StallClock {
+ public:
+  void restart(Microseconds now) {
+    frames.restart(now);
+    suspended_ = suspended_after_ = 0;
+    due_ = now;
+  }
+
+  Microseconds last_progress() const { return std::max(has_calls() ? context::pace().last() : 0, frames.last()); }
+
+  Microseconds stalled_at(Microseconds now) const {
+    return std::max<Microseconds>(now - last_progress() - suspended_at(now), 0);
+  }
+
+  // The sensor will run again within `pause`. If it is much later than that, the process was suspended.
+  void expect_sensor(Microseconds now, Microseconds pause) {
+    suspended_ = suspended_at(now);
+    suspended_after_ = last_progress();
+    due_ = now + pause;
+  }
+
+  Pace frames;  // the changes that the sampler has seen
+
+ private:
+  Microseconds suspended_at(Microseconds now) const {
+    constexpr Microseconds kUsualDelay = 300 * kMillisecond;
+    const Microseconds last = last_progress();
+    return (last == suspended_after_ ? suspended_ : 0) + (now - due_ > kUsualDelay ? now - std::max(due_, last) : 0);
+  }
+
+  Microseconds suspended_, suspended_after_, due_;
+};
 
 struct Status {
-  std::atomic<pid_t> process;  // 0 if there is no watcher. A forked child inherits its parent's
+  std::atomic<pid_t> process;  // 0 if there is no sensor. A forked child inherits its parent's
   std::atomic<pid_t> thread, proxy;
-  std::atomic<Notice::Role> role;
-  std::atomic<bool> is_idle;
-  std::atomic<Microseconds> sigterm_in_stall;  // when one came to a process that had long stood still
-  Rank group_rank;                             // remembered, since a failing job often destroys its process group first
-  Pace frames;
-  Microseconds frames_seen;    // when they were last looked at
-  Microseconds progress_seen;  // the latest that the watcher has noticed, and the processor time by then
+  std::atomic<bool> has_recorder;  // one has answered, and has not gone since
+  std::atomic<Role> role;
+  std::atomic<bool> is_idle, is_serving;
+  std::atomic<Microseconds> signal_in_stall;  // when one came to a process that had long stood still
+  Rank group_rank;                            // remembered, since a failing job often destroys its process group first
+  StallClock stall;
+  Microseconds progress_seen;  // the latest that the sensor has noticed, and the processor time by then
   Microseconds cpu_time_at_progress;
   int64_t earlier_oom_kills;  // -1 if unknown
-  bool has_torn_stack;        // the record that was rendered last has a stack that could not be read whole
+  bool has_torn_stack;        // the state that was rendered last has a stack that could not be read whole
   bool has_ancestors;
   Ancestors ancestors;
   MemoryHistory memory;
 
   bool is_watching(pid_t pid) const { return process == pid; }
-  bool is_idle_child() const { return role == Notice::Role::kChild && is_idle; }
   bool is_own_thread(pid_t pid, pid_t id) const { return is_watching(pid) && (id == thread || id == proxy); }
+  Rank rank() const { return settings::current().rank.is_known() ? settings::current().rank : group_rank; }
+  Microseconds stalled() const { return stall.stalled_at(clock::now()); }
 };
 
 inline Status status = {};
-
-// The calls of set_context, context and breadcrumb, or in a process that makes none the changes of its frames.
-inline bool has_calls() { return context::pace().steps() != 0; }
-inline const Pace& progress() { return has_calls() ? context::pace() : status.frames; }
 
 }  // namespace segvcatch::watch

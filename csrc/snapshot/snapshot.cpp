@@ -2,12 +2,14 @@
 
 #include <sys/prctl.h>
 
+#include <optional>
+
 #include "capture/capture.h"
 #include "dump/secrets.h"
 #include "safe/guard.h"
-#include "safe/mapping.h"
 #include "safe/signals.h"
 #include "safe/soft_errors.h"
+#include "snapshot/scratch.h"
 #include "snapshot/turn.h"
 
 namespace segvcatch::snapshot {
@@ -15,17 +17,19 @@ namespace {
 
 using Outcome = Collector::Outcome;
 
-// The whole dump waits in memory until the threads run again. This is address space; only what is written costs memory.
-constexpr size_t kBufferBytes = 32 << 20;
-constexpr size_t kThreadBytes = kBufferBytes / 4 * 3;
+constexpr size_t kThreadBytes = Scratch::kBufferBytes / 4 * 3;
 constexpr int kSignalsToTry = 8;
 
-// Mapped for one snapshot, so that none of it stays resident afterwards.
-struct Scratch {
-  Settings settings;  // a copy, since the program may go on to change them
-  Workspace workspace;
-  alignas(16) char stack[Collector::kStackBytes];
-  char buffer[kBufferBytes];
+// On a thread that is taking a snapshot, such a signal could get no dump of its own, and would kill the one under way.
+class EndingSignalsBlocked {
+ public:
+  EndingSignalsBlocked() : opened_(signals::kEndingSet & ~sys::change_mask(SIG_BLOCK, signals::kEndingSet)) {}
+  EndingSignalsBlocked(const EndingSignalsBlocked&) = delete;
+  EndingSignalsBlocked& operator=(const EndingSignalsBlocked&) = delete;
+  ~EndingSignalsBlocked() { sys::change_mask(SIG_UNBLOCK, opened_); }
+
+ private:
+  sys::SignalSet opened_;
 };
 
 Collector collector;  // static, since a crash can ask for it at any moment
@@ -66,18 +70,21 @@ class StopSignal {
 
 class Snapshot {
  public:
-  Snapshot(const Event& event, Microseconds timeout, Scratch& scratch)
+  Snapshot(const Event& event, Microseconds timeout, Destination destination, Scratch& scratch)
       : capture_{event,
                  scratch.settings,
                  Budget::of(event, timeout),
                  scratch.workspace,
                  {scratch.buffer, sizeof scratch.buffer},
                  kThreadBytes,
-                 true},
-        scratch_(scratch) {}
+                 !event.is_last()},
+        scratch_(scratch) {
+    capture_.tries_recorder = destination == Destination::kRecorder;
+  }
 
   void take() {
     soft_errors::clear();
+    if (!capture_.resumes_threads) prepare_to_park_for_good();
     const bool is_done = work_in_collectors();
     if (is_ptracer_named_) sys::call(SYS_prctl, PR_SET_PTRACER, 0);
     if (!is_done) work_in_this_thread();
@@ -85,16 +92,25 @@ class Snapshot {
   }
 
  private:
+  void prepare_to_park_for_good() {
+    // A sandbox may refuse us the handler, and without one the signal kills.
+    method_.signal = signals::set_handler(signals::kStop, on_stop_signal) ? signals::kStop : 0;
+    parked_until = Deadline::after(3 * capture_.settings.timeout);
+    parking.open();
+  }
+
   void work() {
     const Budget& budget = capture_.budget;
     StoppedThreads& threads = capture_.workspace.threads;
     // A thread that is stuck in a driver never stops, and the others wait for it.
     threads.stop(capture_.event, parking, method_, budget.end.at_most(budget.capture / 10));
-    was_ptrace_refused_ = method_.by_ptrace && threads.was_ptrace_refused();
+    was_ptrace_refused_ = method_.by_ptrace && method_.signal == 0 && threads.was_ptrace_refused();
     if (was_ptrace_refused_) return;
+    const bool keeps_stopped = !capture_.resumes_threads && method_.signal != 0;
+    if (keeps_stopped) threads.park_when_released();
     capture_.survey();
     capture_.write_dump();
-    threads.resume();
+    if (!keeps_stopped) threads.resume();
     memory::close();
   }
 
@@ -126,11 +142,13 @@ class Snapshot {
   }
 
   void work_in_this_thread() {
-    const StopSignal signal;
-    capture_.in_collector = false;
-    method_ = {false, signal.number(), true};
-    parked_until = capture_.budget.end.at_most(capture_.budget.capture);
-    parking.open();
+    method_.by_ptrace = capture_.in_collector = false;
+    std::optional<StopSignal> signal;
+    if (capture_.resumes_threads) {
+      method_ = {false, signal.emplace().number(), true};
+      parked_until = capture_.budget.end.at_most(capture_.budget.capture);
+      parking.open();
+    }
     guard::adopt_this_thread();
     arch::call_on_stack(work_for, this, scratch_.stack + sizeof scratch_.stack);  // the thread's own may be small
   }
@@ -150,26 +168,25 @@ View why_not_saved() {
 
 }  // namespace
 
-void take(Event& event, Microseconds timeout, Result& result) {
+void take(Event& event, Microseconds timeout, Destination destination, Result& result) {
   Text path(result.path, sizeof result.path);
   Text problem(result.problem, sizeof result.problem);
-  const SigtermBlocked blocked;
+  const EndingSignalsBlocked blocked;
   const Turn turn(Deadline::after(timeout));
   if (!turn) return static_cast<void>(problem.add("another snapshot is still under way"));
   // A crash that begins from here on cancels the collector.
   collector.reset();
   if (election::crashing_thread.is_held()) return;
-  auto* scratch = map_zeroed<Scratch>();
+  Scratch* scratch = Scratch::get();
   if (scratch == nullptr) return static_cast<void>(problem.add("there is no memory for it"));
   scratch->settings = settings::current();
   event.describe_calling_thread();
-  Snapshot(event, timeout, *scratch).take();
+  Snapshot(event, timeout, destination, *scratch).take();
   // A crash has the readers by now, and they may still point into the scratch memory.
   if (election::crashing_thread.is_held()) return;
   secrets::forget_all();
-  result.bytes = scratch->workspace.json.bytes();
   scratch->workspace.is_saved() ? path.add(scratch->workspace.path) : problem.add(why_not_saved());
-  sys::call(SYS_munmap, scratch, sizeof *scratch);
+  Scratch::release();
 }
 
 void cancel(Deadline deadline) {

@@ -1,59 +1,60 @@
-// What the watcher's thread does, and how often. Together it must cost under a thousandth of a core.
+// What the sensor's thread does, and how often. Together it must cost under a thousandth of a core.
 #pragma once
 
-#include "report/reporter_process.h"
-#include "watch/record.h"
-#include "watch/request.h"
-#include "watch/stall.h"
+#include "safe/processes.h"
+#include "sampling/frame_samples.h"
+#include "watch/ending.h"
+#include "watch/link.h"
 
 namespace segvcatch {
 
+// Zeroed memory is one that has not started.
 class Rounds {
  public:
-  // For the thread that starts the watcher. It touches no file but those in /proc.
-  void start();
-  // For the watcher's thread, before all else.
-  static void enter_thread();
-
   // Returns how long to sleep.
   Microseconds run_round();
-  void report(const snapshot::Result& dump);
-  void finish(bool succeeded);
+  // Tells the recorder. A process that may take the recorder with it then waits a moment for the journal; `extend`
+  // hears how long.
+  void announce(const Ending& ending, void (*extend)(Deadline));
 
-  bool is_reporting() const { return is_reporting_; }
-  // Whether the program's threads have all ended, so that the watcher alone keeps the process alive.
+  Link& link() { return link_; }
+  // Whether the program's threads have all ended, so that the sensor alone keeps the process alive.
   bool is_alone() const { return is_alone_; }
 
+  // Another thread has sent the recorder a dump, or wants it to have the state.
+  static inline std::atomic<bool> has_sent_dump, wants_state;
+
  private:
-  template <typename Read>
-  void with_readers(Read read);
-  void track_memory();
-  void track_rank();
-  void track_start();
-  void track_progress();
+  void start();
   void poll();
-  void deliver_stuck_sigterm();
-  void identify(const Environment& environment);
-  void renew_record();
+  void track_memory();
+  void track_progress();
+  void track_start();
 
-  Record record_;
-  Stall stall_;
-  Requests requests_;
+  void keep_in_touch();
+  void obey(View packet);
+  void send_identity();
+  void send_memory_history();
+  void send_state(View kind, Event event);
+  void send_status();
+  void add_status(Text& words) const;
+  void await_journal(View words, View body, void (*extend)(Deadline));
+  int stall_stage() const;
+
+  Link link_;
   watch::FrameSampler sampler_;
-  ReporterProcess reporter_;
-  snapshot::Result answer_;
 
-  Microseconds started_, next_sample_, next_poll_, next_record_, last_record_, growing_until_;
+  Microseconds started_, next_poll_, next_state_, last_state_, last_whole_state_, growing_until_;
+  Microseconds last_history_, progress_in_state_;
   watch::RankVariables variables_;
-  Rank inherited_rank_, recorded_rank_;
+  Rank inherited_rank_, sent_rank_;
   uint64_t start_ticks_;  // 0 where /proc is another namespace's
-  int torn_records_;
-  bool is_first_round_;
-  bool is_forked_;
-  bool was_sigterm_pending_;
+  int sent_stage_;
+  int torn_states_;
+  bool needs_identity_, has_news_, has_grown_, has_state_, has_baseline_, has_ended_, has_warned_;
+  bool had_pending_signal_;
   bool is_alone_;
-  bool has_cgroup_limit_, was_importing_, had_calls_;  // at the last record
-  std::atomic<bool> is_reporting_;
+  bool has_cgroup_limit_, was_importing_, had_calls_, was_idle_;  // at the last state
 };
 
 }  // namespace segvcatch

@@ -4,16 +4,19 @@
 #include "safe/memory.h"
 #include "safe/signals.h"
 #include "sampling/status.h"
-#include "watch/watcher.h"
+#include "snapshot/snapshot.h"
+#include "watch/rounds.h"
+#include "watch/sensor.h"
 
 namespace segvcatch::termination {
 namespace {
 
 using watch::status;
 
-// A checkpoint on preemption waits for the dump, so a folder that hangs may cost it no more than this.
+// A checkpoint on preemption waits for the dump, which may cost it no more than this.
 constexpr Microseconds kLongestDump = 4 * kSecond;
 constexpr Microseconds kLongStall = 5 * kSecond;
+constexpr Microseconds kStallForCtrlC = 2 * kSecond;
 // Launchers and schedulers repeat the signal, and each may send its own.
 constexpr Microseconds kBetweenDumps = 10 * kSecond;
 
@@ -23,45 +26,56 @@ snapshot::Result result = {};
 pid_t dumped_process;
 Microseconds dumped_time;
 
-bool has_long_stood_still() { return clock::now() - watch::progress().last() >= kLongStall; }
-
-// As when a pool ends its workers.
-bool is_routine(const siginfo_t& info) {
-  const bool is_stuck = has_long_stood_still() && !status.is_idle;
-  return info.si_pid == sys::call(SYS_getppid) && status.role == watch::Notice::Role::kChild && !is_stuck;
+Termination describe(int signal, const siginfo_t* info, bool has_handler) {
+  // Otherwise the kernel raised it, as for a terminal or a limit, and those fields hold something else.
+  const bool is_sent =
+      info != nullptr && (info->si_code == SI_USER || info->si_code == SI_QUEUE || info->si_code == SI_TKILL);
+  return {signal, is_sent ? info->si_pid : 0, is_sent ? info->si_uid : 0, has_handler};
 }
 
-void dump(const siginfo_t& info, void* context, bool has_handler) {
+// Of most processes that get such a signal, the state says enough. The recorder has the last word on what is kept.
+bool wants_dump(const Termination& signal) {
+  const Microseconds stalled = status.stalled();
+  if (status.role == watch::Role::kChild) return !status.is_idle && stalled >= kLongStall;
+  // Python sends itself SIGINT after an uncaught KeyboardInterrupt. Otherwise the dump also keeps the threads stopped.
+  if (!signal.has_handler) return signal.signal != SIGINT || signal.sender != sys::pid();
+  return !status.is_serving && (signal.signal != SIGINT || stalled >= kStallForCtrlC);
+}
+
+void dump(const Termination& signal, void* context) {
   const pid_t pid = sys::pid();
-  if (!status.is_watching(pid) || is_routine(info)) return;
-  if (has_long_stood_still()) status.sigterm_in_stall = clock::now();
   if (dumping.take() != Claim::Result::kTaken) {
     wait_until(Deadline::after(kLongestDump), [] { return !dumping.is_held() || dumping.is_ours(); });
-    return;
+    if (signal.has_handler || dumping.take() != Claim::Result::kTaken) return;
   }
-  if (dumped_process != pid || clock::now() - dumped_time > kBetweenDumps) {
+  if (!signal.has_handler || dumped_process != pid || clock::now() - dumped_time > kBetweenDumps) {
     Event event = {};
     event.kind = EventKind::kTerminated;
     event.context = status.is_own_thread(pid, sys::tid()) ? 0 : memory::address_of(context);
-    event.termination = {info.si_pid, info.si_uid, has_handler};
-    const Settings& settings = settings::current();
-    snapshot::take(event, std::min(settings.timeout, kLongestDump), result);
-    if (settings.uploads) watcher::report_soon(result);
+    event.termination = signal;
+    const auto destination =
+        sensor::find_recorder() ? snapshot::Destination::kRecorder : snapshot::Destination::kFolder;
+    snapshot::take(event, std::min(settings::current().timeout, kLongestDump), destination, result);
+    Rounds::has_sent_dump = true;
     dumped_process = pid;
     dumped_time = clock::now();
   }
   dumping.release();
 }
 
+void record(const Termination& signal, void* context) {
+  if (!status.is_watching(sys::pid())) return;
+  if (status.stalled() >= kStallForCtrlC) status.signal_in_stall = clock::now();
+  wants_dump(signal) ? dump(signal, context) : sensor::send_state_soon();
+}
+
 }  // namespace
 
 void on_default(int signal, siginfo_t* info, void* context) {
-  // The kernel drops a signal to a container's first process that has no handler.
-  const bool survives = sys::pid() == 1;
-  if (!survives) dying.take();
-  before_handler(0, info, context);
-  if (survives) return;
-  watcher::finish(false);
+  if (dying.take() == Claim::Result::kAnothers) wait_if_dying();
+  const Termination facts = describe(signal, info, false);
+  record(facts, context);
+  sensor::announce({Ending::Kind::kSignal, 0, facts, 0, nullptr, {}});
   election::wait_if_crashing();
   signals::set_default(signal);
   sys::call(SYS_tgkill, sys::pid(), sys::tid(), signal);
@@ -70,7 +84,7 @@ void on_default(int signal, siginfo_t* info, void* context) {
 
 void before_handler(int signal, siginfo_t* info, void* context) {
   const int saved_errno = errno;
-  dump(*info, context, signal != 0);
+  record(describe(signal, info, true), context);
   errno = saved_errno;
 }
 

@@ -21,26 +21,34 @@ set_context = _native.set_context
 context = _native.context
 breadcrumb = _native.breadcrumb
 
-# If memory runs out, the kernel must choose the reporter before any of the job's processes.
 # The job's folders go after the standard library's, so that a file of the job's such as json.py hides nothing.
+_FRESH_PYTHON = """\
+sys.modules["segvcatch._native"] = None
+sys.path[:] = sys.path[1:] + sys.argv[1:-{}]
+from segvcatch import _bundle
+_bundle.install()"""
+# If memory runs out, the kernel must choose the reporter before any of the job's processes.
 # The reporter lives for a moment, and collecting its garbage or loading the extension would only delay it.
-_REPORTER = """\
+_REPORTER = f"""\
 import gc, posix, sys, time
 start = time.monotonic()
 try: posix.write(posix.open("/proc/self/oom_score_adj", posix.O_WRONLY), b"1000")
 except OSError: pass
 posix.write(2, b"it was importing its modules\\n")
 gc.disable()
-sys.modules["segvcatch._native"] = None
-sys.path[:] = sys.path[1:] + sys.argv[1:-4]
-from segvcatch import _bundle
-_bundle.install()
+{_FRESH_PYTHON.format(4)}
 from segvcatch.reporter import main
 sys.exit(main(sys.argv[-4:], start))"""
+_RECORDER = f"""\
+import sys
+{_FRESH_PYTHON.format(2)}
+from segvcatch.recorder.server import main
+main(0, *sys.argv[-2:])"""
 
 _current, _bad_variables = _settings.from_environment()
 _job: "dict[str, int | str]" = {}
 _prepared = _follows_forks = _is_importing_trimming = False
+_run = ""
 _warned: "set[str]" = set()
 
 
@@ -102,11 +110,24 @@ def _prepare() -> None:
     _warn(_native.prepare(*map(_encoded, (_libunwind_paths(), facts, _interpreters(), reporter))))
 
 
+def _join_run() -> None:
+    """The processes of one run share a recorder. Children learn the run's name from the environment."""
+    global _run
+    if not _run:
+        from segvcatch._runs import name_of_run
+
+        _run = os.environ[_settings.RUN_VARIABLE] = name_of_run()
+    arguments = ["-S", "-c", _RECORDER, *_reporters_path(), _run, sys.prefix] if _current.watch else []
+    _native.join_run(_run, _encoded(arguments))
+
+
 def _apply_settings() -> None:
     global _prepared
     if not _prepared:
         _prepare()
         _prepared = True
+    if _current.watch or _settings.RUN_VARIABLE in os.environ:
+        _join_run()
     _native.configure(
         os.fsencode(_current.dir),
         _encoded(_settings.spare_folder_starts()),
@@ -144,7 +165,7 @@ def _follow_forks() -> None:
         _follows_forks = True
         os.register_at_fork(after_in_child=_native.after_fork_in_child)
         if sys.version_info >= (3, 12):
-            os.register_at_fork(before=_native.before_fork, after_in_parent=_native.after_fork_in_parent)
+            os.register_at_fork(before=_native.before_fork)
 
 
 def set_job(*, rank: "int | None" = None, world_size: "int | None" = None, id: "str | int | None" = None) -> None:
@@ -221,6 +242,7 @@ def arm_at_import(is_our_command: bool) -> None:
     if not wanted or (why_absent and is_our_command):
         return
     _warn(problems + _bad_variables)
+    _current.watch &= not is_our_command  # it is no part of a job
     try:
         enable()
     except Exception as error:

@@ -6,6 +6,7 @@ Every job pays for this module at import, so it imports only what a bare interpr
 import os
 
 PREFIX = "SEGVCATCH_"
+RUN_VARIABLE = "SEGVCATCH_RUN"  # no setting: it names the run, and so the recorder
 MAX_STACK_BYTES = 64 << 20
 _SECONDS_IN = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 LOCALS_MODES = ("none", "types", "values")  # in the order of the extension's enum

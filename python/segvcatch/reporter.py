@@ -1,11 +1,8 @@
-"""What a fresh interpreter does with a new dump: name frames, tell the launcher, upload and prune. It is no command.
+"""What becomes of a new crash's dump: name frames, tell the launcher, print, upload and prune. It is no command.
 
 The collector passes the dump's path, "color" or "plain", the seconds left to print the report, and the seconds left
 in all. It relays our stdout to the job's stderr. A NUL byte tells it that the report is whole; without one, it prints
 a plain report of its own. If we fail or run out of time, it quotes the last line of our stderr as the reason.
-
-Only a crash gets a report. After any other event the process may be healthy, or about to print its own traceback, so
-the log gets nothing but a note of a failed upload.
 """
 
 from __future__ import annotations
@@ -36,14 +33,15 @@ PRUNE_SECONDS = 2
 EXIT_SECONDS = 0.3  # to say what happened and leave, before the collector stops waiting
 
 
-def main(argv: Sequence[str], start: float) -> NoReturn:
+def main(argv: Sequence[str], start: float, delivers: bool = True) -> NoReturn:
     """Ends the process at once: the job waits for that, and an upload that was given up may still hold a thread.
 
     The seconds count from `start`, the time.monotonic() before the imports, which take seconds on a crowded host.
+    Unless it `delivers`, the recorder uploads and prunes.
     """
     status = 1
     try:
-        report(argv[0], argv[1] == "color", start, float(argv[2]), float(argv[3]))
+        report(argv[0], argv[1] == "color", start, float(argv[2]), float(argv[3]), delivers)
         status = 0
     except Exception as error:
         _tell_collector(_describe(error))
@@ -51,7 +49,9 @@ def main(argv: Sequence[str], start: float) -> NoReturn:
         os._exit(status)
 
 
-def report(path: str, color: bool, start: float, report_seconds: float, total_seconds: float) -> None:
+def report(
+    path: str, color: bool, start: float, report_seconds: float, total_seconds: float, delivers: bool = True
+) -> None:
     """Each step's failure costs only that step, and is told. Without the dump itself, there is nothing to do."""
     deadline = start + total_seconds - EXIT_SECONDS
     # On a crowded host, finishing takes nearly as long as starting has.
@@ -59,51 +59,51 @@ def report(path: str, color: bool, start: float, report_seconds: float, total_se
     settings, _ = _settings.from_environment()  # the job warned of bad ones when it armed
     _tell_collector("it was reading the dump")
     dump = load(path)
-    notes: list[str] = []
-
-    has_report = not dump.is_crash
-    if has_report:
-        _write("\0")
-    # What else goes wrong is worth a line in the log only where there is a report.
-    minor = notes if dump.is_crash else []
-    has_failed = dump.event.kind in ("crash", "exception")
-    is_ending = has_failed or (dump.event.kind == "terminated" and not dump.event.has_handler)
-    tells_torchrun = has_failed and torchrun.error_file()
-
-    # A rank that is slow to find its names must not lose its place among the failures.
-    with _step("telling torchrun", minor):
-        if tells_torchrun:
-            identify(dump)
-            torchrun.write_error_file(dump, *_notice(dump, path))
-    with _step("finding the job's command", minor):
-        if dump.is_crash:
-            note_job_command(dump)
-    with _step("naming the frames", minor):
-        complete(dump, Options(deadline=lines_deadline))
-    with _step("saving the names", minor):
+    notes = explain(dump, path, lines_deadline)
+    has_report = False
+    with _step("saving the names", notes):
         save(dump, path)
-    with _step("telling torchrun", minor):
-        if tells_torchrun:
-            torchrun.write_error_file(dump, *_notice(dump, path))
-    with _step("writing the termination log", minor):
-        if is_ending and kubernetes.log_path():
-            kubernetes.write_log(*_notice(dump, path))
-    if not has_report:
-        with _step("writing the report", notes):
-            _write(f"{log_report(dump, path, color)}\n\0")
-            has_report = True
-    with _step("uploading", notes):
-        notes += _upload(dump, path, settings, deadline)
-    with _step("pruning the dump folder", minor):
-        minor += _prune(path, settings, deadline)
+    with _step("writing the report", notes):
+        _write(f"{log_report(dump, path, color)}\n\0")
+        has_report = True
+    if delivers:
+        with _step("uploading", notes):
+            notes += _upload(dump, path, settings, deadline)
+        with _step("pruning the dump folder", notes):
+            notes += _prune(path, settings, deadline)
 
     if not has_report:
         _tell_collector("; ".join(notes))
     elif notes:
         lines = "\n".join(f"segvcatch: {printable(note)}" for note in dict.fromkeys(notes))
         _write(f"{lines}. This dump: {printable(path)}\n")
-    if tells_torchrun:
+    if torchrun.error_file():
         torchrun.wait_for_next_second(dump, deadline)
+
+
+def explain(dump: Dump, path: str, deadline: float) -> list[str]:
+    """Add the names and findings to a dump of any kind, and tell the launchers of a failure. Returns what went wrong."""
+    notes: list[str] = []
+    has_failed = dump.event.kind in ("crash", "exception")
+    is_ending = has_failed or (dump.event.kind == "terminated" and not dump.event.has_handler)
+    tells_torchrun = has_failed and torchrun.error_file()
+    # A rank that is slow to find its names must not lose its place among the failures.
+    with _step("telling torchrun", notes):
+        if tells_torchrun:
+            identify(dump)
+            torchrun.write_error_file(dump, *_notice(dump, path))
+    with _step("finding the job's command", notes):
+        if dump.is_crash:
+            note_job_command(dump)
+    with _step("naming the frames", notes):
+        complete(dump, Options(deadline=deadline))
+    with _step("telling torchrun", notes):
+        if tells_torchrun:
+            torchrun.write_error_file(dump, *_notice(dump, path))
+    with _step("writing the termination log", notes):
+        if is_ending and kubernetes.log_path():
+            kubernetes.write_log(*_notice(dump, path))
+    return notes
 
 
 @contextlib.contextmanager

@@ -7,6 +7,8 @@
 namespace segvcatch::sections {
 namespace {
 
+constexpr size_t kBreadcrumbsInState = 10;  // a state is recorded every few seconds
+
 void write_entry(Json& json, const context::Entry& entry) {
   const View key = entry.key.view();
   const context::Value& value = entry.value;
@@ -26,6 +28,25 @@ void write_entries(Json& json, uint64_t pthread, bool with_process) {
         pthread, with_process,
         [](const context::Entry& entry, void* out) { write_entry(*static_cast<Json*>(out), entry); }, &json);
   });
+}
+
+void write_breadcrumbs(Json& json, size_t most) {
+  struct Writer {
+    Json& json;
+    size_t most;
+    size_t left;
+  } writer = {json, most, 0};
+  context::for_each_breadcrumb([](const context::Breadcrumb&, void* count) { ++*static_cast<size_t*>(count); },
+                               &writer.left);
+  const auto write = [](const context::Breadcrumb& crumb, void* argument) {
+    Writer& out = *static_cast<Writer*>(argument);
+    if (out.left != 0 && out.left-- > out.most) return;
+    out.json.object({}, [&] {
+      out.json.time("time", crumb.time);
+      write_masked(out.json, "message", crumb.message.view());
+    });
+  };
+  json.list("breadcrumbs", [&] { context::for_each_breadcrumb(write, &writer); });
 }
 
 }  // namespace
@@ -77,17 +98,7 @@ void write_context(Json& json, const Capture& capture) {
   write_entries(json, capture.event_pthread(), true);
   if (context::has_dropped_entries())
     soft_errors::add("context", "there were too many context values to keep them all");
-  json.list("breadcrumbs", [&] {
-    context::for_each_breadcrumb(
-        [](const context::Breadcrumb& crumb, void* out) {
-          Json& into = *static_cast<Json*>(out);
-          into.object({}, [&] {
-            into.time("time", crumb.time);
-            write_masked(into, "message", crumb.message.view());
-          });
-        },
-        &json);
-  });
+  write_breadcrumbs(json, capture.event.is_state() ? kBreadcrumbsInState : SIZE_MAX);
 }
 
 }  // namespace segvcatch::sections

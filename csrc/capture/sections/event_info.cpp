@@ -6,6 +6,7 @@
 #include "cpython/interpreter.h"
 #include "dump/secrets.h"
 #include "safe/files.h"
+#include "safe/signals.h"
 
 namespace segvcatch::sections {
 namespace {
@@ -49,7 +50,7 @@ class ExceptionWriter {
     TextBuffer<256> type;
     TextBuffer<kMaxPath> message;
     cpython::add_type_name(raised.type, type);
-    if (exception != 0 && exception == capture_.event.exception) {
+    if (exception != 0 && exception == capture_.event.exception && !capture_.event.exception_message.empty()) {
       message.add(capture_.event.exception_message);
     } else {
       cpython::add_exception_message(exception, message);
@@ -67,7 +68,8 @@ class ExceptionWriter {
     Kept<cpython::TracebackEntry> entries;
     entries.clear();
     if (cpython::is_exception(exception)) cpython::walk_traceback(exception, entries);
-    const LocalsMode locals = capture_.event.kind == EventKind::kKilled ? LocalsMode::kNone : capture_.settings.locals;
+    const bool is_routine = capture_.event.is_state() && capture_.event.exit_call.empty();
+    const LocalsMode locals = is_routine ? LocalsMode::kNone : capture_.settings.locals;
     for (size_t i = entries.size(); i > 0; --i) {
       const cpython::TracebackEntry& entry = entries[i - 1];
       if (is_events) context::restore_unwound({entry.address, entry.frame_object, entry.instruction});
@@ -143,11 +145,14 @@ void write_event(Json& json, const Capture& capture) {
   const Event& event = capture.event;
   context::forget_restored();
   json.object("event", [&] {
-    json.string("kind", event.kind_name());
+    if (!event.is_state()) json.string("kind", event.kind_name());
     json.number("thread_id", event.thread);
     if (event.kind == EventKind::kHang) json.boolean("resumed", false);
     json.string_if_any("request", event.request);
+    json.string_if_any("exit_call", event.exit_call);
+    write_masked_if_any(json, "exit_message", event.exit_message);
     if (event.kind == EventKind::kTerminated) {
+      json.string("signal", signals::name(event.termination.signal));
       write_sender(json, event, event.termination.sender, event.termination.sender_uid);
       json.flag("has_handler", event.termination.has_handler);
     }

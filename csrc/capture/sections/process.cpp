@@ -68,25 +68,6 @@ void write_number_in(Json& json, View key, const char* path) {
   if (const auto number = files::read_number(path)) json.number(key, static_cast<int64_t>(*number));
 }
 
-// The collector shares the process's memory, so its own figures are the process's.
-void write_memory_use(Json& json) {
-  json.object("memory", [&] {
-    write_kilobyte_rows(json, "/proc/self/status",
-                        {{"VmSize", "mapped_bytes"}, {"VmData", "data_bytes"}, {"VmRSS", "resident_bytes"}});
-    write_kilobyte_rows(json, "/proc/meminfo",
-                        {{"MemTotal", "machine_bytes"},
-                         {"SwapTotal", "swap_bytes"},
-                         {"CommitLimit", "commit_limit_bytes"},
-                         {"Committed_AS", "committed_bytes"}});
-    write_number_in(json, "overcommit", "/proc/sys/vm/overcommit_memory");
-    write_number_in(json, "max_map_count", "/proc/sys/vm/max_map_count");
-    const MemoryRoom room = find_memory_room();
-    if (room.bytes <= INT64_MAX) json.number("available_bytes", static_cast<int64_t>(room.bytes));
-    if (room.cgroup_limit != 0) json.number("cgroup_limit_bytes", static_cast<int64_t>(room.cgroup_limit));
-    if (const int64_t kills = count_oom_kills(); kills >= 0) json.number("oom_kills", kills);
-  });
-}
-
 void write_limits(Json& json, const Event& event) {
   json.object("limits", [&] {
     for (const Limit& limit : event.limits) {
@@ -123,6 +104,25 @@ void write_environment(Json& json, const Environment& environment) {
 
 }  // namespace
 
+// The collector shares the process's memory, so its own figures are the process's.
+void write_memory_use(Json& json) {
+  json.object("memory", [&] {
+    write_kilobyte_rows(json, "/proc/self/status",
+                        {{"VmSize", "mapped_bytes"}, {"VmData", "data_bytes"}, {"VmRSS", "resident_bytes"}});
+    write_kilobyte_rows(json, "/proc/meminfo",
+                        {{"MemTotal", "machine_bytes"},
+                         {"SwapTotal", "swap_bytes"},
+                         {"CommitLimit", "commit_limit_bytes"},
+                         {"Committed_AS", "committed_bytes"}});
+    write_number_in(json, "overcommit", "/proc/sys/vm/overcommit_memory");
+    write_number_in(json, "max_map_count", "/proc/sys/vm/max_map_count");
+    const MemoryRoom room = find_memory_room();
+    if (room.bytes <= INT64_MAX) json.number("available_bytes", static_cast<int64_t>(room.bytes));
+    if (room.cgroup_limit != 0) json.number("cgroup_limit_bytes", static_cast<int64_t>(room.cgroup_limit));
+    if (const int64_t kills = count_oom_kills(); kills >= 0) json.number("oom_kills", kills);
+  });
+}
+
 void write_system_info(Json& json, const Capture& capture) {
   json.object("system_info", [&] {
     utsname names = {};
@@ -135,7 +135,7 @@ void write_system_info(Json& json, const Capture& capture) {
     json.number("page_size", static_cast<int64_t>(getauxval(AT_PAGESZ)));
     TextBuffer<64> boot_id;
     if (files::read_start("/proc/sys/kernel/random/boot_id", boot_id)) json.string("boot_id", boot_id.view());
-    if (capture.event.kind == EventKind::kKilled) return;  // the rest is too slow to read every few seconds
+    if (capture.event.is_state()) return;  // the rest is too slow to read in every worker
     write_processor(json);
     write_gpu_driver(json);
     if (has_nvidia_driver()) write_gpu_log(json);
@@ -172,8 +172,8 @@ void write_process(Json& json, const Capture& capture) {
     write_pid_namespace(json);
     write_lineage(json, capture);
     write_limits(json, event);
-    write_open_files(json, capture);
-    write_memory_use(json);
+    if (!event.is_state()) write_open_files(json, capture);
+    if (!event.is_state()) write_memory_use(json);
     write_environment(json, environment);
   });
 }

@@ -15,6 +15,9 @@ void write_context(Json& json, const Capture& capture);
 void write_job(Json& json, const Capture& capture);
 void write_progress(Json& json, const Capture& capture);
 void write_watch(Json& json, const Capture& capture);
+// Of a state: the parts of `watch` that stay the same and that change, and the threads.
+void write_watch_settings(Json& json, const Capture& capture);
+void write_watch_state(Json& json, const Capture& capture);
 void write_running_threads(Json& json, const Capture& capture);
 void write_modules(Json& json, const Capture& capture);
 void write_memory_map(Json& json, const Capture& capture);
@@ -42,9 +45,11 @@ void write_wait(Json& json, const Capture& capture, pid_t thread, const Stack& s
 void write_memory(Json& json, View key, Span span);
 void write_masked(Json& json, View key, View text);
 void write_masked_if_any(Json& json, View key, View text);
-void write_block(Json& json, const Capture& capture);       // within crash_info
-void write_open_files(Json& json, const Capture& capture);  // within process
-void write_gpu_log(Json& json);                             // within system_info, if the log can be read and has any
+void write_block(Json& json, const Capture& capture);                            // within crash_info
+void write_open_files(Json& json, const Capture& capture);                       // within process
+void write_memory_use(Json& json);                                               // within process
+void write_memory_samples(Json& json, View key, Microseconds now, size_t most);  // spread over the whole history
+void write_gpu_log(Json& json);  // within system_info, if the log can be read and has any
 void write_sender(Json& json, const Event& event, pid_t sender, uid_t uid);
 void write_lineage(Json& json, const Capture& capture);
 void write_thread_context(Json& json, uint64_t pthread);

@@ -139,11 +139,15 @@ void write_other_threads(Json& json, const Capture& capture, VariableBudget& var
   const Workspace& workspace = capture.workspace;
   const size_t end = json.bytes() + capture.thread_bytes;
   size_t left = workspace.threads.size();
+  // Letting the threads go takes about as long as stopping them did, and the dump must still be saved.
+  const Microseconds time_to_finish = std::min(capture.budget.end.left() * 2 / 3, 2 * capture.budget.capture);
   for (const StoppedThreads::Thread& thread : workspace.threads) {
     // Each has an equal share of what the earlier ones left.
     const size_t share = (end - std::min(end, json.bytes())) / left--;
     if (json.has_failed()) return;
     if (json.bytes() > kLastThreadAt) return soft_errors::add("size", "there are too many threads to list them all");
+    if (capture.budget.end.left() < time_to_finish)
+      return soft_errors::add("threads", "there was no time to list them all");
     // Waiting for a slow folder does not use up the time for unwinding.
     const Deadline deadline = {std::min(due.time + workspace.file.time_taken(), capture.budget.end.time)};
     if (thread.id != capture.event.thread && !workspace.threads.has_exited(thread))

@@ -1,7 +1,8 @@
-// The process among others and over time: its ancestors, its rank, its progress and what its watcher has seen.
+// The process among others and over time: its ancestors, its rank, its progress and what its sensor has seen.
 #include "capture/sections/sections.h"
 #include "cpython/process_group.h"
 #include "sampling/status.h"
+#include "shared/protocol.h"
 
 namespace segvcatch::sections {
 namespace {
@@ -12,20 +13,18 @@ void write_milliseconds(Json& json, View key, Microseconds span) {
   json.number(key, std::max<Microseconds>(span, 0) / kMillisecond);
 }
 
-void write_memory_history(Json& json, const Event& event) {
-  json.list("memory", [&] {
-    for (const watch::MemoryHistory::Sample& sample : status.memory.samples()) {
-      json.object({}, [&] {
-        write_milliseconds(json, "age_ms", event.began - sample.time);
-        json.number("private_bytes", static_cast<int64_t>(sample.private_bytes));
-        json.number("shared_bytes", static_cast<int64_t>(sample.shared_bytes));
-        json.number("shm_bytes", static_cast<int64_t>(sample.shm_bytes));
-        if (sample.available_bytes <= INT64_MAX) {
-          json.number("available_bytes", static_cast<int64_t>(sample.available_bytes));
-        }
-      });
-    }
-  });
+void write_settings(Json& json, const Capture& capture) {
+  json.string_if_any("role", watch::kRoleNames[static_cast<size_t>(status.role.load())]);
+  if (const Microseconds limit = capture.settings.hang_time)
+    json.number("hang_seconds", (limit + kSecond - 1) / kSecond);
+  write_milliseconds(json, "record_ms", shared::protocol::kStateSeconds * kSecond);
+  if (status.earlier_oom_kills >= 0) json.number("earlier_oom_kills", status.earlier_oom_kills);
+}
+
+void write_observations(Json& json, const Event& event, size_t most_samples) {
+  json.flag("idle", status.is_idle);
+  json.flag("serving", status.is_serving);
+  write_memory_samples(json, "memory", event.began, most_samples);
   json.list("growth", [&] {
     for (const watch::MemoryHistory::Growth& growth : status.memory.growth()) {
       json.object({}, [&] {
@@ -39,12 +38,29 @@ void write_memory_history(Json& json, const Event& event) {
   });
 }
 
-View role_name(watch::Notice::Role role) {
-  if (role == watch::Notice::Role::kRoot) return "root";
-  return role == watch::Notice::Role::kChild ? "child" : "rank";
-}
-
 }  // namespace
+
+void write_memory_samples(Json& json, View key, Microseconds now, size_t most) {
+  const auto& samples = status.memory.samples();
+  // The latest half are all there, since they show how the memory ran out.
+  const size_t count = std::min(samples.size(), most);
+  const size_t spread = count / 2;
+  const size_t first_of_latest = samples.size() - (count - spread);
+  json.list(key, [&] {
+    for (size_t i = 0; i < count; ++i) {
+      const auto& sample = samples[i < spread ? i * first_of_latest / spread : first_of_latest + i - spread];
+      json.object({}, [&] {
+        write_milliseconds(json, "age_ms", now - sample.time);
+        json.number("private_bytes", static_cast<int64_t>(sample.private_bytes));
+        json.number("shared_bytes", static_cast<int64_t>(sample.shared_bytes));
+        json.number("shm_bytes", static_cast<int64_t>(sample.shm_bytes));
+        if (sample.available_bytes <= INT64_MAX) {
+          json.number("available_bytes", static_cast<int64_t>(sample.available_bytes));
+        }
+      });
+    }
+  });
+}
 
 void write_lineage(Json& json, const Capture& capture) {
   const Event& event = capture.event;
@@ -54,8 +70,7 @@ void write_lineage(Json& json, const Capture& capture) {
   if (!event.has_own_proc()) return;
   watch::Ancestors found;
   const bool is_known = status.is_watching(event.pid) && status.has_ancestors;
-  if (!is_known)
-    watch::load_ancestors(event.pid, capture.workspace.environment.rank_variables(), capture.settings.watch, found);
+  if (!is_known) watch::load_ancestors(event.pid, capture.workspace.environment.rank_variables(), found);
   json.list("ancestors", [&] {
     for (const watch::Ancestor& ancestor : is_known ? status.ancestors : found) {
       json.object({}, [&] {
@@ -72,7 +87,7 @@ void write_lineage(Json& json, const Capture& capture) {
 // The Python side derives the rest from the environment.
 void write_job(Json& json, const Capture& capture) {
   const Rank stated = capture.settings.rank;
-  Rank group = stated.is_known() || capture.event.kind == EventKind::kKilled ? Rank() : cpython::torch_rank();
+  Rank group = stated.is_known() || capture.event.is_state() ? Rank() : cpython::torch_rank();
   if (!group.is_known() && status.is_watching(capture.event.pid)) group = status.group_rank;
   json.object("job", [&] {
     capture.settings.job_id.for_each([&](View id) { write_masked(json, "id", id); });
@@ -90,22 +105,20 @@ void write_progress(Json& json, const Capture& capture) {
   const Event& event = capture.event;
   const bool is_watched = status.is_watching(event.pid);
   if (!is_watched && !watch::has_calls()) return;
-  const Pace pace = watch::progress();
+  const Pace pace = watch::has_calls() ? context::pace() : status.stall.frames;
   json.object("progress", [&] {
     json.string("by", watch::has_calls() ? "calls" : "frames");
-    write_milliseconds(json, "stalled_ms", event.began - pace.last());
+    write_milliseconds(json, "stalled_ms",
+                       is_watched ? status.stall.stalled_at(event.began) : event.began - pace.last());
     json.number("steps", static_cast<int64_t>(pace.steps()));
     if (pace.steps() > 1) {
       write_milliseconds(json, "step_ms", pace.usual_gap());
       write_milliseconds(json, "longest_step_ms", pace.longest_gap());
     }
     if (is_watched) {
-      const Microseconds used =
-          pace.last() > status.progress_seen ? 0 : clock::cpu_time_of_process(event.pid) - status.cpu_time_at_progress;
-      write_milliseconds(json, "stalled_cpu_ms", used);
-      if (watch::has_calls() && status.frames_seen > pace.last()) {
-        write_milliseconds(json, "frames_stalled_ms", event.began - std::max(status.frames.last(), pace.last()));
-      }
+      const bool has_just_moved = status.stall.last_progress() > status.progress_seen;
+      const Microseconds used = clock::cpu_time_of_process(event.pid) - status.cpu_time_at_progress;
+      write_milliseconds(json, "stalled_cpu_ms", has_just_moved ? 0 : used);
     }
   });
 }
@@ -113,15 +126,17 @@ void write_progress(Json& json, const Capture& capture) {
 void write_watch(Json& json, const Capture& capture) {
   if (!status.is_watching(capture.event.pid)) return;
   json.object("watch", [&] {
-    // Until the first round, only a forked child knows its role.
-    if (status.has_ancestors || status.role == watch::Notice::Role::kChild) json.string("role", role_name(status.role));
-    if (const Microseconds limit = capture.settings.hang_time)
-      json.number("hang_seconds", (limit + kSecond - 1) / kSecond);
-    write_milliseconds(json, "record_ms", watch::kRecordPeriod);
-    json.flag("idle", status.is_idle);
-    if (status.earlier_oom_kills >= 0) json.number("earlier_oom_kills", status.earlier_oom_kills);
-    write_memory_history(json, capture.event);
+    write_settings(json, capture);
+    write_observations(json, capture.event, SIZE_MAX);
   });
+}
+
+void write_watch_settings(Json& json, const Capture& capture) {
+  json.object("watch", [&] { write_settings(json, capture); });
+}
+
+void write_watch_state(Json& json, const Capture& capture) {
+  json.object("watch", [&] { write_observations(json, capture.event, 1); });
 }
 
 }  // namespace segvcatch::sections

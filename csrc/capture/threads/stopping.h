@@ -40,7 +40,7 @@ class StoppedThreads {
   // Whether there are threads to stop, and the kernel let none of them be traced.
   bool was_ptrace_refused() const;
 
-  // Sorted by id, and without the event's caller and the watcher.
+  // Sorted by id, and without the event's caller and the sensor.
   const Thread* begin() const { return threads_.begin(); }
   const Thread* end() const { return threads_.end(); }
   size_t size() const { return threads_.size(); }

@@ -21,6 +21,7 @@ import signal
 import sys
 
 import segvcatch
+from segvcatch._settings import RUN_VARIABLE
 from segvcatch.cli.environment import settings
 from segvcatch.format.errors import UserError
 from segvcatch.report.terminal import warn
@@ -60,22 +61,26 @@ def command_of(options: argparse.Namespace, our_name: str) -> tuple[str, list[st
 
 def supervise_job(name: str, command: list[str], watch: bool, variables: dict[str, str]) -> int:
     """Run the job with these added to its environment. Returns its status, or minus the signal that killed it."""
+    from segvcatch._runs import SUPERVISED, new_run
+    from segvcatch.recorder.supervised import SupervisedRecorder
     from segvcatch.supervisor.child_process import NOT_EXECUTABLE, NOT_FOUND, supervise
     from segvcatch.supervisor.coverage import VARIABLE, Coverage
     from segvcatch.supervisor.run_verdict import RunVerdict
 
-    coverage = Coverage()
-    environment = {**os.environ, **variables, "SEGVCATCH_AUTO": "1", VARIABLE: coverage.address}
+    segvcatch.disable()  # the crash is the child's, though we die of its signal too
+    run_name, coverage = new_run(SUPERVISED), Coverage()
+    recorder = SupervisedRecorder(run_name, settings().dir)
+    environment = {**os.environ, **variables, "SEGVCATCH_AUTO": "1", VARIABLE: coverage.address, RUN_VARIABLE: run_name}
     if environment.get("SEGVCATCH_DIR"):
         environment["SEGVCATCH_DIR"] = settings().dir  # one folder, whatever directory each process starts in
     if watch:
         environment["SEGVCATCH_WATCH"] = "1"
 
-    segvcatch.disable()  # the crash is the child's, though we die of its signal too
     kills = oom_kills()
     is_watched = watch or settings().watch
-    verdict = RunVerdict(settings().dir, is_watched) if is_watched or settings().notify_url else None
+    verdict = RunVerdict(settings().dir, is_watched, run_name) if is_watched or settings().notify_url else None
     status = supervise(command, environment, coverage.check, verdict.print_if_hung if verdict else None)
+    folders = recorder.wait_until_stored(status)
     if status == -signal.SIGKILL:
         no_dump = "" if is_watched else ", which cannot be caught and leaves no dump"
         warn(f"{name} was killed by SIGKILL{no_dump}. {_explain_kill(kills)}")
@@ -86,7 +91,8 @@ def supervise_job(name: str, command: list[str], watch: bool, variables: dict[st
         if uncovered and not is_watched:
             warn(uncovered)
         if verdict:
-            verdict.print_last(status, uncovered)
+            verdict.print_last(status, uncovered, folders)
+    recorder.wait_until_sent()
     return status
 
 

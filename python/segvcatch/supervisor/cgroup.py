@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterable
 
 _MEMBERSHIP, _ROOT = "/proc/self/cgroup", "/sys/fs/cgroup"
 
 
 def oom_kills(membership: str = _MEMBERSHIP, root: str = _ROOT) -> int | None:
     """The count so far, or None where no cgroup keeps one."""
-    for path in _files(membership, root, "memory.oom_control", "memory.events"):
+    return first_count(oom_kill_files(membership, root))
+
+
+def oom_kill_files(membership: str, root: str = _ROOT) -> list[str]:
+    """The files that may have the count for a process. `membership` is its /proc/PID/cgroup."""
+    return _files(membership, root, "memory.oom_control", "memory.events")
+
+
+def first_count(paths: Iterable[str]) -> int | None:
+    for path in paths:
         with contextlib.suppress(OSError, ValueError), open(path) as file:
             for line in file:
                 if line.startswith("oom_kill "):

@@ -80,7 +80,7 @@ def supervise(
     """Run `command` to its end, and return its exit status, or minus the signal that killed it.
 
     `check` is called with its pid, ever more seldom, for as long as it returns True.
-    `on_slow_exit` is called if the command is still there a few seconds after the first SIGTERM. It must not block.
+    `on_slow_exit` is called if the command is still there a few seconds after a SIGTERM or Ctrl-C. It must not block.
     """
     if sys.platform == "linux":  # a rank whose parent is called "python" would pass for that parent's helper
         ctypes.CDLL(None).prctl(_PR_SET_NAME, SUPERVISOR_NAME.encode())
@@ -115,9 +115,9 @@ def supervise(
                 next_check = now + min(now - started, _MOST_SECONDS_BETWEEN_CHECKS) if check(child) else math.inf
             if now >= slow_exit and on_slow_exit:
                 on_slow_exit()
-                on_slow_exit, slow_exit = None, math.inf
+                slow_exit = math.inf
             number = _next_signal(watched, min(next_check, slow_exit) - now)
-            if number == signal.SIGTERM and on_slow_exit:
+            if number in (signal.SIGTERM, signal.SIGINT) and on_slow_exit:
                 slow_exit = min(slow_exit, time.monotonic() + _SLOW_EXIT_SECONDS)
             if number == signal.SIGCHLD:
                 if (status := _reap(child)) is not None:

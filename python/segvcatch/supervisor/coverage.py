@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import os
 import re
 import socket
-from collections.abc import Iterator
 from pathlib import Path
 
 from segvcatch.report.terminal import warn
+from segvcatch.supervisor.process_tree import children_by_parent, descendants
 
 VARIABLE = "SEGVCATCH_SUPERVISOR"  # read by startup/_segvcatch_auto.py
 _INTERPRETER = re.compile(rb"/(lib)?python[\d.]*[dmt]*(\.so[\d.]*)?$", re.MULTILINE)
@@ -48,7 +47,7 @@ class Coverage:
         if not self._is_uncovered():
             return False
         pythons = {}
-        for pid in _process_tree(child):
+        for pid in descendants(child, children_by_parent()):
             with contextlib.suppress(OSError):
                 mappings = Path(f"/proc/{pid}/maps").read_bytes()
                 if _EXTENSION in mappings and pid in self._suspects:  # it has imported segvcatch by itself
@@ -75,15 +74,3 @@ class Coverage:
             "no Python on this host was armed at its start, so only one that imports segvcatch was covered. "
             f"Install segvcatch in the Python that the command runs. {_CONDITIONS}."
         )
-
-
-def _process_tree(root: int) -> Iterator[int]:
-    children = collections.defaultdict(list)
-    for path in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = (path / "stat").read_bytes().rpartition(b")")[2].split()[1]
-            children[int(parent)].append(int(path.name))
-    waiting = [root]
-    while waiting:
-        yield (pid := waiting.pop())
-        waiting += children.pop(pid, [])

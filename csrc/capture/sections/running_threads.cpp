@@ -1,4 +1,4 @@
-// The threads of a record. Nothing is stopped for it, so it has only Python frames.
+// The threads of a state. Nothing is stopped for it, so it has only Python frames.
 #include "capture/sections/sections.h"
 #include "context/store.h"
 #include "cpython/interpreter.h"
@@ -8,7 +8,7 @@
 namespace segvcatch::sections {
 namespace {
 
-// A record is written every few seconds, for as long as the job runs.
+// A state is recorded every few seconds, for as long as the job runs.
 constexpr size_t kMaxThreads = 8;
 constexpr size_t kMaxFrames = 48;
 // Fewer would often agree by chance on a frame that has returned, beneath a caller that came after it.
@@ -42,8 +42,8 @@ void write_thread(Json& json, const Capture& capture, const cpython::ThreadState
 void write_running_threads(Json& json, const Capture& capture) {
   const pid_t main = capture.event.pid;
   // A thread that has set a context, or is running Python, is the likeliest to matter.
-  const auto rank_of = [main](const cpython::ThreadState& state) {
-    if (state.thread == main) return 0;
+  const auto rank_of = [main, asking = capture.event.thread](const cpython::ThreadState& state) {
+    if (state.thread == main || state.thread == asking) return 0;
     if (state.holds_gil || context::has_entries(state.pthread)) return 1;
     return state.is_daemon ? 3 : 2;
   };

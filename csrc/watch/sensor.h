@@ -1,0 +1,35 @@
+// The sensor: one native thread that never takes the GIL and touches no folder. It samples the process, and tells the
+// recorder.
+#pragma once
+
+#include "watch/ending.h"
+
+namespace segvcatch::sensor {
+
+// These are not for a signal handler.
+
+// Does nothing if the sensor runs, but for moving to another recorder if the dump folder has changed. Returns false
+// if no thread can be made.
+bool start();
+// Many children exec or exit at once, so this one begins a moment later.
+void start_in_forked_child();
+void stop();
+
+// Ends the sensor's threads, for a change that the kernel makes to one thread alone. If that gave true, `come_back`
+// must follow, whose threads inherit the change.
+bool step_aside();
+void come_back();
+
+// The rest may be used in a signal handler, and do nothing unless this process is watched.
+
+// For a child that libc has forked. Only Python's hook starts its sensor.
+void after_fork();
+uint32_t count_threads();
+
+// Waits for a moment if the recorder is only just starting. Returns whether there is one.
+bool find_recorder();
+void send_state_soon();
+// Returns when the recorder has been told, or after a bounded time.
+void announce(const Ending& ending);
+
+}  // namespace segvcatch::sensor

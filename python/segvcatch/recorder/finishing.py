@@ -1,0 +1,61 @@
+"""What a worker does with a dump that a sensor has sent, or that a crash has left."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import Any, NamedTuple
+
+from segvcatch import _settings, reporter
+from segvcatch.delivery import torchrun
+from segvcatch.format.codec import encode
+from segvcatch.format.model import Dump
+from segvcatch.recorder.processes import put_place
+from segvcatch.store.reading import from_document, read_bytes, read_document
+from segvcatch.store.skimming import skim
+from segvcatch.store.writing import to_json
+
+NAMING_SECONDS = 4
+# As for a crash's reporter.
+_BYTES_TO_NAME, _BYTES_FOR_EACH_BYTE = 48 << 20, 12
+
+
+class Place(NamedTuple):
+    role: str
+    watched_ancestors: list[bool]
+
+
+class Finished(NamedTuple):
+    data: bytes
+    brief: dict[str, Any]
+
+
+def finish(data: bytes, path: str, place: Place) -> Finished:
+    """Name its frames and tell the launcher. It touches no dump folder, since the process may wait for this."""
+    deadline = time.monotonic() + NAMING_SECONDS
+    dump = _placed(data, path, place)
+    room = dump.process.memory.available_bytes if dump.process.memory else None
+    if _settings.from_environment()[0].report and (room or 1 << 62) > _BYTES_TO_NAME + _BYTES_FOR_EACH_BYTE * len(data):
+        with contextlib.suppress(OSError):
+            os.chdir(dump.process.working_directory or "/")
+        reporter.explain(dump, path, deadline)
+        if dump.event.kind == "exception" and torchrun.error_file():
+            torchrun.wait_for_next_second(dump, deadline + 1)
+    return _finished(dump, path)
+
+
+def read_crash(path: str, place: Place) -> Finished:
+    """Its reporter has had its turn."""
+    return _finished(_placed(read_bytes(path), path, place), path)
+
+
+def _placed(data: bytes, path: str, place: Place) -> Dump:
+    document = read_document(data, path)
+    put_place(document, *place)
+    return from_document(document, path)
+
+
+def _finished(dump: Dump, path: str) -> Finished:
+    data = f"{to_json(dump)}\n".encode()
+    return Finished(data, encode(skim(data, path, brief=True)))

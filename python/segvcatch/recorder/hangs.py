@@ -1,0 +1,200 @@
+"""Decides when a rank or a root hangs. A sensor knows only that its own process stands still."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+from segvcatch.jobs.main_stack import MainStack, main_stack_of
+from segvcatch.recorder import unwatched
+from segvcatch.recorder.loop import Loop
+from segvcatch.recorder.peers import Peers
+from segvcatch.recorder.processes import Process, Processes
+from segvcatch.recorder.storage import Storage
+from segvcatch.supervisor.process_tree import children_by_parent, descendants
+
+_Tree = Callable[[], dict[int, list[int]]]
+
+_MOST_SECONDS_BETWEEN_LOOKS = 10
+_CHILD_CALLS = ("wait4", "waitid", "read", "write")  # for a child's end, or on a pipe
+_SLEEPS = ("nanosleep", "clock_nanosleep")
+_NETWORK_CALLS = ("recvfrom", "connect", "sendto")
+
+
+@dataclass
+class _Stall:
+    """What has been found out since a leader began to stand still."""
+
+    stack: MainStack | None = None
+    stack_state: bytes = b""
+    sample: unwatched.Sample | None = None
+    unwatched_moved_at: float = -math.inf
+    has_compared: bool = False
+    hung: list[Process] = field(default_factory=list)  # once it is a hang: those whose progress ends it
+
+
+@dataclass
+class _Remote:
+    """What a job's other hosts were last found to do."""
+
+    stalled: float | None = None
+    asked_at: float = -math.inf
+    is_asking: bool = False
+
+
+class Hangs:
+    """`on_resumed` gets the leader, all whose dumps are of that hang, and the seconds that it lasted."""
+
+    def __init__(
+        self,
+        processes: Processes,
+        storage: Storage,
+        loop: Loop,
+        peers: Peers,
+        on_resumed: Callable[[Process, list[Process], float], None],
+    ) -> None:
+        self._processes, self._storage, self._loop = processes, storage, loop
+        self._peers, self._on_resumed = peers, on_resumed
+        self._stalls: dict[Process, _Stall] = {}
+        self._remote: dict[str, _Remote] = {}
+        self._next_look = math.inf
+
+    def job_stalls(self, now: float) -> dict[str, int]:
+        """For each job that has ranks here, the milliseconds for which none of them has moved."""
+        stalls: dict[str, float] = {}
+        for process in self._processes:
+            leader = self._processes.leader_of(process)
+            stall = self._stalls.get(leader)
+            # Children stand for a rank that waits for them.
+            if (job := leader.job_key) and (
+                process is leader or (stall and self._may_wait_for_children(leader, stall))
+            ):
+                own = min(process.status.stalled_for(now), now - stall.unwatched_moved_at if stall else math.inf)
+                stalls[job] = min(stalls.get(job, math.inf), own)
+        return {job: round(1000 * seconds) for job, seconds in stalls.items()}
+
+    def note_status(self, process: Process, earlier_stall: float) -> None:
+        status = process.status
+        if status.stalled < earlier_stall:
+            self.note_progress(process, earlier_stall)
+        if status.limit and status.stalled >= status.limit / 2 and self._processes.leader_of(process) is process:
+            self._stalls.setdefault(process, _Stall())
+        if status.limit and earlier_stall < status.limit <= status.stalled or self._next_look == math.inf:
+            self._next_look = 0
+
+    def note_progress(self, process: Process, stalled: float) -> None:
+        leader = self._processes.leader_of(process)
+        if stall := self._stalls.get(leader):
+            if process in stall.hung:
+                self._on_resumed(leader, stall.hung, stalled)
+                stall.hung = []
+            if process is leader:
+                del self._stalls[leader]
+
+    def look(self, now: float) -> float:
+        """Returns the seconds until it should be called again."""
+        if now < self._next_look:
+            return self._next_look - now
+        self._stalls = {leader: stall for leader, stall in self._stalls.items() if not leader.end}
+        waiting = {leader: stall for leader, stall in self._stalls.items() if not stall.hung and leader.status.limit}
+        pause = min((min(leader.status.limit / 4, _MOST_SECONDS_BETWEEN_LOOKS) for leader in waiting), default=math.inf)
+        self._next_look = now + pause
+        tree = cache(children_by_parent)  # it reads every entry in /proc
+        for leader, stall in waiting.items():
+            if self._is_hung(leader, stall, now, tree):
+                for process in stall.hung:
+                    if process is leader or process.status.activity == "busy":
+                        process.send("hang")
+        return pause
+
+    def _is_hung(self, leader: Process, stall: _Stall, now: float, tree: _Tree) -> bool:
+        status, limit = leader.status, leader.status.limit
+        if status.activity == "serving" or (status.activity == "idle" and leader.role == "child"):
+            return False
+        below = [one for one in self._processes if one is not leader and leader.key in one.ancestor_keys]
+        children = [one for one in below if self._processes.leader_of(one) is leader]
+        has_other_ranks = len(children) < len(below) and not (leader.has_own_group or leader.job_key)
+        if has_other_ranks or (stack := self._stack(leader, stall)).is_launcher:
+            return False
+        judged = children if self._may_wait_for_children(leader, stall) else []
+        if any(one.status.stalled_for(now) < limit / 2 for one in judged) or _serves_through(judged, leader, stack):
+            return False
+        # These take time to find out, so they begin at half the limit.
+        helpers_are_still = self._are_unwatched_still(leader, stall, below, now, tree)
+        peers_are_still = status.call == "lock" or self._are_peers_still(leader, now)
+        are_still = (
+            all(one.status.stalled_for(now) >= limit for one in judged) and helpers_are_still and peers_are_still
+        )
+        if are_still and status.stalled >= limit:
+            stall.hung = [leader, *judged]
+        return bool(stall.hung)
+
+    def _stack(self, leader: Process, stall: _Stall) -> MainStack:
+        if stall.stack is None or stall.stack_state is not leader.state:
+            stall.stack, stall.stack_state = MainStack(), leader.state
+            with contextlib.suppress(ValueError):
+                stall.stack = main_stack_of(leader.as_dump())
+        return stall.stack
+
+    def _may_wait_for_children(self, leader: Process, stall: _Stall) -> bool:
+        """Otherwise a child that ticks on, such as a tracker's service, proves nothing."""
+        stack, call = stall.stack or self._stack(leader, stall), leader.status.call
+        if stack.waits_for_child:
+            return True
+        is_elsewhere = call in ("lock", *_NETWORK_CALLS) or (call in _SLEEPS and leader.role == "rank")
+        return not (is_elsewhere or stack.collective)
+
+    def _are_unwatched_still(
+        self, leader: Process, stall: _Stall, below: list[Process], now: float, tree: _Tree
+    ) -> bool:
+        if not (leader.local_pid and self._may_wait_for_children(leader, stall)):
+            return True
+        earlier, limit = stall.sample, leader.status.limit
+        if not earlier or now - earlier.time >= min(limit / 5, _MOST_SECONDS_BETWEEN_LOOKS / 2):
+            known = {leader.local_pid, *(one.local_pid for one in below), *descendants(os.getpid(), tree())}
+            stall.sample = unwatched.sample(set(descendants(leader.local_pid, tree())) - known, now)
+            is_awaited = leader.status.call in _CHILD_CALLS or self._stack(leader, stall).waits_for_child
+            stall.has_compared = bool(earlier or not stall.sample.main_threads)
+            if earlier and stall.sample.shows_work_since(earlier, is_awaited):
+                stall.unwatched_moved_at = now
+        return stall.has_compared and now - stall.unwatched_moved_at >= limit
+
+    def _are_peers_still(self, leader: Process, now: float) -> bool:
+        """A rank may wait for any time while another evaluates, or saves a checkpoint."""
+        if not (job := leader.job_key) or not leader.identity:
+            return True
+        limit = leader.status.limit
+        if (stalled_here := self.job_stalls(now).get(job, math.inf) / 1000) < limit / 2:
+            return False
+        is_still_here = stalled_here >= limit
+        if sum(one.job_key == job for one in self._processes) >= (leader.identity.job.world_size or 0):
+            return is_still_here
+        remote = self._remote.setdefault(job, _Remote())
+        if not remote.is_asking and now - remote.asked_at >= min(limit / 5, _MOST_SECONDS_BETWEEN_LOOKS / 2):
+            if now - remote.asked_at > limit + _MOST_SECONDS_BETWEEN_LOOKS:
+                remote.stalled = None  # that was another stall
+            remote.is_asking, remote.asked_at = True, now
+            self._storage.in_main_folder(partial(self._ask_peers, job, limit))
+        return is_still_here and (self._storage.is_hung or (remote.stalled or 0) >= limit)
+
+    def _ask_peers(self, job: str, limit: float, folder: str) -> None:
+        stalled = math.inf
+        with contextlib.suppress(OSError):
+            stalled = self._peers.stalled_for(folder, job, limit)
+
+        def note() -> None:
+            self._remote[job].stalled, self._remote[job].is_asking = stalled, False
+            self._next_look = 0 if stalled >= limit else self._next_look
+
+        self._loop.post(note)
+
+
+def _serves_through(children: list[Process], leader: Process, stack: MainStack) -> bool:
+    """A server's supervisor only waits for workers that wait for requests."""
+    activities = {one.status.activity for one in children}
+    only_waits = leader.status.activity == "idle" or stack.waits_for_child or leader.status.call in _CHILD_CALLS
+    return "serving" in activities and "busy" not in activities and (only_waits or not stack.caller)

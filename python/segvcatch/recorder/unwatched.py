@@ -1,0 +1,54 @@
+"""Whether the processes below a watched one, of which nothing more can be known, are at work: a compiler, a decoder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from segvcatch.supervisor.process_tree import stat_fields
+
+_CPU_TICKS = slice(11, 15)  # its own, and those of the children that it has reaped
+_BUSY_SHARE = 0.05  # of a core. A tracker takes about a fifth of that
+# These wait for a job that runs elsewhere.
+_REMOTE_LAUNCHERS = {
+    b"srun",
+    b"salloc",
+    b"sbatch",
+    b"mpirun",
+    b"mpiexec",
+    b"ssh",
+    b"pdsh",
+    b"docker",
+    b"podman",
+    b"kubectl",
+}
+
+
+class Sample(NamedTuple):
+    time: float
+    cpu_seconds: float
+    main_threads: dict[int, bytes]  # for each pid, for how long its main thread has run
+    waits_for_another_host: bool
+
+    def shows_work_since(self, earlier: Sample, is_awaited: bool) -> bool:
+        """Of a child that its parent waits for, any sign of life counts."""
+        if is_awaited and (self.waits_for_another_host or self.main_threads != earlier.main_threads):
+            return True
+        return self.cpu_seconds - earlier.cpu_seconds > 0.015 + _BUSY_SHARE * (self.time - earlier.time)
+
+
+def sample(pids: Iterable[int], now: float) -> Sample:
+    ticks, main_threads, names = 0, {}, set()
+    for pid in pids:
+        ticks += sum(map(int, stat_fields(pid)[_CPU_TICKS]))
+        main_threads[pid] = _first_word(f"/proc/{pid}/schedstat")
+        names.add(_first_word(f"/proc/{pid}/comm"))
+    return Sample(now, ticks / os.sysconf("SC_CLK_TCK"), main_threads, not names.isdisjoint(_REMOTE_LAUNCHERS))
+
+
+def _first_word(path: str) -> bytes:
+    with contextlib.suppress(OSError, IndexError), open(path, "rb") as file:
+        return file.read().split()[0]
+    return b""
