@@ -91,7 +91,12 @@ PyObject* set_context(PyObject* /*module*/, PyObject* const* values, Py_ssize_t 
 }
 
 PyObject* breadcrumb(PyObject* /*module*/, PyObject* message) {
-  add_breadcrumb(Converted(message, true).text());
+  add_breadcrumb(Converted(message, true).text(), true);
+  Py_RETURN_NONE;
+}
+
+PyObject* logged_breadcrumb(PyObject* /*module*/, PyObject* message) {
+  add_breadcrumb(Converted(message, true).text(), false);
   Py_RETURN_NONE;
 }
 
@@ -178,6 +183,8 @@ PyMethodDef functions[] = {
      "one."},
     {"breadcrumb", breadcrumb, METH_O,
      "breadcrumb(message, /)\n--\n\nRecord an event. A dump holds the latest 100, with their times."},
+    {"logged_breadcrumb", logged_breadcrumb, METH_O,
+     "logged_breadcrumb(message, /)\n--\n\nRecord an event that is no sign of progress, since a stuck job logs too."},
     {}};
 
 PyMethodDef block_methods[] = {

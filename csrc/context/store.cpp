@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "safe/memory.h"
+#include "safe/sys.h"
 
 namespace segvcatch::context {
 namespace {
@@ -12,6 +13,13 @@ constexpr size_t kProcessKeys = 128;
 constexpr size_t kThreadValues = 4096;
 constexpr size_t kUnwoundValues = 32;
 constexpr size_t kBreadcrumbs = 100;
+constexpr size_t kCallers = 251;  // a prime, since pthread_t values lie a stack apart
+
+// A thread other than the main one.
+struct Caller {
+  uint64_t pthread;
+  uint64_t calls;
+};
 
 template <typename Content>
 struct Record {
@@ -49,6 +57,8 @@ Unwinding unwound_by[kUnwoundValues];
 size_t unwound_count;
 bool is_restored[kUnwoundValues];
 Pace calls;
+uint64_t main_pthread;  // 0 until it makes a call
+Caller callers[kCallers];
 Record<Breadcrumb> breadcrumbs[kBreadcrumbs + 1];  // likewise
 size_t breadcrumb_count;
 uint64_t last_serial;
@@ -56,17 +66,24 @@ uint64_t last_serial_before_fork;
 bool dropped;
 std::atomic<bool> locked;
 
-// The GIL is enough, except on a free-threaded build and among subinterpreters. Each call that takes it
-// counts as progress.
+// The GIL is enough, except on a free-threaded build and among subinterpreters.
 struct Lock {
   Lock() {
     while (locked.exchange(true, std::memory_order_acquire)) sched_yield();
-    calls.note_step(clock::coarse_now());
   }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
   ~Lock() { locked.store(false, std::memory_order_release); }
 };
+
+// Only the main thread's call is progress by itself. The sampler decides whether another thread does the job.
+void count_call() {
+  const uint64_t self = pthread_self();
+  Caller& caller = callers[self % kCallers];
+  if (main_pthread == 0 && caller.pthread != self && sys::tid() == sys::pid()) main_pthread = self;
+  if (self == main_pthread) return calls.note_step(clock::coarse_now());
+  caller = {self, caller.calls + 1};
+}
 
 void show(Record<Entry>& record, uint64_t pthread, View key, Value value, View text) {
   record.content.pthread = pthread;
@@ -123,6 +140,7 @@ void set(View key, Value value, View text) {
   ShortText<64> kept_key;
   kept_key.assign(key);
   const Lock lock;
+  count_call();
   Record<Entry>* old = nullptr;
   Record<Entry>* spare = nullptr;
   Record<Entry>* stalest = nullptr;
@@ -149,6 +167,7 @@ void set(View key, Value value, View text) {
 
 void push(Scope& scope, const Task& task, View key, Value value, View text) {
   const Lock lock;
+  count_call();
   Scope link = free_scoped;
   if (link != kEmptyScope) {
     free_scoped = record_of(link).next;
@@ -166,6 +185,7 @@ void push(Scope& scope, const Task& task, View key, Value value, View text) {
 
 void pop(Scope& scope, uint64_t task_context, const Unwinding* by_exception) {
   const Lock lock;
+  count_call();
   Scope* place = &scope;
   while (*place != kEmptyScope && record_of(*place).content.task.context != task_context)
     place = &record_of(*place).next;
@@ -179,9 +199,10 @@ void pop(Scope& scope, uint64_t task_context, const Unwinding* by_exception) {
   free_scoped = link;
 }
 
-void add_breadcrumb(View message) {
+void add_breadcrumb(View message, bool is_progress) {
   const Microseconds time = clock::calendar();
   const Lock lock;
+  if (is_progress) count_call();
   Record<Breadcrumb>& record = breadcrumbs[breadcrumb_count % std::size(breadcrumbs)];
   record.hide();
   record.content.time = time;
@@ -193,6 +214,7 @@ void add_breadcrumb(View message) {
 void after_fork() {
   locked = false;
   last_serial_before_fork = last_serial;
+  main_pthread = pthread_self();
   calls.restart(clock::coarse_now());
   // A new thread may get the pthread_t of one that did not come along.
   for (Record<Entry>& record : scoped) {
@@ -242,6 +264,11 @@ bool has_entries(uint64_t pthread) {
 bool has_dropped_entries() { return dropped; }
 
 const Pace& pace() { return calls; }
+
+uint64_t count_calls_of(uint64_t pthread) {
+  const Caller caller = callers[pthread % kCallers];
+  return caller.pthread == pthread ? caller.calls : 0;
+}
 
 void restore_unwound(const Unwinding& unwinding) {
   for (size_t i = 0; i < std::min(unwound.used, kUnwoundValues); ++i) is_restored[i] |= unwound_by[i] == unwinding;

@@ -78,7 +78,7 @@ struct Unwinding {
 // Ends the calling task's latest value, or else anyone's. One that an exception ends is kept for that one's dump.
 void pop(Scope& scope, uint64_t task_context = 0, const Unwinding* by_exception = nullptr);
 
-void add_breadcrumb(View message);
+void add_breadcrumb(View message, bool is_progress);
 void after_fork();
 
 // Visits the latest value of each key, of one thread and perhaps of the process too. A thread's value wins.
@@ -87,7 +87,8 @@ void for_each_entry(uint64_t pthread, bool with_process, void (*visit)(const Ent
 void for_each_breadcrumb(void (*visit)(const Breadcrumb&, void*), void* argument);  // oldest first
 bool has_entries(uint64_t pthread);
 bool has_dropped_entries();
-const Pace& pace();  // of all the calls above
+const Pace& pace();                         // of the main thread's calls
+uint64_t count_calls_of(uint64_t pthread);  // another thread's, roughly: it changes with each
 
 // Makes the values that this exception ended count among the process's in `for_each_entry`, until they are forgotten.
 void restore_unwound(const Unwinding& unwinding);

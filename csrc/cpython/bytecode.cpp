@@ -18,16 +18,6 @@ struct Unit {
 Unit units[kMaxUnits];
 List<int32_t, kMaxUnits> pending;
 
-int64_t jump_target(const Instruction& instruction) {
-  switch (instruction.opcode->jump) {
-    case kJumpsForward: return instruction.next + instruction.argument;
-    case kJumpsForwardInBytes: return instruction.next + instruction.argument / kUnitBytes;
-    case kJumpsBackward: return instruction.next - instruction.argument;
-    case kJumpsToByte: return instruction.argument / kUnitBytes;
-    default: return instruction.argument;
-  }
-}
-
 // Six bits a byte, highest first. The seventh says that more follow.
 int64_t take_varint(uint64_t& at) {
   constexpr int kMaxBytes = 5;
@@ -45,6 +35,16 @@ int64_t take_varint(uint64_t& at) {
 int32_t Instruction::effect() const {
   if (role() == kStarredAssignment) return argument % 256 + argument / 256;
   return opcode->effects[argument % kTabledArguments] + opcode->growth * (argument / kTabledArguments);
+}
+
+int64_t Instruction::target() const {
+  switch (opcode->jump) {
+    case kJumpsForward: return next + argument;
+    case kJumpsForwardInBytes: return next + argument / kUnitBytes;
+    case kJumpsBackward: return next - argument;
+    case kJumpsToByte: return argument / kUnitBytes;
+    default: return argument;
+  }
 }
 
 Bytecode::Bytecode(const Frame& frame)
@@ -95,7 +95,7 @@ bool Bytecode::follow(const Instruction& instruction) {
   if (!opcode.is_known || instruction.role() == kPrefix) return false;
   const int64_t depth = depth_at(instruction.start);
   if (opcode.jump != kNoJump) {
-    const int64_t target = jump_target(instruction);
+    const int64_t target = instruction.target();
     if (!set_depth(target, depth + opcode.jump_effect)) return false;
     int32_t& first = units[target].first_jump;
     if (first == 0 || first > instruction.start) first = instruction.start + 1;

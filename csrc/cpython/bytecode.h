@@ -19,6 +19,7 @@ struct Instruction {
 
   OpcodeRole role() const { return static_cast<OpcodeRole>(opcode->role); }
   int32_t effect() const;  // on the stack's depth, if it does not jump
+  int64_t target() const;  // of a jump
 };
 
 // Its tables are static, so only the newest one may be used.
@@ -28,6 +29,7 @@ class Bytecode {
 
   explicit Bytecode(const Frame& frame);
 
+  int32_t size() const { return is_sound_ ? static_cast<int32_t>(size_) : 0; }
   // The instruction that the frame is at. Returns false if the code makes no sense, or the frame is between two.
   bool find_current(Instruction& current) const;
   Instruction at(int32_t start) const;

@@ -102,6 +102,19 @@ Frame caller_of(const Frame& frame) {
   return {};
 }
 
+uint64_t stack_base(const Frame& frame) {
+  if (layout.frame.value_stack != 0) return get(frame.address + layout.frame.value_stack);
+  const auto locals = static_cast<uint64_t>(size_of(get(frame.code + layout.code.local_names)));
+  return frame.address + layout.frame.fast_locals + locals * sizeof(Object);
+}
+
+uint64_t saved_stack_end(const Frame& frame) {
+  if (layout.frame.stack_top_pointer != 0) return get(frame.address + layout.frame.stack_top_pointer);
+  const int32_t index =
+      layout.frame.stack_top_index != 0 ? get<int32_t>(frame.address + layout.frame.stack_top_index) : -1;
+  return index >= 0 ? frame.address + layout.frame.fast_locals + index * sizeof(Object) : 0;
+}
+
 uint64_t innermost_frame(uint64_t thread_state) { return get(innermost_frame_at(thread_state)); }
 
 View walk_frames(uint64_t thread_state, Deadline deadline, Kept<Frame>& frames, size_t limit) {

@@ -112,6 +112,18 @@ void load_thread_objects() {
   }
 }
 
+// A new state goes to the head of its interpreter's list, and often gets the address of one that has ended.
+uint64_t newest_states_mark() {
+  uint64_t mark = 0;
+  uint64_t interpreter = attached ? get(runtime.first_interpreter_at) : 0;
+  for (size_t i = 0; i < kMaxInterpreters && interpreter != 0; ++i) {
+    const uint64_t state = get(interpreter + runtime.first_thread);
+    mark += state ^ static_cast<uint64_t>(thread_id_of(get(state + layout.thread.pthread))) << 40;
+    interpreter = get(interpreter + runtime.next_interpreter);
+  }
+  return mark;
+}
+
 pid_t thread_id_of(uint64_t pthread) { return get<pid_t>(pthread + thread_id_offset); }
 
 ThreadStates all_states() { return {states.begin(), states.end()}; }

@@ -38,6 +38,8 @@ struct ThreadStates {
 
 void load_thread_states();
 void load_thread_objects();  // then fills in what their Thread objects say
+// Changes when a thread gets a state, and is far cheaper than loading them all.
+uint64_t newest_states_mark();
 pid_t thread_id_of(uint64_t pthread);
 ThreadStates all_states();
 // A thread has one for each interpreter that it has entered. The newest interpreter's comes first.

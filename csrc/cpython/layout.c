@@ -59,6 +59,10 @@ static void describe_objects(struct PythonLayout* layout) {
   layout->value.cell_content = offsetof(PyCellObject, ob_ref);
   layout->value.module_dict = sizeof(PyObject);
   layout->value.set_length = offsetof(PySetObject, used);
+  layout->value.set_mask = offsetof(PySetObject, mask);
+  layout->value.set_table = offsetof(PySetObject, table);
+  layout->value.set_entry_bytes = sizeof(setentry);
+  layout->value.weak_referent = offsetof(PyWeakReference, wr_object);
   layout->value.method_self = offsetof(PyMethodObject, im_self);
   layout->value.builtin_self = offsetof(PyCFunctionObject, m_self);
   layout->value.member_definition = offsetof(PyMemberDescrObject, d_member);
@@ -239,6 +243,34 @@ static void describe_exceptions(struct PythonLayout* layout) {
 #endif
 }
 
+static void describe_coroutines(struct PythonLayout* layout) {
+#if SINCE(11)
+  layout->generator.holds_frame = true;
+  layout->generator.frame = offsetof(PyGenObject, gi_iframe);
+  layout->generator.state = offsetof(PyGenObject, gi_frame_state);
+  layout->generator.running_state = FRAME_EXECUTING;
+#elif SINCE(10)
+  layout->generator.frame = offsetof(PyGenObject, gi_frame);
+  layout->generator.state = offsetof(PyFrameObject, f_state);
+  layout->generator.running_state = FRAME_EXECUTING;
+  layout->frame.suspended_depth = offsetof(PyFrameObject, f_stackdepth);
+#else
+  layout->generator.frame = offsetof(PyGenObject, gi_frame);
+  layout->generator.state = offsetof(PyFrameObject, f_executing);
+  layout->generator.running_state = 1;
+  layout->frame.suspended_top = offsetof(PyFrameObject, f_stacktop);
+#endif
+
+  // No installed header has the rest. A reader checks the type of what it finds there.
+  layout->generator.of_step = sizeof(PyObject);
+  layout->task.loop = sizeof(PyObject);
+  layout->task.first_callback = sizeof(PyObject) + sizeof(PyObject*);
+#if SINCE(14)
+  layout->task.node = sizeof(PyObject) + 17 * sizeof(PyObject*);
+  layout->task.list = offsetof(_PyThreadStateImpl, asyncio_tasks_head);
+#endif
+}
+
 const struct PythonLayout* segvcatch_python_layout(void) {
   static struct PythonLayout layout;
   describe_objects(&layout);
@@ -247,5 +279,6 @@ const struct PythonLayout* segvcatch_python_layout(void) {
   describe_frames(&layout);
   describe_threads(&layout);
   describe_exceptions(&layout);
+  describe_coroutines(&layout);
   return &layout;
 }

@@ -40,7 +40,8 @@ struct PythonLayout {
   } str;
   struct {
     size_t int_header, int_digits, float_value, bytes_data, tuple_items, list_items, cell_content, module_dict;
-    size_t set_length, method_self, builtin_self, member_definition, member_offset;
+    size_t set_length, set_mask, set_table, set_entry_bytes, weak_referent;
+    size_t method_self, builtin_self, member_definition, member_offset;
     bool int_is_tagged;
   } value;
   struct {
@@ -67,6 +68,7 @@ struct PythonLayout {
     size_t previous, code, instruction, fast_locals, locals, globals, builtins, is_entry, owner, thread_bytecode_index;
     size_t value_stack;                         // up to 3.10; later it follows the fast locals
     size_t stack_top_index, stack_top_pointer;  // from 3.11, one or the other
+    size_t suspended_depth, suspended_top;      // 3.10 and 3.9, which keep these only in a suspended frame
     size_t instruction_scale;                   // where `instruction` is an index and not a pointer
     int generator_owner, first_shim_owner;
   } frame;
@@ -90,6 +92,18 @@ struct PythonLayout {
     size_t next, frame, instruction, line;
     size_t frame_data;  // from 3.11: where a frame object points to the interpreter's frame
   } traceback;
+  // Generators, coroutines and asynchronous generators are laid out alike.
+  struct {
+    size_t frame, state;  // up to 3.10 `frame` is a pointer, and `state` lies in what it points to
+    bool holds_frame;
+    int running_state;  // a suspended one's is lower
+    size_t of_step;     // where the awaitable for one step of an asynchronous generator points to it
+  } generator;
+  // asyncio's Task, where it is written in C.
+  struct {
+    size_t loop, first_callback;
+    size_t node, list;  // from 3.14: its place in a list, whose head is in the thread state
+  } task;
 };
 
 extern const struct PythonLayout* segvcatch_python_layout(void);
@@ -100,7 +114,7 @@ struct PythonRuntime {
   uint64_t first_interpreter_at, finalizing_at;
   uint64_t gil_holder_at;  // up to 3.11
   size_t next_interpreter, first_thread;
-  uint64_t type_type, code_type, modules;
+  uint64_t type_type, code_type, cell_type, float_type, modules;
   uint64_t evaluator;  // _PyEval_EvalFrameDefault
 };
 

@@ -42,6 +42,11 @@ void read_namespace(const Frame& frame, Locals& locals) {
 
 int64_t first_cell_slot(const Frame& frame) { return count_names(frame, layout.code.local_names); }
 
+int64_t count_slots(const Frame& frame) {
+  return first_cell_slot(frame) + count_names(frame, layout.code.cell_names) +
+         count_names(frame, layout.code.free_names);
+}
+
 Local local_in_slot(const Frame& frame, int64_t slot) {
   Object value = get(frame.address + layout.frame.fast_locals + slot * sizeof(Object)) & ~layout.reference_tag_bits;
   if (has_type_named(value, "cell")) value = get(value + layout.value.cell_content);

@@ -20,6 +20,7 @@ Object argument_at(const Frame& frame, int64_t index);
 
 // Of a function's frame. The value is 0 if it is not set, and a cell's is its content.
 Local local_in_slot(const Frame& frame, int64_t slot);
+int64_t count_slots(const Frame& frame);
 int64_t first_cell_slot(const Frame& frame);  // up to 3.10
 
 }  // namespace segvcatch::cpython

@@ -200,6 +200,13 @@ Object DictItems::find(View key) {
   return 0;
 }
 
+Object DictItems::find_same(Object key) {
+  for (Object candidate = 0, value = 0; next(candidate, value);) {
+    if (candidate == key) return value;
+  }
+  return 0;
+}
+
 Object DictItems::find(View key, uint64_t& last_index) {
   index_ = last_index;
   Object value = find(key);
@@ -234,7 +241,7 @@ Object module_global(View module, View name) {
     Object found;
     uint64_t name_index;
   };
-  static Search searches[8];
+  static Search searches[12];
   const uint64_t modules = get(runtime.modules + layout.dict.length);
   Search* search = std::find_if(std::begin(searches), std::end(searches) - 1,
                                 [=](const Search& kept) { return kept.module == module || kept.module.empty(); });

@@ -41,6 +41,8 @@ class DictItems {
 
   bool next(Object& key, Object& value);
   Object find(View key);
+  // By the key's address, which is enough for the interned names in code.
+  Object find_same(Object key);
   // Looks first where the key was last time, and notes where it is now.
   Object find(View key, uint64_t& last_index);
 

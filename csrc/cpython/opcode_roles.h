@@ -15,6 +15,7 @@
   } while (0)
 #define ROLE(name, number, ...) EACH((it->role = (name), it->detail = (number)), __VA_ARGS__)
 #define JUMPS(kind, ...) EACH(it->jump = (kind), __VA_ARGS__)
+#define STORES(kind, ...) EACH(it->store = (kind), __VA_ARGS__)
 #define ENDS_PATH(...) EACH(it->ends_path = true, __VA_ARGS__)
 
 static void describe_jumps(struct Opcode* opcodes) {
@@ -70,6 +71,12 @@ static void describe_loads(struct Opcode* opcodes) {
   ROLE(kLoadsTwoLocals, 0, LOAD_FAST_BORROW_LOAD_FAST_BORROW);
   ROLE(kLoadsSmallInt, 0, LOAD_SMALL_INT);
 #endif
+}
+
+static void describe_stores(struct Opcode* opcodes) {
+  STORES(kStoresLocal, STORE_FAST);
+  STORES(kStoresCell, STORE_DEREF);
+  STORES(kStoresName, STORE_NAME, STORE_GLOBAL, STORE_ATTR);
 }
 
 static void describe_operations(struct Opcode* opcodes) {

@@ -41,13 +41,16 @@ enum OpcodeRole {
 
 enum JumpKind { kNoJump, kJumpsForward, kJumpsBackward, kJumpsToByte, kJumpsToUnit, kJumpsForwardInBytes };
 
+// What an opcode's argument names, if it gives that a new value.
+enum StoreKind { kStoresNothing, kStoresLocal, kStoresCell, kStoresName };
+
 enum { kOpcodeCount = 256, kTabledArguments = 16 };
 
 struct Opcode {
   bool is_known;
   bool ends_path;            // the next instruction does not follow it
   bool stores_result_first;  // before it releases the input in that slot
-  uint8_t role, detail, jump;
+  uint8_t role, detail, jump, store;
   uint8_t caches;  // how many code units follow it that are not instructions
   // How the stack's depth changes: effects[argument % 16] + growth * (argument / 16), or jump_effect if it jumps.
   int8_t effects[kTabledArguments], growth, jump_effect;

@@ -29,21 +29,6 @@ int32_t count_inputs(const Instruction& instruction) {
   }
 }
 
-uint64_t stack_base(const Frame& frame) {
-  if (layout.frame.value_stack != 0) return get(frame.address + layout.frame.value_stack);
-  const auto locals = static_cast<uint64_t>(size_of(get(frame.code + layout.code.local_names)));
-  return frame.address + layout.frame.fast_locals + locals * sizeof(Object);
-}
-
-// Where the frame says that its stack ends, or 0. It says so from 3.14 whenever it calls out, and from 3.11 while a
-// Python function that it called is running or being cleared away.
-uint64_t saved_stack_end(const Frame& frame) {
-  if (layout.frame.stack_top_pointer != 0) return get(frame.address + layout.frame.stack_top_pointer);
-  const int32_t index =
-      layout.frame.stack_top_index != 0 ? get<int32_t>(frame.address + layout.frame.stack_top_index) : -1;
-  return index >= 0 ? frame.address + layout.frame.fast_locals + index * sizeof(Object) : 0;
-}
-
 bool is_callable(Object object) { return type_of(object) != 0 && get(type_of(object) + layout.type.call) != 0; }
 
 Object bound_object(Object callable) {

@@ -102,6 +102,7 @@ static void find_effects(int number, struct Opcode* opcode) {
 void segvcatch_describe_opcodes(struct Opcode* opcodes) {
   describe_jumps(opcodes);
   describe_loads(opcodes);
+  describe_stores(opcodes);
   describe_operations(opcodes);
   describe_the_rest(opcodes);
   for (int number = 0; number < kOpcodeCount; ++number) {
@@ -113,6 +114,8 @@ void segvcatch_describe_opcodes(struct Opcode* opcodes) {
 bool segvcatch_probe_python(struct PythonRuntime* runtime) {
   runtime->type_type = (uint64_t)&PyType_Type;
   runtime->code_type = (uint64_t)&PyCode_Type;
+  runtime->cell_type = (uint64_t)&PyCell_Type;
+  runtime->float_type = (uint64_t)&PyFloat_Type;
   runtime->evaluator = (uint64_t)&_PyEval_EvalFrameDefault;
   if (PyInterpreterState_Get() == PyInterpreterState_Main()) runtime->modules = (uint64_t)PyImport_GetModuleDict();
   return find_runtime_fields(runtime) && find_interpreter_fields(runtime) &&

@@ -1,8 +1,9 @@
-// Looks at the Python frames of running threads, with no GIL. It needs the safe reader.
+// Tells whether the process is idle, working or stuck, from its running threads and with no GIL. It needs the safe
+// reader.
 #pragma once
 
 #include "cpython/interpreter.h"
-#include "sampling/running_stack.h"
+#include "sampling/side_threads.h"
 
 namespace segvcatch::watch {
 
@@ -20,13 +21,13 @@ class FrameSampler {
  public:
   void clear();
 
-  // Whether a thread has come to a state of its frames and variables that it was not in lately. A loop that polls
-  // comes back to the same few states.
+  // Whether a thread that does the job has come to a new state of its frames and variables, or has moved data. Where
+  // looking is costly, as with a thousand threads, some calls do not look.
   bool has_moved(pid_t pid);
   // As of that call: the main thread waits, as on a queue, and none of the job's own code is under way.
-  bool is_idle() const { return is_idle_; }
+  bool is_idle() const { return is_idle_ || is_serving(); }
   // It waits for work from outside that it offers to take: a server, a kernel, a prompt. Such a process is also idle.
-  bool is_serving() const { return is_serving_; }
+  bool is_serving() const { return main_serves_ || side_serves_; }
   // The main thread waits with no time-out for a lock that the job's own code takes, and so not for another rank.
   bool waits_for_own_lock() const { return waits_for_own_lock_; }
 
@@ -35,26 +36,16 @@ class FrameSampler {
   Place find_place(pid_t pid);
 
  private:
-  static constexpr size_t kRecentStates = 16;
+  bool has_main_moved();
+  bool have_others_moved(bool main_moved);
 
-  struct Seen {
-    pid_t thread;
-    Microseconds cpu_time;
-    uint64_t states[kRecentStates];
-    size_t count;
-  };
-
-  void walk(pid_t thread);
-  size_t count_waiting_frames() const;
-  uint64_t hash_frames() const;
-  bool has_thread_moved(const cpython::ThreadState& state, bool is_main);
-
-  RunningStack frames_;
-  Seen seen_[61];  // by the thread's id
-  Microseconds last_sample_;
-  bool is_idle_;
-  bool is_serving_;
-  bool waits_for_own_lock_;
+  ThreadSampler sampler_;
+  SampledThread main_;
+  SideThreads side_threads_;
+  ProcessWrites writes_;
+  Microseconds next_look_, next_survey_;
+  bool is_idle_, main_serves_, side_serves_, waits_for_own_lock_;
+  bool has_main_run_;  // since the last survey of the others
 };
 
 }  // namespace segvcatch::watch

@@ -21,6 +21,9 @@ def breadcrumb(message: object, /) -> None:
     """There will be no dump to hold the message."""
 
 
+logged_breadcrumb = breadcrumb
+
+
 class context:
     def __init__(self, **values: object) -> None:
         """There will be no dump to hold the values."""

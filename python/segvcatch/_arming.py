@@ -20,6 +20,7 @@ else:
 set_context = _native.set_context
 context = _native.context
 breadcrumb = _native.breadcrumb
+logged_breadcrumb = _native.logged_breadcrumb
 
 # The job's folders go after the standard library's, so that a file of the job's such as json.py hides nothing.
 _FRESH_PYTHON = """\

@@ -2,7 +2,7 @@
 
 import logging
 
-from segvcatch._arming import breadcrumb
+from segvcatch._arming import logged_breadcrumb
 
 
 class BreadcrumbHandler(logging.Handler):
@@ -14,6 +14,6 @@ class BreadcrumbHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            breadcrumb(self.format(record))
+            logged_breadcrumb(self.format(record))
         except Exception:
             self.handleError(record)

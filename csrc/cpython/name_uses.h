@@ -1,0 +1,35 @@
+// The variables and attributes that a part of a frame's code uses, and what they hold now.
+#pragma once
+
+#include "cpython/frames.h"
+
+namespace segvcatch::cpython {
+
+struct NameUse {
+  Object name;
+  Object value;  // 0 if it is not set, or is a method or a builtin
+  Object owner;  // of an attribute, if a name gives that too
+  bool is_stored;
+  bool is_private;  // a local variable that no other frame can see
+};
+
+enum class CodePart : uint8_t {
+  kLine,  // the current one, as far as it has run
+  kLoop,  // the innermost that the frame is in; there may be none
+  kWhole,
+};
+
+using NameUses = List<NameUse, 128>;
+
+// In the order of the code. It makes a Bytecode, so no other may be in use.
+void read_name_uses(const Frame& frame, CodePart part, NameUses& uses);
+
+// Whether the code has that name for a global or an attribute.
+bool has_name(Object code, Object name);
+
+template <typename Words>
+bool is_one_of(Object name, const Words& words) {
+  return std::any_of(std::begin(words), std::end(words), [name](View word) { return str_equals(name, word); });
+}
+
+}  // namespace segvcatch::cpython

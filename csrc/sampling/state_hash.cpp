@@ -1,0 +1,167 @@
+#include "sampling/state_hash.h"
+
+#include "cpython/locals.h"
+#include "cpython/name_uses.h"
+#include "sampling/known_code.h"
+
+namespace segvcatch::watch {
+namespace {
+
+using cpython::DictItems;
+using cpython::Frame;
+using cpython::layout;
+using cpython::Object;
+using memory::get;
+
+constexpr int64_t kMaxVariables = 256;  // of one function
+constexpr int kMaxGlobals = 1024;
+constexpr size_t kMaxFrames = 96;
+constexpr int64_t kMaxTupleItems = 4;
+constexpr int kMaxMembers = 48;   // of one object or dictionary
+constexpr int kAllMembers = 256;  // each may lie on a page of its own
+
+uint64_t flags_of(Object object) { return get(get(object + layout.object.type) + layout.type.flags); }
+
+bool has_fast_locals(const Frame& frame) {
+  return (get<uint32_t>(frame.code + layout.code.flags) & layout.code.optimized_flag) != 0;
+}
+
+class Hasher {
+ public:
+  explicit Hasher(const SharedVariables* shared) : shared_(shared) {}
+
+  uint64_t hash() const { return hash_; }
+
+  void add_frame(const Frame& frame) {
+    mix(hash_, frame.code);
+    mix(hash_, cpython::instruction_offset(frame));
+    code_ = frame.code;
+    is_own_ = kind_of(frame) == CodeKind::kOwn;
+    if (!has_fast_locals(frame)) return add_namespace(get(frame.address + layout.frame.locals), false);
+    const int64_t slots = cpython::count_slots(frame);
+    for (int64_t slot = 0; slot < std::min(slots, kMaxVariables); ++slot) {
+      const Object held = get(frame.address + layout.frame.fast_locals + slot * cpython::kWord);
+      const Object object = held & ~layout.reference_tag_bits;
+      if (get(object + layout.object.type) != cpython::runtime.cell_type) {
+        add_variable(object);
+      } else if (!is_shared(cpython::local_in_slot(frame, slot).name)) {
+        add_variable(get(object + layout.value.cell_content));
+      }
+    }
+  }
+
+  // Its module's frame may be on no stack.
+  void add_globals_of(const Frame& frame) {
+    code_ = frame.code;
+    is_own_ = true;
+    if (has_fast_locals(frame)) add_namespace(get(frame.address + layout.frame.globals), true);
+  }
+
+ private:
+  bool is_shared(Object object) const { return shared_ != nullptr && shared_->has(object); }
+
+  void add_namespace(Object dict, bool only_used) {
+    DictItems items = DictItems::of_dict(dict);
+    Object name = 0;
+    Object value = 0;
+    for (int i = 0; i < kMaxGlobals && items.next(name, value); ++i) {
+      if (!is_shared(name) && (!only_used || cpython::has_name(code_, name))) add_variable(value);
+    }
+  }
+
+  // A number or a text counts by its value. A new one often gets the old one's address, and an equal one another.
+  bool add_scalar(Object object, uint64_t flags) {
+    if ((flags & layout.type.is_int) != 0) {
+      int64_t value = 0;
+      mix(hash_, cpython::read_int(object, value) ? value : get<uint32_t>(object + layout.value.int_digits));
+      return true;
+    }
+    if ((flags & layout.type.is_str) != 0) {
+      uint64_t words[24] = {};
+      const uint64_t length = get(object + layout.str.length);
+      const bool is_ascii = (get<uint32_t>(object + layout.str.state) & layout.str.ascii_bit) != 0;
+      if (!is_ascii || length > sizeof words || (flags & layout.type.is_heap_type) != 0) return false;
+      memory::read_some(object + layout.str.ascii_data, words, length);
+      for (const uint64_t word : words) mix(hash_, word);
+      return true;
+    }
+    if (get(object + layout.object.type) != cpython::runtime.float_type) return false;
+    mix(hash_, get(object + layout.value.float_value));
+    return true;
+  }
+
+  // The word after the header is a container's length, or a pointer to an array's elements.
+  void add_shallow(Object object, uint64_t flags) {
+    if (add_scalar(object, flags)) return;
+    mix(hash_, object);
+    const bool has_inline_attributes = (flags & layout.instance.inline_flag) != 0;
+    if (!has_inline_attributes && !is_shared(object)) mix(hash_, get(object + layout.object.header_bytes));
+  }
+
+  void add_variable(Object object) {
+    const uint64_t flags = flags_of(object);
+    if ((flags & layout.type.is_tuple) != 0 && cpython::size_of(object) <= kMaxTupleItems) {
+      for (int64_t i = 0; i < cpython::size_of(object); ++i) {
+        const Object item = get(object + layout.value.tuple_items + i * cpython::kWord);
+        add_shallow(item, flags_of(item));
+      }
+      return;
+    }
+    add_shallow(object, flags);
+    if (!is_own_ || (flags & layout.type.is_type) != 0) return;
+    if ((flags & layout.type.is_dict) != 0) {
+      if (!is_shared(object)) add_members(DictItems::of_dict(object), false);
+    } else if ((flags & layout.type.is_heap_type) != 0) {
+      add_members(DictItems::of_attributes(object), is_shared(object));
+    }
+  }
+
+  // The job may keep its step in an object. A float there is as often the time of the last poll.
+  void add_members(DictItems items, bool only_used) {
+    Object name = 0;
+    Object value = 0;
+    for (int i = 0; i < kMaxMembers && members_ < kAllMembers && items.next(name, value); ++i, ++members_) {
+      if (is_shared(name) || (only_used && !cpython::has_name(code_, name))) continue;
+      const uint64_t flags = flags_of(value);
+      if ((flags & (layout.type.is_int | layout.type.is_list)) != 0) add_shallow(value, flags);
+    }
+  }
+
+  const SharedVariables* shared_;
+  uint64_t hash_ = 1;
+  Object code_ = 0;
+  bool is_own_ = false;
+  int members_ = 0;
+};
+
+}  // namespace
+
+State hash_stack(const RunningStack& frames, const SharedVariables* shared) {
+  size_t innermost = 0;
+  for (size_t i = 0; i < frames.size(); ++i) {
+    if (kind_of(frames[i]) == CodeKind::kLogging) innermost = i + 1;
+  }
+  Hasher hasher(shared);
+  uint64_t calls = 1;
+  bool has_own = false;
+  for (size_t i = innermost; i < frames.size(); ++i) {
+    // Of a deep stack, the loops are at the outer end and the work at the inner.
+    if (i >= kMaxFrames / 2 && i + kMaxFrames / 2 < frames.size()) continue;
+    const CodeKind kind = kind_of(frames[i]);
+    if (is_machinery(kind)) continue;
+    mix(calls, frames[i].code);
+    hasher.add_frame(frames[i]);
+    if (kind == CodeKind::kOwn && !has_own) hasher.add_globals_of(frames[i]);
+    has_own |= kind == CodeKind::kOwn;
+  }
+  return {hasher.hash(), calls};
+}
+
+uint64_t hash_frame(const Frame& frame, const SharedVariables* shared) {
+  Hasher hasher(shared);
+  hasher.add_frame(frame);
+  if (kind_of(frame) == CodeKind::kOwn) hasher.add_globals_of(frame);
+  return hasher.hash();
+}
+
+}  // namespace segvcatch::watch
