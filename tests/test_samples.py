@@ -12,24 +12,32 @@ from support.crashing import run, segvcatch
 SAMPLES = Path(__file__).parent / "samples"
 
 
+def assert_kept(old, new):
+    if isinstance(old, dict):
+        for key, value in old.items():
+            if value and key not in ("findings", "symbols", "symbols_advice", "assertion"):
+                assert_kept(value, new[key])
+    elif isinstance(old, list):
+        assert len(new) >= len(old)
+        for pair in zip(old, new):
+            assert_kept(*pair)
+    else:
+        assert old == new
+
+
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.json")), ids=lambda path: path.name)
 def test_a_released_dump_opens_whole(sample):
-    def assert_kept(old, new):
-        if isinstance(old, dict):
-            for key, value in old.items():
-                if value and key not in ("findings", "symbols", "symbols_advice", "assertion"):
-                    assert_kept(value, new[key])
-        elif isinstance(old, list):
-            assert len(new) >= len(old)
-            for pair in zip(old, new):
-                assert_kept(*pair)
-        else:
-            assert old == new
-
     completed = json.loads(segvcatch("symbolize", "--json", sample).stdout)
     assert_kept(json.loads(sample.read_text()), completed)
     assert completed["findings"][0]["id"] == "null-dereference"
     assert "in copy_sample" in segvcatch("symbolize", sample).stdout
+
+
+def test_a_released_record_opens_whole_and_is_a_kill():
+    sample = SAMPLES / "v1-killed.record"
+    assert_kept(json.loads(sample.read_text()), json.loads(segvcatch("symbolize", "--json", sample).stdout))
+    [job] = json.loads(segvcatch("triage", "--json", sample).stdout)["jobs"]
+    assert (job["cause"], "cache_batches" in job["summary"]) == ("killed", True)
 
 
 def test_a_released_dump_folder_and_a_program_written_against_that_release_give_the_same_answers(tmp_path):

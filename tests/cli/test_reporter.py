@@ -1,9 +1,11 @@
+import math
 import signal
 import sys
 
 import pytest
 
 from segvcatch.format import model
+from segvcatch.reporter import explain
 from segvcatch.store.writing import to_json
 from support import made_up
 from support.crashing import crashing_thread, functions, run
@@ -69,7 +71,7 @@ def test_a_crash_loop_keeps_the_first_dump_and_the_latest_and_says_so(crash, tmp
     crashes = [crash(CRASH, env=variables) for _ in range(4)]
     paths = [crashed.stderr.split()[-1] for crashed in crashes]
     assert sorted(map(str, crashes[0].paths)) == sorted([paths[0], paths[-1]])
-    assert ["removed 1 dump (1 repeat)" in crashed.stderr for crashed in crashes] == [False, False, True, True]
+    assert ["removed 1 file (1 repeat)" in crashed.stderr for crashed in crashes] == [False, False, True, True]
 
 
 @pytest.mark.parametrize("step", ["complete", "save", "log_report", "kubernetes.log_path", "folder.may_be_over"])
@@ -93,46 +95,18 @@ def test_a_step_that_fails_costs_only_itself_and_is_told(cli, step):
         ("exception", {"exceptions": [model.PythonException("KeyError", "7", "uncaught")]}, True, True),
     ],
 )
-def test_other_events_print_nothing_and_tell_launchers_only_of_an_end(
-    tmp_path, kind, fields, tells_torchrun, tells_kubernetes
-):
+def test_launchers_are_told_only_of_an_end(cli, tmp_path, kind, fields, tells_torchrun, tells_kubernetes):
     error_file, log = tmp_path / "error.json", tmp_path / "log"
     log.touch()
-    store(event("snapshot"), tmp_path / "dumps", file_age=9)
-    path = store(event(kind, **fields), tmp_path / "dumps")
-    variables = {"TORCHELASTIC_ERROR_FILE": error_file, "SEGVCATCH_TERMINATION_LOG": log, "SEGVCATCH_MAX_DUMPS": 1}
-    result = reporter(path, env=variables)
-    assert (result.returncode, result.stdout) == (0, "\0")
+    cli.set(TORCHELASTIC_ERROR_FILE=error_file, SEGVCATCH_TERMINATION_LOG=log)
+    assert explain(event(kind, **fields), "dump.json", math.inf) == []
     assert (error_file.exists(), bool(log.read_text())) == (tells_torchrun, tells_kubernetes)
-    assert list(path.parent.glob("*.json")) == [path]
 
 
 def test_what_torch_recorded_of_an_exception_stays(tmp_path):
     (error_file := tmp_path / "error.json").write_text(recorded := '{"message": {"message": "KeyError: 7"}}')
     reporter(store(event("exception"), tmp_path), env={"TORCHELASTIC_ERROR_FILE": error_file})
     assert error_file.read_text() == recorded
-
-
-def test_a_hangs_failed_upload_is_told(cli):
-    with closed_port() as port:
-        result = reporter(store(event("hang"), cli.folder), env={"SEGVCATCH_UPLOAD_URL": f"http://127.0.0.1:{port}/"})
-    assert result.stdout.startswith("\0segvcatch: not sent to")
-
-
-@pytest.mark.parametrize("resumes", [False, True])
-def test_a_rewritten_hang_can_still_be_marked_as_resumed_and_loses_no_such_mark(tmp_path, resumes):
-    (path := tmp_path / "hang.json").write_text(to_json(event("hang", resumed=False)))
-    resume = """
-def resume(*_):
-    with open(sys.argv[1], "r+b") as file:
-        head = file.read(512)
-        file.seek(0)
-        file.write(head.replace(b'"resumed":false', b'"resumed":true '))
-reporter.complete = resume"""
-    inode = path.stat().st_ino
-    reporter(path, resume if resumes else "")
-    assert (b'"resumed":true}' if resumes else b'"resumed":false') in path.read_bytes()[:512]
-    assert resumes or path.stat().st_ino != inode
 
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CONTAINERS"])

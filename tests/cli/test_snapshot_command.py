@@ -12,7 +12,7 @@ import pytest
 
 from segvcatch.format.file_names import REQUEST
 from support.crashing import segvcatch
-from support.records import event, record, store
+from support.records import MadeUpJournal, event, store
 from support.waiting import wait_until
 
 JOB = """\
@@ -36,10 +36,18 @@ def start(cli, tmp_path):
             stack.callback(job.kill)
             job.stdout.readline()
             if variables["SEGVCATCH_WATCH"] == "1":
-                wait_until(lambda: list(cli.folder.glob(f"*-{job.pid}-*.record")), "the first record")
+                wait_until(lambda: job.pid in [row["pid"] for row in cli.json("list")], "its first state")
             return job
 
         yield start
+
+
+def elsewhere(cli, *dumps, how=None):
+    """The journal of another host, which does not answer."""
+    journal = MadeUpJournal()
+    for dump in dumps:
+        journal.add(dump, how)
+    return journal.save(cli.folder, closed=False)
 
 
 def test_all_ranks_answer_are_grouped_and_go_on(cli, start):
@@ -67,7 +75,7 @@ def test_a_process_that_is_not_watched_is_named_and_left_alone(cli, start):
 
 
 def test_with_nothing_to_ask_it_names_the_folder_and_the_switch(cli):
-    store(record(age=90), cli.folder, file_age=90)
+    elsewhere(cli, event("running"), how="kill")
     result = cli("snapshot")
     assert (result.status, str(cli.folder) in result.err, "--watch" in result.err) == (1, True, True)
 
@@ -75,7 +83,7 @@ def test_with_nothing_to_ask_it_names_the_folder_and_the_switch(cli):
 def test_those_that_do_not_answer_are_named_with_their_last_stack(cli, start):
     stopped = start()
     stopped.send_signal(signal.SIGSTOP)
-    store(record(rank=7, function="decode"), cli.folder)
+    elsewhere(cli, event("running", rank=7, function="decode"))
     result = cli("snapshot", "--timeout", 0.5)
     assert (result.status, result.out.startswith("0 of 2")) == (1, True)
     assert f"pid {stopped.pid} on" in result.out
@@ -83,11 +91,23 @@ def test_those_that_do_not_answer_are_named_with_their_last_stack(cli, start):
     assert "rank 7: in decode" in result.out
 
 
+@pytest.mark.parametrize(("end", "state", "status"), [("kill", "killed", 1), ("exec", "ended", 0), (None, "ended", 0)])
+def test_a_process_that_ends_meanwhile_is_not_waited_for(cli, monkeypatch, end, state, status):
+    journal = MadeUpJournal()
+    journal.add(event("running"))
+    path = journal.save(cli.folder, closed=False)
+    journal.end(1, end)
+    monkeypatch.setattr("segvcatch.cli.snapshot._ABSENCE_SECONDS", 0)
+    monkeypatch.setattr("time.sleep", lambda _: journal.save(cli.folder) if end else path.unlink(missing_ok=True))
+    result = cli("snapshot", "--json", "--timeout", 3600)
+    assert (result.status, [one["state"] for one in json.loads(result.out)["processes"]]) == (status, [state])
+
+
 def test_jobs_that_share_the_folder_are_shown_apart(cli):
     for pid, job in enumerate(["train", "eval"], 100):
-        dump = record(pid=pid, rank=0)
+        dump = event("running", pid=pid, rank=0)
         dump.process.environment["TORCHELASTIC_RUN_ID"] = job
-        store(dump, cli.folder)
+        elsewhere(cli, dump)
     groups = json.loads(cli("snapshot", "--json", "--timeout", 0.1).out)["groups_from_records"]
     assert sorted((group["job"], group["ranks"]) for group in groups) == [("eval", [0]), ("train", [0])]
 
@@ -108,8 +128,8 @@ def test_a_request_that_a_killed_command_left_is_replaced(cli, start, monkeypatc
     assert cli("snapshot").status == 0
 
 
-def test_where_the_request_cannot_be_written_the_records_are_shown(cli):
-    store(record(rank=7, function="decode"), cli.folder)
+def test_where_the_request_cannot_be_written_the_last_states_are_shown(cli):
+    elsewhere(cli, event("running", rank=7, function="decode"))
     (cli.folder / REQUEST).mkdir()
     result = cli("snapshot", "--timeout", 3600)
     assert (result.status, "cannot be written" in result.err, "rank 7: in decode" in result.out) == (2, True, True)

@@ -44,4 +44,4 @@ def test_prune_leaves_a_subfolder_alone_unless_it_is_named_and_says_so(cli):
     assert f"segvcatch prune {cli.folder / 'keep'}" in cli("prune", "--max-dumps", 1).out
     assert all(path.exists() for path in repeats)
     cli("prune", cli.folder / "keep", "--max-dumps", 1)
-    assert [path.exists() for path in repeats] == [True, False, False]
+    assert [path.exists() for path in repeats] == [True, False, True]

@@ -13,7 +13,9 @@ from segvcatch.format import file_names, limits, model
 from segvcatch.store.folder import may_be_over
 from support import made_up
 from support.delivering import bug, victim
-from support.records import event, hung_job, raised, record, record_of, store
+from support.records import MadeUpJournal, child_of, event, hung_job, raised, record, record_of, store, this_host
+
+AGES = {"a": 20_000, "b": 10_000, "c": 100}
 
 
 def names(folder):
@@ -25,7 +27,7 @@ def fill(cli, **dumps):
 
 
 def test_delivered_dumps_go_first_then_repeats_oldest_first(cli, tmp_path):
-    *_, sent = fill(cli, a1=bug("a", 1), a2=bug("a", 2), a3=bug("a", 3), b=bug("b", 4), sent=bug("c", 5))
+    *_, sent, _ = fill(cli, a1=bug("a", 1), a2=bug("a", 2), a3=bug("a", 3), sent=bug("c", 4), b=bug("b", 5))
     cli.set(SEGVCATCH_UPLOAD_URL=(tmp_path / "shared").as_uri())
     cli("upload", sent)
     assert f"removed {sent} (delivered)" in cli("prune", "--max-dumps", 4).out
@@ -45,18 +47,19 @@ def test_a_dump_that_only_one_of_two_destinations_has_is_not_delivered(cli, tmp_
     assert names(cli.folder) == ["a", "b"]
 
 
-def test_each_jobs_first_failure_stays_even_once_delivered(cli, tmp_path):
+def test_an_unwatched_job_goes_whole_and_the_newest_stays_even_once_delivered(cli, tmp_path):
     fill(
         cli,
-        early_victim=victim(1, job="x", rank=0),
+        x_victim=victim(1, job="x", rank=0),
         x_first=bug("a", 2, job="x", rank=1),
-        x_restarted=bug("a", 50, job="x", rank=1, restart=1),
         y_first=bug("a", 90, job="y", rank=0),
+        y_victim=victim(91, job="y", rank=1),
     )
     cli.set(SEGVCATCH_UPLOAD_URL=(tmp_path / "shared").as_uri())
     cli("upload")
-    cli("prune", "--max-dumps", 1)
-    assert names(cli.folder) == ["x_first", "y_first"]
+    for limit in (3, 1):
+        cli("prune", "--max-dumps", limit)
+        assert names(cli.folder) == ["y_first", "y_victim"]
 
 
 def test_the_limit_on_bytes_is_kept(cli):
@@ -114,15 +117,15 @@ def test_a_second_pruning_reads_only_the_new_dumps(cli, monkeypatch):
     assert (read, names(cli.folder)) == ([str(new)], ["a1", "a3"])
 
 
-@given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from([None, "x", "y"])), max_size=8), st.integers(1, 8))
-def test_pruning_never_loses_a_bug_or_a_first_failure_and_removes_no_more_than_it_must(tmp_path_factory, kinds, limit):
+@given(st.lists(st.sampled_from("abc"), min_size=1, max_size=8), st.integers(1, 8))
+def test_pruning_never_loses_a_bug_or_the_newest_crash_and_removes_no_more_than_it_must(tmp_path_factory, bugs, limit):
     folder, settings = tmp_path_factory.mktemp("dumps"), Settings()
     settings.max_dumps = limit
-    paths = [made_up.save(bug(name, second, job=job), folder) for second, (name, job) in enumerate(kinds)]
+    paths = [made_up.save(bug(name, second), folder) for second, name in enumerate(bugs)]
     prune(str(folder), settings, float("inf"))
-    firsts = {[kind[part] for kind in kinds].index(kind[part]) for kind in kinds for part in (0, 1) if kind[part]}
-    assert all(paths[index].exists() for index in firsts)
-    assert len(names(folder)) == max(len(firsts), min(limit, len(kinds)))
+    staying = {*map(bugs.index, bugs), len(bugs) - 1}
+    assert all(paths[index].exists() for index in staying)
+    assert len(names(folder)) == max(len(staying), min(limit, len(bugs)))
 
 
 def named_as_ours(cli, pid, content=b"", size=None, age=0, suffix=""):
@@ -138,7 +141,7 @@ def test_unreadable_dumps_count_and_go_first_but_only_when_the_folder_is_over_it
     good = fill(cli, a1=bug("a", 1), a2=bug("a", 2))
     huge = named_as_ours(cli, 1, good[0].read_bytes(), size=limits.MAX_BYTES + 1, age=30)
     damaged, empty = named_as_ours(cli, 2, b'{"format_version": 1, \0', age=20), named_as_ours(cli, 3, age=10)
-    assert "nothing to remove; 5 dumps left" in cli("prune", "--max-bytes", "1GB").out
+    assert "nothing to remove; 5 files left" in cli("prune", "--max-bytes", "1GB").out
     assert f"removed {huge} (unreadable)" in cli("prune", "--max-bytes", "1MB").out
     assert damaged.exists() and empty.exists()
     cli("prune", "--max-dumps", 2)
@@ -146,11 +149,11 @@ def test_unreadable_dumps_count_and_go_first_but_only_when_the_folder_is_over_it
 
 
 def test_a_dump_of_a_later_release_counts_and_stays(cli):
-    fill(cli, a1=bug("a", 1), a2=bug("a", 2), later_event=bug("a", 3, event=model.Event("later")))
+    fill(cli, a1=bug("a", 1), a2=bug("a", 2), b=bug("b", 3), later_event=bug("a", 3, event=model.Event("later")))
     later = named_as_ours(cli, 1, b'{"format_version": 2, "pid": 1}')
     cli("prune", "--max-dumps", 3)
     cli("prune", "--max-dumps", 1)
-    assert names(cli.folder) == [later.stem, "a1", "later_event"]
+    assert names(cli.folder) == [later.stem, "a1", "b", "later_event"]
 
 
 def test_a_dump_that_there_was_no_time_to_read_counts_and_stays(cli):
@@ -170,36 +173,104 @@ def test_partial_files_count_and_one_that_has_stalled_goes_before_any_dump(cli):
     assert (stalled.exists(), growing.exists(), names(cli.folder)) == (False, True, ["a1", "a2"])
 
 
-def test_snapshots_go_then_victims_and_the_culprit_and_living_records_stay(cli):
-    ranks = [store(dump, cli.folder) for dump in hung_job(5)]
-    passing = [store(dump, cli.folder) for dump in (event("snapshot", pid=1), event("hang", pid=2, resumed=True))]
-    living = [store(dump, cli.folder) for dump in (record_of(os.getpid()), record(pid=3))]
-    assert "2 dumps (2 snapshot)" in cli("prune", "--max-dumps", 10).out
-    assert not any(path.exists() for path in passing)
-    assert "7 dumps (7 victim)" in cli("prune", "--max-dumps", 1).out
-    assert sorted(cli.folder.glob("2*")) == sorted([ranks[5], *living])
+def hung_run(cli, job, age, culprit=5, closed=True):
+    """The files of a job that hung on two hosts, each of which ran its own `segvcatch run`."""
+    before, hosts = set(cli.folder.glob("2*")), []
+    for rank, dump in enumerate(hung_job(culprit, age)):
+        dump.process.environment["TORCHELASTIC_RUN_ID"] = job
+        dump.process.start_ticks += age
+        if rank % 4 == 0:
+            hosts.append(MadeUpJournal(f"{job}-{rank}", f"node-{rank}", age + 1000, copy=not closed))
+        hosts[-1].add(dump, *["signal"] * closed, signal="SIGTERM", dumps=[dump])
+    for journal in hosts:
+        journal.save(cli.folder, closed, age)
+    return set(cli.folder.glob("2*")) - before
 
 
-@pytest.mark.parametrize("make", [record, lambda **options: raised("KeyError", "7", **options)])
-def test_a_lone_process_that_fails_in_a_loop_does_not_fill_the_folder(cli, make):
-    paths = [store(make(age=9000 - 2000 * turn, pid=10 + turn), cli.folder, file_age=90) for turn in range(4)]
+def verdicts(cli):
+    return [(job["id"], job["cause"], job["culprit_ranks"]) for job in cli.json("triage")["jobs"]]
+
+
+def test_runs_go_whole_and_oldest_first_so_no_verdict_changes(cli):
+    _, middle, newest = (hung_run(cli, job, age, culprit) for culprit, (job, age) in enumerate(AGES.items()))
+    before = verdicts(cli)
+    assert "10 files (10 old run)" in cli("prune", "--max-dumps", 29).out
+    assert (set(cli.folder.glob("2*")), verdicts(cli)) == (middle | newest, before[1:])
+    assert "over its limits" in cli("prune", "--max-dumps", 1).out
+    assert (set(cli.folder.glob("2*")), verdicts(cli)) == (newest, [("c", "hang", [2])])
+
+
+def test_a_run_that_is_going_on_stays_and_one_that_ended_well_goes_first(cli):
+    going_on, failed, newest = (hung_run(cli, job, age, closed=job != "a") for job, age in AGES.items())
+    healthy = MadeUpJournal(age=10)
+    healthy.add(dump := event("terminated", has_handler=True), "exit", status=0, dumps=[dump])
+    healthy.save(cli.folder)
+    assert "2 files (2 ended well)" in cli("prune", "--max-dumps", 30).out
+    assert set(cli.folder.glob("2*")) == going_on | failed | newest
+    cli("prune", "--max-dumps", 1)
+    assert set(cli.folder.glob("2*")) == going_on | newest
+
+
+def test_a_run_that_stays_loses_only_snapshots_and_repeats_whose_briefs_remain(cli):
+    journal = MadeUpJournal(copy=True)
+    journal.add(server := event("running", pid=1), dumps=[event("snapshot", pid=1, request="ab12", age=90)])
+    for turn in range(5):
+        worker = child_of(server, raised("KeyError", "7", pid=10 + turn, age=80 - turn))
+        journal.add(worker, "exit", status=1, dumps=[worker])
+    journal.save(cli.folder, closed=False)
+    before = len(cli.json("list"))
+    assert "4 files (3 repeat, 1 snapshot)" in cli("prune", "--max-dumps", 1).out
+    assert [file_names.pid_in_name(f"{name}.json") for name in names(cli.folder)] == [10, 14]
+    assert len(cli.json("list")) == before - 1
+
+
+@pytest.mark.parametrize("has_journal", [True, False], ids=["journals", "records of earlier releases"])
+def test_a_job_that_is_killed_in_a_loop_under_one_name_does_not_fill_the_folder(cli, has_journal):
+    paths = []
+    for age in (9000, 7000, 5000, 3000):
+        journal, dump = MadeUpJournal(age=age + 1000), record(age=age, pid=age)
+        journal.add(dump, "kill")
+        paths.append(journal.save(cli.folder, age=age) if has_journal else store(dump, cli.folder, age))
     cli("prune", "--max-dumps", 2)
-    assert [path.exists() for path in paths] == [True, False, False, True]
+    assert [path.exists() for path in paths] == [False, False, True, True]
 
 
-def test_a_record_that_was_living_at_one_pruning_can_go_at_the_next(cli):
-    store(record(age=9000), cli.folder, file_age=9000)
+def test_a_process_that_outlives_its_recorder_keeps_its_run_until_it_ends(cli):
+    newest = hung_run(cli, "a", 0)
     with subprocess.Popen(["sleep", "60"]) as child:
-        path = store(record_of(child.pid), cli.folder)
+        journal = MadeUpJournal(**this_host())
+        journal.add(record_of(child.pid, age=900))
+        path = journal.save(cli.folder, closed=False, age=900)
         cli("prune", "--max-dumps", 1)
         assert path.exists()
         child.kill()
     cli("prune", "--max-dumps", 1)
-    assert not path.exists()
+    assert set(cli.folder.glob("2*")) == newest
 
 
-@pytest.mark.parametrize("name", ["20260301T061200-node-1-9f3a5c21.record.part", file_names.REQUEST])
-def test_what_a_killed_watcher_or_command_left_goes_after_an_hour(cli, name):
+def test_the_hosts_of_a_large_job_do_not_all_read_the_folder(cli, monkeypatch):
+    hung_run(cli, "a", 0)
+    settings, read, read_journal = Settings(), [], inventory.read_journal
+    monkeypatch.setattr(inventory, "read_journal", lambda path: read.append(path) or read_journal(path))
+    monkeypatch.setattr(inventory, "skim_file", read.append)
+    monkeypatch.setattr("segvcatch.delivery.pruning._LARGE_FOLDER", 5)
+    assert (prune(str(cli.folder), settings, time.monotonic() + 600).is_over, read) == (False, [])
+    settings.max_dumps = 5
+    assert [prune(str(cli.folder), settings, time.monotonic() + 600).is_over for _ in range(2)] == [True, False]
+    assert [path[-8:] for path in read] == [".journal"] * 2
+
+
+def test_no_run_goes_while_a_file_that_may_be_of_it_is_unread(cli):
+    files, settings = hung_run(cli, "a", 9000) | hung_run(cli, "b", 0), Settings()
+    cli("prune")
+    store(event("hang"), cli.folder)
+    settings.max_dumps = 1
+    prune(str(cli.folder), settings, deadline=0)
+    assert all(path.exists() for path in files)
+
+
+@pytest.mark.parametrize("name", ["20260301T061200-node-1-9f3a5c21.journal.0123abcd.part", file_names.REQUEST])
+def test_what_a_killed_recorder_or_command_left_goes_after_an_hour(cli, name):
     cli.add()
     (path := cli.folder / name).touch()
     cli("prune")

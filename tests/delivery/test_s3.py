@@ -12,6 +12,7 @@ from segvcatch.doctor.destinations import check_destinations
 from segvcatch.store import bucket
 from support.delivering import NULL_READ, bug, needs
 from support.servers import Authority, Receiver, free_port, serving
+from support.waiting import wait_until
 
 
 @pytest.fixture
@@ -58,6 +59,19 @@ def test_a_store_that_refuses_the_newer_checksums_takes_dumps_and_gives_them_bac
         assert "2 sent" in cli("upload").out
         result = cli.json("triage", "s3://crashes/job-1")
     assert ([group["count"] for group in result["groups"]], result["unreadable"]) == ([2], [])
+
+
+def test_a_watched_job_with_no_shared_folder_has_its_verdict_in_the_bucket(cli, use_s3, crash):
+    source = "import os, time\ndef cache_batches(): time.sleep(0.5); os.kill(os.getpid(), 1)\ncache_batches()"
+    with Receiver(store_without_checksums()) as store:
+        use_s3(store.url)
+        job = crash(source, env={"SEGVCATCH_WATCH": 1, "SEGVCATCH_REPORT": 1})
+        wait_until(lambda: any(".json.gz" in request.path for request in store.requests), "the upload")
+        [here], [there] = (cli.json("triage", place)["jobs"] for place in (job.folder, "s3://crashes/job-1"))
+        assert (there["cause"], there["summary"]) == ("terminated", here["summary"])
+        journal = next(request.path for request in store.requests if ".journal.gz" in request.path)
+        for name in (there["first_failure"]["path"], f"s3:/{journal}"):
+            assert "cache_batches" in cli("symbolize", name).out
 
 
 def test_the_user_may_ask_for_the_newer_checksums(cli, use_s3):

@@ -43,7 +43,6 @@ def test_upload_sends_a_hangs_culprit_to_sentry_and_everything_elsewhere(cli, se
     assert (cli("upload").status, len(sentry.requests)) == (0, 1)
     states = [line[25:34] for line in cli("list").out.splitlines()]
     assert sorted(states) == ["delivered"] + ["held back"] * 15
-    assert "15 dumps (15 held back)" in cli("prune", "--max-dumps", 1).out
 
 
 def test_on_a_shared_folder_victims_are_silent_once_the_culprit_has_spoken(cli, sentry):

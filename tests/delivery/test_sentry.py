@@ -1,5 +1,6 @@
 import gzip
 import json
+import math
 import os
 import random
 import re
@@ -9,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from segvcatch._settings import from_environment
+from segvcatch.delivery.run_delivery import deliver_run
 from segvcatch.delivery.sentry.event import encode_event
 from segvcatch.format import model
 from segvcatch.jobs.fingerprint import fingerprint
-from support import made_up
+from support import made_up, records
 from support.delivering import NULL_READ, bug, needs
 from support.records import record
 from support.servers import Receiver, free_port, serving
@@ -325,3 +328,17 @@ def test_two_crashes_of_one_bug_and_one_of_another_make_two_issues_in_bugsink(cl
     assert "load_sample" in [
         frame.get("function") for frame in events[0]["exception"]["values"][0]["stacktrace"]["frames"]
     ]
+
+
+@pytest.mark.wide
+@pytest.mark.skipif(not BUGSINK, reason="needs BUGSINK_BIN, the bin folder of an environment that has bugsink")
+def test_in_bugsink_the_end_of_a_hang_joins_its_issue_and_a_failing_exit_has_its_own(cli, bugsink):
+    dsn, read = bugsink
+    cli.set(SEGVCATCH_SENTRY_DSN=dsn)
+    journal = records.MadeUpJournal()
+    journal.add(hang := records.event("hang", resumed=False), dumps=[hang])
+    for news in (lambda: None, lambda: journal.resumed(1, hang), lambda: journal.end(1, "exit", status=3)):
+        news()
+        path = journal.save(cli.folder, closed=False)
+        assert deliver_run(str(path), from_environment()[0], math.inf, is_last=False).notes == []
+    assert sorted(issue["digested_event_count"] for issue in read("issues/?project=1")["results"]) == [1, 2]

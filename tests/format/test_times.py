@@ -18,7 +18,7 @@ TIME = "2026-03-01T06:12:00.250000Z"
 
 def with_every_time():
     dump = made_up.null_read(time=TIME, breadcrumbs=[model.Breadcrumb(TIME, "x")], sources=[model.Source(time=TIME)])
-    dump.process.armed_time = dump.modules[0].file_time = TIME
+    dump.process.armed_time = dump.event.end_time = dump.modules[0].file_time = TIME
     return dump
 
 
@@ -36,7 +36,8 @@ def with_every_time():
 def test_every_time_of_a_dump_is_read_into_utc(spelling):
     dump = with_every_time()
     text = to_json(dump)
-    fields = [field.name for kind in model.Record.__subclasses__() for field in dataclasses.fields(kind)]
+    kinds = [kind for kind in model.Record.__subclasses__() if kind.__module__ == model.__name__]
+    fields = [field.name for kind in kinds for field in dataclasses.fields(kind)]
     assert text.count(TIME) == sum(name.endswith("time") for name in fields)
     assert parse(text.replace(TIME, spelling).encode(), "x") == dump
 

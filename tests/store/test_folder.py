@@ -28,6 +28,13 @@ def test_a_folder_that_cannot_be_made_has_its_dumps_in_the_spare_folder(tmp_path
     assert newest(str(tmp_path / "file" / "dumps")) == str(spare / "spare.json")
 
 
+def test_the_spare_folder_is_read_too_where_a_journal_has_moved_there(tmp_path, spare):
+    (spare / "run.journal").touch()
+    assert folder.with_spares(str(tmp_path)) == [str(tmp_path)]
+    (tmp_path / "run.journal.0123abcd.part").touch()
+    assert folder.with_spares(str(tmp_path)) == [str(tmp_path), str(spare)]
+
+
 def test_an_empty_folder_is_an_error_that_points_to_a_spare_dump(tmp_path, spare):
     with pytest.raises(UserError, match=r"dumps has no dumps.*spare\.json"):
         newest(str(tmp_path / "dumps"))

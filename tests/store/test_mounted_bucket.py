@@ -7,12 +7,13 @@ import sys
 
 import pytest
 
-from segvcatch.store.folder import with_spares
 from support.building import PROGRAMS, build_library
 from support.crashing import crash_script, functions, run
 from support.delivering import NULL_READ
 from support.native import SECCOMP_ERRNO, needs_kernel, system_calls
+from support.records import MadeUpJournal, event
 from support.servers import Receiver
+from support.waiting import wait_until
 
 pytestmark = needs_kernel
 LAUNCHER = """
@@ -66,17 +67,25 @@ def test_a_dump_stays_in_its_folder_and_reaches_each_destination_once(tmp_path, 
     assert (results[0].stdout.count("1 already there"), len(collector.requests), len(webhook.requests)) == (2, 1, 1)
 
 
-def test_a_record_is_kept_there_only_if_it_can_be_removed(tmp_path, mounted, can_remove, monkeypatch):
-    # The filter covers the spare folders too, so the record is in none of them.
+def test_a_journal_is_kept_there_only_if_it_can_be_replaced(cli, tmp_path, mounted, can_remove):
+    # The filter covers the spare folders too, so the journal is in none of them.
     source = f"""
         import glob, os, time
-        while not glob.glob({"dumps/*.record" if can_remove else "segvcatch-*/*.part"!r}):
+        while not glob.glob({"dumps/*.journal" if can_remove else "segvcatch-*/*.part"!r}):
             time.sleep(0.05)
-        time.sleep(0.3)
         os.kill(os.getpid(), 9)
     """
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
     crash = crash_script(tmp_path, source, env={"SEGVCATCH_WATCH": 1}, wrapper=mounted)
     assert crash.status == -signal.SIGKILL
-    assert len(list(crash.folder.glob("*.record"))) == can_remove
-    assert (len(with_spares(str(crash.folder))) == 1) == can_remove
+    wait_until(lambda: [row["kind"] for row in cli.json("list")] == ["killed"] * can_remove, "the journal's last write")
+
+
+def test_a_journals_later_copy_counts_at_such_a_destination(cli, tmp_path, mounted):
+    journal = MadeUpJournal(copy=True)
+    journal.add(hang := event("hang", resumed=False), dumps=[hang])
+    for is_closed in (False, True):
+        journal.save(cli.folder, is_closed)
+        env = {"SEGVCATCH_UPLOAD_URL": f"file://{tmp_path}/copies"}
+        assert run([*mounted, sys.executable, "-m", "segvcatch", "upload"], env=env).returncode == 0
+        journal.end(1, "kill")
+    assert [row["kind"] for row in cli.json("list", tmp_path / "copies")] == ["hang", "killed"]

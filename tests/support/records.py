@@ -89,6 +89,15 @@ def raised(name, message, function="step", **options):
     )
 
 
+def child_of(parent, dump, idle=False):
+    """Make `dump` that of a watched child of `parent`, and return it."""
+    dump.watch.role, dump.watch.idle, dump.process.parent_pid = "child", idle, parent.pid
+    above = model.Ancestor(parent.pid, parent.process.start_ticks, "python", True, parent.watch.role == "rank")
+    dump.process.ancestors = [above, *parent.process.ancestors]
+    dump.process.environment = dict(parent.process.environment)
+    return dump
+
+
 def _only(document, keys):
     return {key: document[key] for key in keys if key in document}
 

@@ -16,11 +16,10 @@ import sys
 
 from segvcatch.cli.choosing import add_dump_argument, read_chosen_dump
 from segvcatch.format.errors import UserError
-from segvcatch.format.file_names import SUFFIX
+from segvcatch.format.file_names import SUFFIX, split_journal_path
 from segvcatch.format.printable import printable
 from segvcatch.report.minidump import minidump
 from segvcatch.store.reading import parse
-from segvcatch.store.records import is_record
 from segvcatch.store.writing import replace_file
 
 
@@ -38,8 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     name, data = read_chosen_dump(options.dump)
     dump = parse(data, name)
-    if is_record(dump):
-        raise UserError(f"{name}: a record holds only Python frames, for which a minidump has no place")
+    if dump.event.kind in ("killed", "exited", "running"):
+        raise UserError(f"{name}: it holds only Python frames, for which a minidump has no place")
+    if split_journal_path(name)[1]:
+        raise UserError(f"{name}: a journal holds no stack memory, which a minidump needs; name the dump's own file")
     if "memory" in dump.withheld:
         raise UserError(
             f"{name}: this copy was sent without the memory that a minidump needs; "

@@ -1,6 +1,6 @@
 """List the dumps in and below the dump folder, oldest first: when, whether delivered, what happened, and the path.
 
-A watched process that still runs is listed as running, with the path of its record.
+What only a journal holds, such as a kill, a failing exit or a process that still runs, has the path JOURNAL#ID.
 
 examples:
   segvcatch list
@@ -13,15 +13,18 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cache
 from typing import Any
 
 from segvcatch.cli.environment import settings
-from segvcatch.cli.folder_reading import skim_all
+from segvcatch.cli.folder_reading import open_journals, skim_all
 from segvcatch.delivery import destinations
+from segvcatch.delivery.outgoing import outgoing
 from segvcatch.delivery.state import Ledger, identity
 from segvcatch.format.errors import UserError
+from segvcatch.format.file_names import is_journal
 from segvcatch.format.model import Dump
 from segvcatch.format.printable import printable
 from segvcatch.phrases import clock
@@ -29,58 +32,77 @@ from segvcatch.report.headline import process
 from segvcatch.report.terminal import Line, join, wants_color, warn
 from segvcatch.report.text import summary
 from segvcatch.stack.program import program
+from segvcatch.stack.signals import ending_signal
 from segvcatch.store.folder import dumps_in, with_spares
-from segvcatch.store.records import is_living, process_key
+from segvcatch.store.records import process_key
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", nargs="?", metavar="FOLDER", help="by default, SEGVCATCH_DIR")
+    parser.add_argument("folder", nargs="?", metavar="FOLDER", help="or a journal; by default, SEGVCATCH_DIR")
     parser.add_argument("--json", action="store_true", help="print the list as JSON")
 
 
 def run(options: argparse.Namespace) -> int:
     chosen = settings()
-    if options.folder is not None and not os.path.isdir(options.folder):
+    is_one_journal = options.folder and os.path.isfile(options.folder) and is_journal(options.folder)
+    if options.folder is not None and not (is_one_journal or os.path.isdir(options.folder)):
         raise UserError(f"{options.folder}: no such folder")
     folders = [options.folder] if options.folder else with_spares(chosen.dir)
     keys = [destination.key for destination in destinations(chosen)]
-    unreadable: list[str] = []
-    paths = dumps_in(*folders, on_error=lambda error: unreadable.append(f"{error.filename}: {error.strerror}"))
+    warnings: list[str] = []
+    paths = dumps_in(*folders, on_error=lambda error: warnings.append(f"skipped {error.filename}: {error.strerror}"))
     ledger_of = cache(Ledger.read)
     rows: list[dict[str, Any]] = []
-    processes, crashed = {}, set()
-    for dump, path in skim_all(paths, unreadable.append):
+    unsent: set[str] = set()
+    for dump, path, is_sent in _dumps(folders if is_one_journal else paths, warnings):
         # A delivery is recorded beside the dump or, if that folder cannot be written, in the dump folder.
-        ledgers = [ledger_of(folder) for folder in (os.path.dirname(path), chosen.dir)]
-        rows.append(_row(dump, path, ledgers, keys))
-        processes[path] = process_key(dump)
-        if dump.is_crash:
-            crashed.add(processes[path])
-    # A process that crashed may not have got to remove its record.
-    rows = [row for row in rows if row["kind"] != "killed" or processes[row["path"]] not in crashed]
+        rows.append(_row(dump, path, [ledger_of(folder) for folder in (os.path.dirname(path), chosen.dir)], keys))
+        unsent.update(() if is_sent else [path])
     rows.sort(key=lambda row: row["time"])
 
-    for reason in unreadable:
-        warn(f"skipped {reason}")
+    for warning in warnings:
+        warn(warning)
     if options.json:
         print(json.dumps(rows, indent=2))
     elif rows:
-        print(join([_line(row, bool(keys)) for row in rows], wants_color(sys.stdout)))
+        print(join([_line(row, bool(keys), row["path"] not in unsent) for row in rows], wants_color(sys.stdout)))
     else:
         print(printable(f"No dumps in {folders[0]}"))
     return 0
 
 
+def _dumps(paths: list[str], warnings: list[str]) -> Iterator[tuple[Dump, str, bool]]:
+    """Each with its path, and whether `segvcatch upload` sends it. An end that says nothing new is left out."""
+    seen: set[str] = set()  # paths and ids
+    for journal, is_running, dumps in open_journals(paths, warnings.append):
+        sent = {one.path for one in outgoing(journal, dumps, is_running)}
+        for path, dump in dumps:
+            is_file = not path.startswith(journal.path)
+            if is_file or path in sent or dump.event.kind == "running":
+                seen.update([path, dump.id])
+                yield dump, path, is_file or path in sent
+    crashed, kills = set(), []
+    for dump, path in skim_all([path for path in paths if not (is_journal(path) or path in seen)], warnings.append):
+        if dump.is_crash:
+            crashed.add(process_key(dump))
+        if dump.event.kind == "killed" and dump.id not in seen:
+            kills.append((dump, path, True))
+        elif dump.id not in seen:
+            yield dump, path, True
+    # Under earlier releases, a process that crashed may not have got to remove its record.
+    yield from (kill for kill in kills if process_key(kill[0]) not in crashed)
+
+
 def _row(dump: Dump, path: str, ledgers: list[Ledger], keys: list[str]) -> dict[str, Any]:
-    is_running = is_living(dump, path)
+    is_running = dump.event.kind == "running"
     return {
         "path": path,
         "id": dump.id,
         "time": dump.time,
         "pid": dump.pid,
         "job": asdict(dump.job),
-        "kind": "running" if is_running else dump.event.kind,
-        "signal": dump.crash_info.signal,
+        "kind": dump.event.kind,
+        "signal": ending_signal(dump),
         "summary": printable(f"Running: {program(dump)} ({process(dump)})") if is_running else summary(dump),
         "delivered": any(ledger.is_delivered(identity(dump), keys) for ledger in ledgers),
         "rejected": any(ledger.is_rejected(identity(dump), keys) for ledger in ledgers),
@@ -88,10 +110,10 @@ def _row(dump: Dump, path: str, ledgers: list[Ledger], keys: list[str]) -> dict[
     }
 
 
-def _line(row: dict[str, Any], has_destination: bool) -> Line:
+def _line(row: dict[str, Any], has_destination: bool, is_sent: bool) -> Line:
     state = next((key.replace("_", " ") for key in ("delivered", "rejected", "held_back") if row[key]), "")
     if has_destination:
-        state = state or ("-" if row["kind"] == "running" else "waiting")
+        state = state or ("waiting" if is_sent else "-")
     state = state and f"{state:11}"
     when = clock(row["time"]) + " UTC" if row["time"] else "unknown time"
     return [(f"{when:23}  ", "strong"), (state, "faint"), (f"{row['summary']}  ", "plain"), (row["path"], "place")]

@@ -1,7 +1,8 @@
 """Bring the dump folder within SEGVCATCH_MAX_DUMPS and SEGVCATCH_MAX_BYTES.
 
-Unfinished and unreadable dumps go first, then snapshots, delivered dumps, victims, and repeats of a bug. A job's first
-failure, a bug's only undelivered dump, a running process's record and files that are not ours always stay. The limits
+A run goes whole, with its journals and dumps, so no verdict changes. Damaged files and snapshots go first, then runs
+that ended well, unwatched crashes that are delivered or repeats, and the oldest failed runs. The newest failure, a run
+that is going on, the only undelivered dump of an unwatched crash and files that are not ours always stay. The limits
 hold for each folder by itself, so a subfolder is pruned only if it is named. The exit status is 1 if a file could not
 be removed.
 
@@ -64,7 +65,7 @@ def _prune(folder: str, chosen: Settings, dry_run: bool) -> int:
     for path, reason in pruned.failed.items():
         warn(f"cannot remove {path}: {reason}")
     done = f"{verb} {pruned.tally()}, {size(pruned.freed_bytes)}" if pruned.removed else "nothing to remove"
-    print(printable(f"{folder}: {done}; {count(pruned.dumps, 'dump')} left, {size(pruned.size)}"))
+    print(printable(f"{folder}: {done}; {count(pruned.dumps, 'file')} left, {size(pruned.size)}"))
     if pruned.is_over and not pruned.failed:
         print(OVER_LIMITS)
     subfolders = {os.path.relpath(os.path.dirname(path), folder) for path in find_dumps(folder)} - {os.curdir}

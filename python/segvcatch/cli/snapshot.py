@@ -18,14 +18,13 @@ import os
 import shlex
 import sys
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 
 from segvcatch._settings import Settings, parse_duration
 from segvcatch.cli import BAD_INPUT
 from segvcatch.cli.environment import option, settings
-from segvcatch.cli.folder_reading import skim_all
+from segvcatch.cli.folder_reading import open_journals
 from segvcatch.format.errors import DumpError, UserError
-from segvcatch.format.file_names import RECORD_SUFFIX, SUFFIX
 from segvcatch.format.model import Dump
 from segvcatch.format.times import seconds
 from segvcatch.jobs.failures import failure_of
@@ -38,29 +37,30 @@ from segvcatch.report.terminal import Line, join, wants_color, warn
 from segvcatch.report.triage.rank_stacks import group_lines, groups_of
 from segvcatch.stack.program import program
 from segvcatch.stack.stalls import duration
-from segvcatch.store import records
 from segvcatch.store.folder import find_dumps, may_be_over, with_spares
+from segvcatch.store.journals import Journal, read_journal, running_journals
 from segvcatch.store.processes import exists
+from segvcatch.store.reading import open_file
+from segvcatch.store.records import ProcessKey, process_key
 from segvcatch.store.request import Request
-from segvcatch.store.skimming import skim_file
 
 JobGroups = tuple[str, list[StackGroup]]
 
 _POLL_SECONDS = 0.2
 _TURN_SECONDS = 60  # the longest wait for another's request to end
-_RENEWAL_SECONDS = 1  # where files cannot be renamed, a record is absent while it is renewed
+_ABSENCE_SECONDS = 1  # where files cannot be renamed, a journal is absent while it is replaced
 _PRUNE_SECONDS = 2
 _NAMED_PROCESSES = 10
 
 
 @dataclass
 class Asked:
-    record: Dump
+    record: Dump  # its last state
     record_path: str
+    journal: str
     answer: Dump | None = None
     answer_path: str | None = None
-    state: str = "silent"  # or "answered", "ended" in an orderly way, or "killed"
-    last_seen: float = field(default_factory=time.monotonic)  # of its record
+    state: str = "silent"  # or "answered", "ended" or "killed"
 
     @property
     def latest(self) -> tuple[Dump, str]:
@@ -83,17 +83,16 @@ def run(options: argparse.Namespace) -> int:
     if options.dir is not None and not os.path.isdir(options.dir):
         raise UserError(f"--dir {options.dir}: no such folder")
     folder, pids = options.dir or chosen.dir, sorted(set(options.pids))
-    earlier = [path for each in with_spares(folder) for path in find_dumps(each)]
-    asked = [one for one in _living(earlier) if not pids or one.record.pid in pids]
+    asked = [one for one in _living(folder) if not pids or one.record.pid in pids]
     not_watched = sorted(set(pids) - {one.record.pid for one in asked})
     hint = "start the job with `segvcatch run --watch` or SEGVCATCH_WATCH=1, and name its dump folder with --dir"
     for pid in not_watched:
         state = "is not watched" if exists(pid) else "does not run on this host, and is not watched on another"
-        warn(f"pid {pid} {state}: it has no record in {folder}, so nothing was sent to it; {hint}")
+        warn(f"pid {pid} {state}: no journal in {folder} has it, so nothing was sent to it; {hint}")
     if not (asked or pids):
         warn(f"no watched process is running in {folder}; {hint}")
 
-    failures = _ask(asked, set(earlier), bool(pids), timeout)
+    failures = _ask(asked, bool(pids), timeout)
     for failure in failures:
         warn(f"the request cannot be written: {failure}")
     _print(asked, not_watched, options.json)
@@ -103,25 +102,72 @@ def run(options: argparse.Namespace) -> int:
     return 0 if asked and not not_watched and all(one.state in ("answered", "ended") for one in asked) else 1
 
 
-def _living(paths: list[str]) -> list[Asked]:
-    unreadable: list[str] = []
-    found = skim_all([path for path in paths if path.endswith(RECORD_SUFFIX)], unreadable.append)
-    living = [Asked(record, path) for record, path in found if records.is_living(record, path, wait=False)]
-    for reason in unreadable:
-        warn(f"skipped {reason}")
-    return living
+def _living(folder: str) -> list[Asked]:
+    paths = [path for each in with_spares(folder) for path in find_dumps(each)]
+    return [
+        Asked(dump, path, opened.journal.path)
+        for opened in open_journals(paths, warn, wait=False, only_running=True)
+        for path, dump in opened.dumps
+        if dump.event.kind == "running"
+    ]
 
 
-def _ask(asked: list[Asked], seen: set[str], by_pid: bool, timeout: float) -> list[str]:
+class _Answers:
+    """Follows one journal."""
+
+    def __init__(self, path: str) -> None:
+        self.pending: dict[ProcessKey, Asked] = {}
+        self._path = path
+        self._version: tuple[int, int, int] | None = None
+        self._last_seen = time.monotonic()
+
+    def collect(self, request_id: str, is_last: bool = False) -> None:
+        """Take those out of `pending` that have answered or ended."""
+        try:
+            with open_file(self._path) as file:  # NFS answers a plain `stat` from its cache
+                status = os.fstat(file.fileno())
+            version, self._last_seen = (status.st_ino, status.st_size, status.st_mtime_ns), time.monotonic()
+            if is_last or version != self._version:
+                self._read(read_journal(self._path), request_id, is_last)
+                self._version = version
+        except (OSError, DumpError):
+            if time.monotonic() - self._last_seen > _ABSENCE_SECONDS:  # a run that ends well takes its journal along
+                self._end_all_but([])
+
+    def _read(self, journal: Journal, request_id: str, is_last: bool) -> None:
+        is_running = not is_last or bool(running_journals([journal], wait=False))
+        running = []
+        for path, dump in journal.dumps(is_running):
+            key, kind = process_key(dump), dump.event.kind
+            if not (one := self.pending.get(key)):
+                continue
+            if dump.event.request == request_id:
+                one.answer, one.answer_path, one.state = dump, path, "answered"
+                del self.pending[key]
+            elif kind in ("running", "killed"):
+                one.record, one.record_path = dump, path
+                running.append(key)
+                if kind == "killed":
+                    self.pending.pop(key).state = "killed"
+        if not journal.notes:
+            self._end_all_but(running)
+
+    def _end_all_but(self, running: list[ProcessKey]) -> None:
+        for key in self.pending.keys() - running:
+            self.pending.pop(key).state = "ended"
+
+
+def _ask(asked: list[Asked], by_pid: bool, timeout: float) -> list[str]:
     """Fill in the answers. Returns why the request could not be written, for each folder where it could not."""
     request_id, failures = os.urandom(8).hex(), []
-    pending: dict[str, dict[object, Asked]] = {}
+    journals = {path: _Answers(path) for path in {one.journal for one in asked}}
+    folders: dict[str, list[_Answers]] = {}
     for one in asked:
-        pending.setdefault(os.path.dirname(one.record_path), {})[records.process_key(one.record)] = one
-    requests = {
-        folder: Request(folder, request_id, sorted({one.record.pid for one in waiting.values() if by_pid}))
-        for folder, waiting in pending.items()
-    }
+        journals[one.journal].pending[process_key(one.record)] = one
+    for path, answers in journals.items():
+        folders.setdefault(os.path.dirname(path), []).append(answers)
+    pids = sorted({one.record.pid for one in asked if by_pid})
+    requests = {folder: Request(folder, request_id, pids) for folder in folders}
     start = time.monotonic()
     deadline = start + timeout
     with contextlib.ExitStack() as stack:
@@ -133,38 +179,19 @@ def _ask(asked: list[Asked], seen: set[str], by_pid: bool, timeout: float) -> li
                 try:
                     if not request.post() and time.monotonic() < start + _TURN_SECONDS:
                         deadline = time.monotonic() + timeout
-                    _collect(folder, request_id, pending[folder], seen)
                 except OSError as error:
                     failures.append(f"{request.path}: {error.strerror}")
-                    pending[folder].clear()
-                if not pending[folder]:
+                    requests.pop(folder)
+                    continue
+                for answers in (answers for answers in folders[folder] if answers.pending):
+                    answers.collect(request_id)
+                if not any(answers.pending for answers in folders[folder]):
                     requests.pop(folder).withdraw()
-            bar.update(len(asked) - sum(map(len, pending.values())))
+            bar.update(len(asked) - sum(len(answers.pending) for answers in journals.values()))
             time.sleep(_POLL_SECONDS if requests else 0)
-    for one in (one for waiting in pending.values() for one in waiting.values()):
-        with contextlib.suppress(DumpError):
-            one.record = skim_file(one.record_path)  # it may have been renewed
-        if records.is_gone(one.record, one.record_path, wait=False):
-            one.state = "killed"
+    for answers in (answers for answers in journals.values() if answers.pending):
+        answers.collect(request_id, is_last=True)
     return failures
-
-
-def _collect(folder: str, request_id: str, pending: dict[object, Asked], seen: set[str]) -> None:
-    """Take those out of `pending` that have answered or ended."""
-    paths = {os.path.join(folder, name) for name in os.listdir(folder)}
-    for path in paths - seen:
-        with contextlib.suppress(DumpError):  # on a mounted bucket, a file is listed before it can be read
-            dump = skim_file(path) if path.endswith(SUFFIX) else None
-            seen.add(path)
-            if dump and dump.event.request == request_id and (one := pending.pop(records.process_key(dump), None)):
-                one.answer, one.answer_path, one.state = dump, path, "answered"
-    for key, one in list(pending.items()):
-        if has_record := one.record_path in paths or os.path.lexists(one.record_path):
-            one.last_seen = time.monotonic()
-        if records.is_running_here(one.record) is False:
-            pending.pop(key).state = "killed" if os.path.lexists(one.record_path) else "ended"
-        elif not has_record and time.monotonic() - one.last_seen > _RENEWAL_SECONDS:
-            pending.pop(key).state = "ended"
 
 
 def _print(asked: list[Asked], not_watched: list[int], as_json: bool) -> None:
@@ -186,7 +213,7 @@ def _print(asked: list[Asked], not_watched: list[int], as_json: bool) -> None:
 def _groups_by_job(asked: list[Asked]) -> list[JobGroups]:
     """Several jobs may share the folder, and each has a rank 0."""
     dumps = {path: dump for dump, path in (one.latest for one in asked)}
-    failures = [replace(failure_of(dump, path), is_alive=True) for path, dump in dumps.items()]
+    failures = [replace(failure_of(dump, path), kind="running") for path, dump in dumps.items()]
     result = []
     for run in sort_into_runs(failures):
         named = dumps[run.ranks[0].rank_dump.path]
@@ -224,7 +251,7 @@ def _lines(asked: list[Asked], groups: list[JobGroups], missing: list[Asked], la
         lines += [[(_why_missing(one), "warning")] for one in missing[:_NAMED_PROCESSES]]
         if len(missing) > _NAMED_PROCESSES:
             lines.append([(f"({count(len(missing) - _NAMED_PROCESSES, 'other')} did not answer either)", "warning")])
-        lines += [[], [("By their last records:", "strong")], *_job_lines(last)]
+        lines += [[], [("As they were last recorded:", "strong")], *_job_lines(last)]
     return lines
 
 
@@ -233,7 +260,7 @@ def _why_missing(one: Asked) -> str:
     rank = "" if record.job.rank is None else f" of rank {record.job.rank}"
     age = duration(max(time.time() - (seconds(record.time) or 0), 0))
     what = "was killed, or its host was lost" if one.state == "killed" else "did not answer"
-    return f"pid {record.pid}{rank} on {record.job.host} {what}; its record is {age} old."
+    return f"pid {record.pid}{rank} on {record.job.host} {what}; it was last recorded {age} ago."
 
 
 def _prune(asked: list[Asked], chosen: Settings) -> None:

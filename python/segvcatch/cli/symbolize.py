@@ -6,6 +6,7 @@ A library or debug file is used only if it is the very build that crashed.
 examples:
   segvcatch symbolize                               the newest dump; of a watched run, its culprit's
   segvcatch symbolize --all dump.json               every frame of every thread
+  segvcatch symbolize run.journal                   a journal's first failure; JOURNAL#ID names another
   segvcatch symbolize --search wheels/ dump.json    a dump from a container that is gone
   segvcatch symbolize --markdown dump.json          a bug report to paste
   kubectl exec POD -- cat dump.json | segvcatch symbolize -
@@ -26,7 +27,7 @@ from segvcatch.format.model import Dump
 from segvcatch.pipeline import complete
 from segvcatch.report.progress import ProgressBar
 from segvcatch.report.terminal import wants_color, warn
-from segvcatch.store import reading, records
+from segvcatch.store import reading
 from segvcatch.store.writing import save, to_json
 from segvcatch.symbols.options import DEFAULT_CACHE_BYTES, Options
 
@@ -75,10 +76,8 @@ def run(options: argparse.Namespace) -> int:
         raise UserError(f"{name}: --save rewrites only a whole, plain JSON file; use --json and redirect the output")
     del data
     warnings: list[str] = []
-    if records.is_living(dump, name):
-        if options.save:
-            raise UserError(f"{name}: its process is still running and renews this record; leave out --save")
-        warnings.append(records.turn_into_snapshot(dump))
+    if dump.event.kind == "running":
+        warnings.append(f"pid {dump.pid} is still running; `segvcatch snapshot {dump.pid}` gets its native frames")
     gc.freeze()  # the dump lives to the end, so the collector need not walk it again and again
     with ProgressBar("Fetching symbols", in_bytes=True) as bar:
         complete(dump, wanted._replace(progress=bar.update, warn=warnings.append))
@@ -86,10 +85,7 @@ def run(options: argparse.Namespace) -> int:
         warn(warning)
     if options.save:
         try:
-            before = os.stat(name)
             save(dump, os.path.realpath(name))
-            if records.is_record(dump):  # or it would seem to have been renewed
-                os.utime(name, ns=(before.st_atime_ns, before.st_mtime_ns))
         except OSError as error:
             raise UserError(f"{name} cannot be rewritten: {error.strerror}") from None
     print(_render(dump, "-" if options.dump == "-" else name, options).rstrip("\n"))

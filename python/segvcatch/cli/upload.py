@@ -16,18 +16,19 @@ from __future__ import annotations
 import argparse
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from segvcatch._settings import Settings, parse_timeout
 from segvcatch.cli import BAD_INPUT
 from segvcatch.cli.environment import option, settings
-from segvcatch.cli.folder_reading import skim_all
+from segvcatch.cli.folder_reading import Opened, open_journals, skim_all
 from segvcatch.delivery import destinations
-from segvcatch.delivery.destination import content_of
-from segvcatch.delivery.state import identity
+from segvcatch.delivery.destination import Payload, content_of
+from segvcatch.delivery.outgoing import Outgoing, outgoing
+from segvcatch.delivery.run_delivery import is_needed_elsewhere, prepare
 from segvcatch.delivery.uploader import Outcome, Uploader, copy_to_send, deliver_to_all
 from segvcatch.format.errors import DumpError, UserError
-from segvcatch.format.file_names import RECORD_SUFFIX
+from segvcatch.format.file_names import is_journal
 from segvcatch.format.job import identify
 from segvcatch.format.model import Dump
 from segvcatch.format.printable import printable
@@ -38,15 +39,17 @@ from segvcatch.privacy.sending import mask
 from segvcatch.report.progress import ProgressBar
 from segvcatch.report.terminal import warn
 from segvcatch.store.folder import dumps_in, with_spares
+from segvcatch.store.journal_head import read_head
+from segvcatch.store.journals import Journal
 from segvcatch.store.reading import load
-from segvcatch.store.records import is_living
+from segvcatch.store.records import ended_well, is_child
 from segvcatch.store.skimming import skim_file
 
 ATTEMPTS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dumps", nargs="*", metavar="DUMP", help="a dump, or a folder of them")
+    parser.add_argument("dumps", nargs="*", metavar="DUMP", help="a dump, a journal, or a folder of them")
     parser.add_argument("--dry-run", action="store_true", help="print what would be sent, uncompressed; send nothing")
     parser.add_argument(
         "--timeout", default="45s", metavar="DURATION", help="for one dump, with its retries (default: 45s)"
@@ -60,23 +63,31 @@ def run(options: argparse.Namespace) -> int:
     if not (uploaders or options.dry_run):
         raise UserError("there is no destination; set SEGVCATCH_UPLOAD_URL, SEGVCATCH_SENTRY_DSN or SEGVCATCH_OTLP_URL")
     paths = _chosen_paths(options.dumps, chosen)
+    for path in filter(is_journal, set(paths) & set(options.dumps)):
+        read_head(path)  # one that is named must be there
+    journals, from_journals, files = _open(paths)
+    if not (len(files) == 1 and options.dumps == files):  # one that is named alone is always sent
+        _select(uploaders, journals, from_journals, files, options.dry_run)
 
-    if options.dumps != paths[:1]:
-        _select([uploader for uploader in uploaders if uploader.destination.is_issue_tracker], paths, options.dry_run)
-
-    outcomes: dict[str, list[Outcome]] = {}
+    outcomes: dict[str, list[Outcome | None]] = {}
     unreadable: dict[str, str] = {}
-    running: list[str] = []
-    with ProgressBar("Sending dumps", len(paths)) as bar:
-        for path in paths:
+    for journal, is_running, _ in journals:
+        takers = [uploader if uploader.destination.pack_journal else None for uploader in uploaders]
+        if options.dry_run:
+            _print_journal(filter(None, takers), journal, is_running)
+        elif any(takers):
+            outcomes[journal.path] = [one.deliver_journal(journal, is_running) if one else None for one in takers]
+    with ProgressBar("Sending dumps", len(from_journals) + len(files)) as bar:
+        for path in [*from_journals, *files]:
+            one = from_journals.get(path)
             try:
-                if path.endswith(RECORD_SUFFIX) and is_living(skim_file(path), path):
-                    running.append(path)
+                if known := not options.dry_run and _outcomes_without_sending(uploaders, path, one):
+                    outcomes[path] = [*known]
                 elif options.dry_run:
-                    _print_dry_run(uploaders, path, _prepare(path, chosen))
+                    _print_dry_run(uploaders, path, prepare(one, chosen) if one else _prepare(path, chosen))
                 else:
-                    known = _outcomes_without_sending(uploaders, path)
-                    outcomes[path] = known or deliver_to_all(uploaders, path, _prepare(path, chosen))
+                    copy = prepare(one, chosen) if one else _prepare(path, chosen)
+                    outcomes[path] = [*deliver_to_all(uploaders, path, copy)]
             except DumpError as error:
                 if path in options.dumps or os.path.lexists(path):  # else it went since it was listed
                     unreadable[path] = str(error)
@@ -84,15 +95,35 @@ def run(options: argparse.Namespace) -> int:
 
     for path, reason in unreadable.items():
         warn(reason if path in options.dumps else f"skipped {reason}")
-    if running:
-        warn(f"left out {count(len(running), 'record')} whose process is still running")
-    if len(paths) == len(running):
+    if not (from_journals or files or outcomes):
         warn("no dumps are waiting")
     for index, uploader in enumerate(uploaders if outcomes else []):
-        _print_totals(uploader.destination.label, {path: each[index] for path, each in outcomes.items()})
+        _print_totals(
+            uploader.destination.label, {path: own for path, each in outcomes.items() if (own := each[index])}
+        )
     if unreadable.keys() & set(options.dumps):
         return BAD_INPUT
-    return 1 if any(outcome.failure for each in outcomes.values() for outcome in each) else 0
+    return 1 if any(outcome and outcome.failure for each in outcomes.values() for outcome in each) else 0
+
+
+def _open(paths: list[str]) -> tuple[list[Opened], dict[str, Outgoing], list[str]]:
+    """The journals that a verdict needs, the failures that they show, by path, and the other dumps."""
+    failures: dict[str, Outgoing] = {}
+    journals, held = [], set()
+    for opened in open_journals(paths, warn):
+        found = outgoing(opened.journal, opened.dumps, opened.is_running)
+        failures |= {one.path: one for one in found if not one.is_held}
+        held |= {one.path for one in found if one.is_held}
+        if is_needed_elsewhere(opened.dumps, found):
+            journals.append(opened._replace(dumps=[pair for pair in opened.dumps if _bears_on_verdict(pair, failures)]))
+    if held:
+        warn(f"left out {count(len(held), 'failure')} of a child whose parent may yet get over it")
+    return journals, failures, [path for path in paths if not (is_journal(path) or path in failures or path in held)]
+
+
+def _bears_on_verdict(pair: tuple[str, Dump], failures: dict[str, Outgoing]) -> bool:
+    path, dump = pair
+    return path in failures or not (is_child(dump) and dump.watch and dump.watch.idle)
 
 
 def _chosen_paths(names: list[str], chosen: Settings) -> list[str]:
@@ -110,37 +141,57 @@ def _chosen_paths(names: list[str], chosen: Settings) -> list[str]:
     return list(dict.fromkeys(path for name in names for path in (waiting_in(name) if os.path.isdir(name) else [name])))
 
 
-def _select(trackers: Sequence[Uploader], paths: list[str], dry_run: bool) -> None:
-    if not trackers:
+def _select(
+    uploaders: Sequence[Uploader], journals: list[Opened], found: dict[str, Outgoing], files: list[str], dry_run: bool
+) -> None:
+    """Hold back what is to alert nobody, and what an issue tracker is not to get."""
+    for uploader in (uploader for uploader in uploaders if uploader.destination.alerts):
+        for one in (one for one in found.values() if one.is_quiet or one.alert_is_held):
+            uploader.hold_back(one.path, one.dump.id, remember=one.is_quiet and not dry_run)
+    if not (trackers := [uploader for uploader in uploaders if uploader.destination.is_issue_tracker]):
         return
     from segvcatch.delivery.selection import Candidate, causes_first
+    from segvcatch.jobs.failures import failure_of
     from segvcatch.jobs.runs import first_failures
 
-    files = list(filter(os.path.isfile, paths))  # a pipe can be read only once
-    candidates = [Candidate.of(dump, path) for dump, path in skim_all(files)]
-    causes = first_failures(candidate.failure for candidate in candidates)
-    ended = causes_first([one for one in candidates if not one.failure.is_alive], causes)
+    others = {path: dump for dump, path in skim_all(list(filter(os.path.isfile, files)))}  # a pipe is read only once
+    dumps = others | dict(pair for opened in journals for pair in opened.dumps)
+    causes = first_failures(failure_of(dump, path) for path, dump in dumps.items())
+    alerting = others | {one.path: one.dump for one in found.values() if not (one.is_quiet or one.alert_is_held)}
+    candidates = causes_first([Candidate.of(dump, path) for path, dump in alerting.items()], causes)
     for tracker in trackers:
-        tracker.select(ended, remember=not dry_run)
+        tracker.select(candidates, remember=not dry_run)
 
 
-def _outcomes_without_sending(uploaders: Sequence[Uploader], path: str) -> list[Outcome] | None:
+def _outcomes_without_sending(uploaders: Sequence[Uploader], path: str, one: Outgoing | None) -> list[Outcome] | None:
     """The outcomes, if they are known without the work of naming the dump's frames."""
-    if not os.path.isfile(path):  # a pipe can be read only once
+    if not (one or os.path.isfile(path)):  # a pipe can be read only once
         return None
-    dump_id = identity(skim_file(path))
-    outcomes = [outcome for uploader in uploaders if (outcome := uploader.known_outcome(path, dump_id))]
+    dump = one.dump if one else skim_file(path)
+    outcomes = [outcome for uploader in uploaders if (outcome := uploader.known_outcome(path, dump))]
     return outcomes if len(outcomes) == len(uploaders) else None
 
 
 def _prepare(path: str, chosen: Settings) -> Dump:
     dump = load(path)
-    if is_living(dump, path):
-        raise DumpError(f"{path}: it is a copy of the record of a process that is still running")
+    if dump.event.kind == "running" or ended_well(dump):
+        fate = "ended well" if ended_well(dump) else "is still running"
+        raise DumpError(f"{path}: its process {fate}, so there is no failure to send")
     if not is_symbolized(dump):
         complete(dump)
     identify(dump)
     return copy_to_send(dump, chosen)
+
+
+def _print_journal(uploaders: Iterable[Uploader], journal: Journal, is_running: bool) -> None:
+    for pack in filter(None, (uploader.destination.pack_journal for uploader in uploaders)):
+        _print_payload(journal.path, pack(journal, is_running))
+
+
+def _print_payload(path: str, payload: Payload) -> None:
+    headers = "".join(f"; {name}: {value}" for name, value in payload.headers.items())
+    warn(f"would send {path} to {mask(payload.address)} ({len(payload.body):,} bytes{headers}):")
+    print(payload.content.decode(), end="", flush=True)
 
 
 def _print_dry_run(uploaders: Sequence[Uploader], path: str, copy: Dump) -> None:
@@ -149,14 +200,11 @@ def _print_dry_run(uploaders: Sequence[Uploader], path: str, copy: Dump) -> None
         warn(f"no destination is set; any would get this copy of {path}:")
         print(content_of(copy).decode(), end="", flush=True)
     for uploader in uploaders:
-        if (known := uploader.known_outcome(path, copy.id)) or not uploader.destination.takes(copy):
+        if (known := uploader.known_outcome(path, copy)) or not uploader.takes(path, copy):
             verbs = {"already there": "has already reached", "rejected": "was rejected by"}
             warn(f"{path} {verbs.get(known.state if known else '', 'is held back from')} {uploader.destination.label}")
-            continue
-        payload = uploader.destination.pack(copy)
-        headers = "".join(f"; {name}: {value}" for name, value in payload.headers.items())
-        warn(f"would send {path} to {mask(payload.address)} ({len(payload.body):,} bytes{headers}):")
-        print(payload.content.decode(), end="", flush=True)
+        else:
+            _print_payload(path, uploader.destination.pack(copy))
 
 
 def _print_totals(label: str, outcomes: dict[str, Outcome]) -> None:

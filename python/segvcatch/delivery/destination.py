@@ -7,12 +7,16 @@ import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from segvcatch.format import file_names
 from segvcatch.format.model import Dump
+from segvcatch.format.times import time_text
 from segvcatch.privacy.sending import mask
 from segvcatch.store.writing import to_json
+
+if TYPE_CHECKING:
+    from segvcatch.store.journals import Journal
 
 # "transient": try again. "dump": this dump waits, and others may be taken. "rejected": it must never be sent again.
 # "destination": no dump will be taken until the user acts.
@@ -55,7 +59,10 @@ class Destination:
     # For `doctor`: takes a time-out and sends no dump. Returns what it found out, or raises SendError.
     probe: Callable[[float], str]
     takes: Callable[[Dump], bool] = lambda dump: True
+    alerts: bool = False  # it gets events that people may be woken for, and not files
     is_issue_tracker: bool = False  # it gets only the dumps that selection.py chooses
+    # Only where `segvcatch triage` can read it. Takes the journal, and whether its recorder runs.
+    pack_journal: Callable[[Journal, bool], Payload] | None = None
 
     @property
     def label(self) -> str:
@@ -80,8 +87,25 @@ def content_of(dump: Dump) -> bytes:
     return to_json(dump).encode() + b"\n"
 
 
+def event_id(dump: Dump) -> str:
+    """Receivers drop what has an id that they have seen, so the news that a hang has ended has its own."""
+    return hashlib.sha256(f"{dump.id} resumed".encode()).hexdigest()[:32] if dump.event.resumed else dump.id
+
+
 def file_name(dump: Dump) -> str:
     """The same name for every copy of a dump, safe whatever its fields hold. Names sort by time."""
-    moment = re.sub(r"[^0-9T]", "", dump.time[:19])
-    host = re.sub(r"[^A-Za-z0-9_-]", "_", (dump.job.host or dump.system_info.hostname or "unknown")[:64])
-    return file_names.STEM.format(time=moment, host=host, pid=dump.pid % 10**10, id=dump.id) + file_names.SUFFIX
+    return _stem(dump.time, dump.job.host or dump.system_info.hostname, dump.pid, dump.id) + file_names.SUFFIX
+
+
+def packed_journal(journal: Journal, is_running: bool, suffix: str = "") -> tuple[str, bytes]:
+    """The name and the content of a journal's copy, at a destination that adds `suffix` to every name."""
+    from segvcatch.store.journal_copy import journal_for_sending
+
+    stem = _stem(time_text(journal.started), journal.host, journal.pid or 0, journal.id)
+    content = journal_for_sending(journal, is_running, lambda dump: file_name(dump) + suffix)
+    return stem + file_names.JOURNAL_SUFFIX + suffix, content
+
+
+def _stem(time: str, host: str | None, pid: int, own_id: str) -> str:
+    moment, host = re.sub(r"[^0-9T]", "", time[:19]), re.sub(r"[^A-Za-z0-9_-]", "_", (host or "unknown")[:64])
+    return file_names.STEM.format(time=moment, host=host, pid=pid % 10**10, id=own_id)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from segvcatch._settings import Settings
-from segvcatch.delivery.destination import Destination, Payload, content_of
+from segvcatch.delivery.destination import Destination, Payload, content_of, event_id
 from segvcatch.delivery.posting import Endpoint
 from segvcatch.format.model import Dump
 from segvcatch.net.urls import basic_authorization, split_login
@@ -18,7 +18,7 @@ def connect(url: str, settings: Settings) -> Destination:
         endpoint = Endpoint(address, bearer, "SEGVCATCH_UPLOAD_TOKEN")
 
     def pack(dump: Dump) -> Payload:
-        headers = {"Content-Type": "application/json", "Content-Encoding": "gzip", "Idempotency-Key": dump.id}
+        headers = {"Content-Type": "application/json", "Content-Encoding": "gzip", "Idempotency-Key": event_id(dump)}
         return Payload(address, content_of(dump), headers)
 
     def send(payload: Payload, timeout: float) -> float:

@@ -12,6 +12,7 @@ from segvcatch.delivery.otlp_event import export_request
 from segvcatch.delivery.posting import Endpoint
 from segvcatch.format.model import Dump
 from segvcatch.net.urls import basic_authorization, split_login
+from segvcatch.store.records import is_interrupt
 
 _LOGS_PATH = "/v1/logs"
 _HEADER_VARIABLES = ("OTEL_EXPORTER_OTLP_LOGS_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS")  # the first that is set counts
@@ -50,11 +51,11 @@ def connect(url: str, settings: Settings) -> Destination:
         _check_rejection(answer.body)
         return 0
 
-    return Destination("otlp", address, pack, send, endpoint.probe, takes=_is_failure)
+    return Destination("otlp", address, pack, send, endpoint.probe, takes=_is_failure, alerts=True)
 
 
 def _is_failure(dump: Dump) -> bool:
-    return dump.event.kind != "snapshot" and not dump.event.resumed
+    return dump.event.kind != "snapshot" and not (dump.event.resumed or is_interrupt(dump))
 
 
 def _pairs_in(variable: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from segvcatch import __version__
+from segvcatch.delivery.destination import event_id
 from segvcatch.format.model import Dump, Scalar
 from segvcatch.format.printable import printable
 from segvcatch.format.times import seconds
@@ -17,13 +18,14 @@ from segvcatch.phrases import clip
 from segvcatch.report.conclusion import stated_findings, verdict
 from segvcatch.report.text import stack_text, summary
 from segvcatch.stack.context import shown_context
-from segvcatch.stack.exceptions import uncaught_chain
+from segvcatch.stack.exceptions import fatal_chain
 from segvcatch.stack.program import program
+from segvcatch.stack.signals import ending_signal
 
 Json = dict[str, Any]
 
-_FATAL, _ERROR, _WARN = (21, "FATAL"), (17, "ERROR"), (13, "WARN")
-_SEVERITIES = {"hang": _ERROR, "terminated": _WARN}
+_FATAL, _ERROR, _WARN, _INFO = (21, "FATAL"), (17, "ERROR"), (13, "WARN"), (9, "INFO")
+_SEVERITIES = {"hang": _ERROR, "exited": _ERROR, "terminated": _WARN}
 _EVENT_NAMES = {"crash": "app.crash", "exception": "exception"}  # of the semantic conventions
 _FINDING = ("id", "confidence", "summary", "advice")
 _JOB = ("id", "scheduler_id", "launcher", "rank", "world_size", "restart", "task")
@@ -56,10 +58,13 @@ def _resource(dump: Dump) -> dict[str, Scalar]:
 
 def _record(dump: Dump) -> Json:
     kind, is_victim = dump.event.kind, failure_of(dump, "").is_victim
-    number, severity = _WARN if is_victim else _SEVERITIES.get(kind, _FATAL)
+    number, severity = _WARN if is_victim or dump.event.survived else _SEVERITIES.get(kind, _FATAL)
     name = _EVENT_NAMES.get(kind) or f"segvcatch.{_line(kind)}"
+    if dump.event.resumed:
+        (number, severity), name = _INFO, "segvcatch.resumed"
     # Stores that are older than the field `eventName` keep the attribute.
-    attributes = {"event.name": name, "log.record.uid": dump.id, "segvcatch.victim": is_victim, **_attributes(dump)}
+    attributes: dict[str, Scalar] = {"event.name": name, "log.record.uid": event_id(dump)}
+    attributes |= {"segvcatch.victim": is_victim, **_attributes(dump)}
     stack = {"key": "exception.stacktrace", "value": {"stringValue": stack_text(dump)[-_STACK_CHARACTERS:]}}
     return {
         "timeUnixNano": str(min(max(round((seconds(dump.time) or 0) * 1e6), 0) * 1000, (1 << 64) - 1)),
@@ -72,14 +77,17 @@ def _record(dump: Dump) -> Json:
 
 
 def _attributes(dump: Dump) -> dict[str, Scalar]:
-    raised = next(iter(uncaught_chain(dump)), None)
+    raised = next(iter(fatal_chain(dump)), None)
     context = islice(shown_context(dump).items(), _CONTEXT_KEYS)
     return {
         "app.crash.id": dump.id if dump.is_crash else None,
-        "exception.type": raised.type if raised else dump.crash_info.signal or dump.event.kind,
+        "exception.type": raised.type if raised else ending_signal(dump) or dump.event.kind,
         "exception.message": raised.message if raised else verdict(dump),
         "thread.id": dump.event_thread.thread_id if dump.event_thread else None,
         "segvcatch.kind": dump.event.kind,
+        "process.exit.code": dump.event.status,
+        "segvcatch.survived": dump.event.survived or None,
+        "segvcatch.retracts": dump.id if dump.event.resumed else None,
         "segvcatch.fingerprint": fingerprint(dump),
         **{f"segvcatch.finding.{name}": getattr(best, name) for best in stated_findings(dump)[:1] for name in _FINDING},
         **{f"segvcatch.job.{name}": getattr(dump.job, name) for name in _JOB},

@@ -1,43 +1,42 @@
-"""Brings a dump folder within its limits, removing the dumps that matter least."""
+"""Brings a dump folder within its limits. A run goes whole or stays, so that its verdict never changes."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from enum import Enum
+from typing import NamedTuple
 
 from segvcatch._settings import Settings
 from segvcatch.delivery import destinations
 from segvcatch.delivery.inventory import StoredFile, inventory
-from segvcatch.delivery.state import Ledger, locked, state_folder
-from segvcatch.format.file_names import PARTIAL_SUFFIX, RECORD_SUFFIX, REQUEST
+from segvcatch.delivery.state import Ledger, locked, state_folder, write_first
+from segvcatch.delivery.stored_runs import StoredRun, stored_runs
+from segvcatch.format.file_names import REQUEST, SUFFIX
 from segvcatch.jobs.failures import Failure
-from segvcatch.jobs.runs import first_failures
 from segvcatch.phrases import count
+from segvcatch.store.folder import may_be_over
+from segvcatch.store.writing import remove_file
 
 OVER_LIMITS = (
-    "the folder is over its limits, but a job's first failure, a bug's only undelivered dump "
-    "and a running process's record always stay"
+    "the folder is over its limits, but the newest failure, a run that is going on "
+    "and the only undelivered dump of an unwatched crash always stay"
 )
 # A partial file that nothing has written to for this long goes if the folder is over its limits,
 _STALLED_SECONDS = 3600
-# and after this long in any case, which is twice the longest SEGVCATCH_TIMEOUT. A record takes a moment to write.
+# and after this long in any case, which is twice the longest SEGVCATCH_TIMEOUT. Only a dump takes long to write.
 _ABANDONED_SECONDS = 2 * 86400
+# A large job keeps a folder over its limits. Its hosts do not all try, but one in this time.
+_REST_SECONDS = 30
+_LARGE_FOLDER = 200
 
 
-class _Step(Enum):
-    """The order in which dumps go, and the reason that is shown."""
-
-    DELIVERED_SNAPSHOT = 0, "snapshot"
-    SNAPSHOT = 1, "snapshot"
-    HELD_BACK = 2, "held back"
-    DELIVERED_REPEAT = 3, "delivered"
-    DELIVERED = 4, "delivered"
-    VICTIM = 5, "victim"
-    REPEAT = 6, "repeat"
+class _Removal(NamedTuple):
+    files: list[StoredFile]  # that go together
+    reason: str
 
 
 @dataclass
@@ -50,10 +49,10 @@ class Pruned:
     is_over: bool = False
 
     def tally(self) -> str:
-        """Such as "3 dumps (1 delivered, 2 repeat)"."""
+        """Such as "3 files (1 delivered, 2 repeat)"."""
         reasons = list(self.removed.values())
         counts = ", ".join(f"{reasons.count(reason)} {reason}" for reason in sorted(set(reasons)))
-        return f"{count(len(reasons), 'dump')} ({counts})"
+        return f"{count(len(reasons), 'file')} ({counts})"
 
 
 def prune(
@@ -64,27 +63,49 @@ def prune(
     dry_run: bool = False,
     only_snapshots: bool = False,
 ) -> Pruned:
-    """Remove what may be removed until `folder` is within the limits. The paths in `keep` stay."""
+    """Remove what may be removed until `folder` is within the limits. The paths in `keep` stay, with their runs.
+
+    With a deadline, it does nothing where that is not needed, or while another is at it or has just tried in vain.
+    """
+    tried, is_routine = os.path.join(state_folder(folder), "prune.tried"), deadline != math.inf
+    if is_routine and (_is_recent(tried) or not may_be_over(folder, settings.max_dumps, settings.max_bytes)):
+        return Pruned()
     # The lock only saves work, since two pruners agree on what must stay.
-    with locked([] if dry_run else [os.path.join(state_folder(folder), "prune.lock")], deadline):
+    lock = [] if dry_run else [os.path.join(state_folder(folder), "prune.lock")]
+    with contextlib.suppress(TimeoutError), locked(lock, deadline):
+        if is_routine and _is_recent(tried):
+            return Pruned()
+        if is_routine and len(os.listdir(folder)) > _LARGE_FOLDER:
+            write_first([tried], b"\n")  # at the start, since we may be ended before we are through
         with contextlib.suppress(OSError):
             request = os.path.join(folder, REQUEST)  # left behind if `segvcatch snapshot` is killed
             if not dry_run and time.time() - os.path.getmtime(request) > _STALLED_SECONDS:
                 os.unlink(request)
-        return _prune(folder, settings, deadline, keep, dry_run, only_snapshots)
+        result = _prune(folder, settings, deadline, keep, dry_run, only_snapshots)
+        if not (result.is_over or dry_run):
+            remove_file(tried)
+        return result
+    return Pruned()
+
+
+def _is_recent(path: str) -> bool:
+    try:
+        return abs(time.time() - os.path.getmtime(path)) < _REST_SECONDS
+    except OSError:
+        return False
 
 
 def _prune(
     folder: str, settings: Settings, deadline: float, keep: Collection[str], dry_run: bool, only_snapshots: bool
 ) -> Pruned:
-    # Were some left unread, the rules would only protect more of the others.
     files = inventory(folder, deadline, remember=not dry_run)
     result = Pruned(dumps=sum(map(_is_whole, files)), size=sum(stored.size for stored in files))
+    gone: set[str] = set()
 
     def is_over() -> bool:
         return result.dumps > settings.max_dumps or result.size > settings.max_bytes
 
-    def remove(stored: StoredFile, reason: str) -> None:
+    def remove(stored: StoredFile, reason: str) -> bool:
         try:
             if not dry_run:
                 os.unlink(stored.path)
@@ -92,23 +113,28 @@ def _prune(
             pass  # another pruner was first
         except OSError as error:
             result.failed[stored.path] = error.strerror or str(error)
-            return
+            return False
         else:
             result.removed[stored.path] = reason
             result.freed_bytes += stored.size
+        gone.add(stored.path)
         result.dumps, result.size = result.dumps - _is_whole(stored), result.size - stored.size
+        return True
 
-    ledger = Ledger.read(folder)
-    keys = [destination.key for destination in destinations(settings)]
-    ids = {stored.contents.id for stored in files}
-    delivered = {dump_id for dump_id in ids if ledger.is_delivered(dump_id, keys)}
-    held_back = {dump_id for dump_id in ids if ledger.is_held_back(dump_id, keys)}
-    for stored, reason in _removal_order(files, delivered, held_back):
-        is_allowed = stored.path not in keep and (reason == "snapshot" or not only_snapshots)
-        if is_allowed and (_is_abandoned(stored) or is_over()):
-            remove(stored, reason)
+    for stored in filter(_is_abandoned, files):
+        remove(stored, "unfinished")
+    ledger, keys = Ledger.read(folder), [destination.key for destination in destinations(settings)]
+    for some, reason in _removal_order(files, set(keep), ledger, keys) if is_over() else ():
+        if not is_over():
+            break
+        # A journal stands in for its dumps, so it goes last, and stays if one of them cannot be removed.
+        for stored in sorted(some, key=lambda stored: stored.head is not None):
+            is_allowed = stored.path not in gone and (reason == "snapshot" or not only_snapshots)
+            if is_allowed and not remove(stored, reason):
+                break
     if not dry_run:
-        for dump_id in ids - {stored.contents.id for stored in files if stored.path not in result.removed}:
+        left = {each for stored in files if stored.path not in gone for each in stored.contents.ids}
+        for dump_id in {each for stored in files for each in stored.contents.ids} - left:
             ledger.forget(dump_id)
     result.is_over = is_over()
     return result
@@ -123,49 +149,86 @@ def _age(stored: StoredFile) -> float:
 
 
 def _is_abandoned(stored: StoredFile) -> bool:
-    is_record = stored.path.endswith(RECORD_SUFFIX + PARTIAL_SUFFIX)
-    return not _is_whole(stored) and _age(stored) > (_STALLED_SECONDS if is_record else _ABANDONED_SECONDS)
+    is_dump = SUFFIX in os.path.basename(stored.path)
+    return not _is_whole(stored) and _age(stored) > (_ABANDONED_SECONDS if is_dump else _STALLED_SECONDS)
 
 
-def _removal_order(files: list[StoredFile], delivered: set[str], held_back: set[str]) -> list[tuple[StoredFile, str]]:
-    """The files that may go, in the order that they should, each with the reason."""
-    unfinished = [stored for stored in files if not _is_whole(stored) and _age(stored) > _STALLED_SECONDS]
-    return [
-        *((stored, "unfinished") for stored in unfinished),
-        *((stored, "unreadable") for stored in files if stored.contents.kind == "unreadable"),
-        *_expendable_dumps(files, delivered, held_back),
-    ]
+def _removal_order(files: list[StoredFile], keep: set[str], ledger: Ledger, keys: list[str]) -> Iterator[_Removal]:
+    """What may go, in the order that it should."""
+    for stored in files:
+        if not _is_whole(stored) and _age(stored) > _STALLED_SECONDS:
+            yield _Removal([stored], "unfinished")
+    for stored in files:
+        if stored.contents.kind == "unreadable" and stored.path not in keep and not stored.is_running:
+            yield _Removal([stored], "unreadable")
+    if any(stored.contents.kind == "late" for stored in files):
+        return  # it may belong to any run. The next pruning finds the others in the index, and has time for it
+
+    runs = sorted(stored_runs(files), key=_last_time)
+    failed = [run for run in runs if run.first_failures]
+    # By the dumps' times and by the files', since a host's clock may be wrong.
+    newest = failed[-1:] + sorted(failed, key=lambda run: max(stored.modified for stored in run.files))[-1:]
+    staying = {*newest, *(run for run in runs if run.is_going_on or any(one.path in keep for one in run.files))}
+
+    def is_delivered(stored: StoredFile) -> bool:
+        return all(ledger.is_delivered(dump_id, keys) for dump_id in stored.contents.ids)
+
+    snapshots = [stored for run in runs for stored in _passing_dumps(run) if stored.path not in keep]
+    for stored in sorted(snapshots, key=lambda stored: not is_delivered(stored)):
+        yield _Removal([stored], "snapshot")
+    yield from (_Removal(run.files, "ended well") for run in runs if not (run.first_failures or run in staying))
+    for run, reason in _unwatched_crashes([run for run in failed if not run.is_watched], ledger, keys):
+        if run not in staying:
+            yield _Removal(run.files, reason)
+    repeats = [stored for run in runs if run in staying for stored in _repeats(run) if stored.path not in keep]
+    yield from (_Removal([stored], "repeat") for stored in repeats)
+    yield from (_Removal(run.files, "old run") for run in failed if run.is_watched and run not in staying)
 
 
-def _expendable_dumps(
-    files: list[StoredFile], delivered: set[str], held_back: set[str]
-) -> list[tuple[StoredFile, str]]:
-    by_path = {stored.path: stored for stored in files}
-    failures = sorted((stored.contents.failure for stored in files if stored.contents.failure), key=Failure.order)
-    causes = first_failures(failures)
-    fingerprints = {failure.trace: failure.fingerprint for failure in failures if failure.fingerprint}
+def _last_time(run: StoredRun) -> float:
+    times = [stored.head.last_time for stored in run.files if stored.head]
+    return max([*times, *(failure.time for failure in run.failures)], default=0)
+
+
+def _dump_files(run: StoredRun) -> Iterator[tuple[StoredFile, Failure]]:
+    """Those that no verdict names as a first failure, oldest first."""
+    files, firsts = {stored.path: stored for stored in run.files}, {first.path for first in run.first_failures}
+    for failure in sorted(run.failures, key=Failure.order):
+        if failure.path in files and failure.path not in firsts:
+            yield files[failure.path], failure
+
+
+def _passing_dumps(run: StoredRun) -> Iterator[StoredFile]:
+    """Snapshots, and hangs that ended. Either may bear on a verdict, so in a failed run a brief must stay behind."""
+    for stored, failure in _dump_files(run):
+        is_passing = failure.kind == "snapshot" or failure.resumed
+        if is_passing and (stored.contents.kind == "named" or not run.first_failures):
+            yield stored
+
+
+def _repeats(run: StoredRun) -> Iterator[StoredFile]:
+    """Of a bug that comes again and again under one rank of a run that stays, all but the first and the last dump."""
+    series: dict[tuple[object, ...], list[StoredFile]] = {}
+    for stored, failure in _dump_files(run):
+        is_of_child = failure.lineage.leader != failure.lineage.process
+        if failure.kind in ("crash", "exception") and (is_of_child or stored.contents.kind == "named"):
+            series.setdefault((failure.host, failure.rank, failure.trace), []).append(stored)
+    return (stored for files in series.values() for stored in files[1:-1])
+
+
+def _unwatched_crashes(runs: list[StoredRun], ledger: Ledger, keys: list[str]) -> list[tuple[StoredRun, str]]:
+    """Those that may go, with the reason. Nothing bounds how many of these a crash loop leaves in a minute."""
+    fingerprints = {one.trace: one.fingerprint for run in runs for one in run.failures if one.fingerprint}
     seen: set[str] = set()
     waiting: set[str] = set()
     ranked = []
-    for failure in failures:
-        stored, step = by_path[failure.path], None
-        is_delivered, is_cause = stored.contents.id in delivered, failure.path in causes
-        bug = failure.fingerprint or fingerprints.get(failure.trace) or failure.trace
-        if not is_cause and (failure.kind == "snapshot" or failure.resumed):
-            step = _Step.DELIVERED_SNAPSHOT if is_delivered else _Step.SNAPSHOT
-        elif stored.contents.id in held_back and not is_cause:
-            step = _Step.HELD_BACK
-        elif is_delivered:
-            step = _Step.DELIVERED_REPEAT if bug in seen else _Step.DELIVERED
-            seen.add(bug)
-        elif not (is_cause or failure.kind == "crash" or (failure.kind == "exception" and not failure.is_victim)):
-            step = _Step.VICTIM
+    for run in runs:
+        bugs = {one.fingerprint or fingerprints.get(one.trace) or one.trace for one in run.first_failures}
+        ids = [dump_id for stored in run.files for dump_id in stored.contents.ids]
+        if all(ledger.is_delivered(dump_id, keys) or ledger.is_held_back(dump_id, keys) for dump_id in ids):
+            ranked.append((0 if bugs <= seen else 1, run, "delivered"))
         else:
-            step = _Step.REPEAT if bug in waiting else None
-            waiting.add(bug)
-            seen.add(bug)
-        # A process with no launcher is a job of its own, but a loop of its failures must not fill the folder.
-        if step is not None and not failure.is_alive and not (is_cause and failure.placement):
-            ranked.append((step, stored))
-    ranked.sort(key=lambda entry: entry[0].value[0])
-    return [(stored, step.value[1]) for step, stored in ranked]
+            ranked += [(2, run, "repeat")] if bugs <= waiting else []
+            waiting |= bugs
+        seen |= bugs
+    return [(run, reason) for _, run, reason in sorted(ranked, key=lambda entry: entry[0])]

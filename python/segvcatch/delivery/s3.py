@@ -1,4 +1,4 @@
-"""An S3 destination: one gzipped object for each dump."""
+"""An S3 destination: one gzipped object for each dump and each journal."""
 
 from __future__ import annotations
 
@@ -10,7 +10,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from segvcatch._settings import Settings
-from segvcatch.delivery.destination import Destination, Payload, SendError, content_of, file_name, scope_of_status
+from segvcatch.delivery.destination import (
+    Destination,
+    Payload,
+    SendError,
+    content_of,
+    file_name,
+    packed_journal,
+    scope_of_status,
+)
 from segvcatch.format.errors import UserError
 from segvcatch.format.model import Dump
 from segvcatch.store import bucket
@@ -18,15 +26,22 @@ from segvcatch.store import bucket
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
+    from segvcatch.store.journals import Journal
+
 _DIRECTORY_BUCKET_SUFFIX = "--x-s3"
 
 
 def connect(url: str, settings: Settings) -> Destination:
-    def pack(dump: Dump) -> Payload:
-        address = f"{url.rstrip('/')}/{file_name(dump)}.gz"
-        return Payload(address, content_of(dump), {"Content-Type": "application/gzip"})
+    def payload(name: str, content: bytes) -> Payload:
+        return Payload(f"{url.rstrip('/')}/{name}", content, {"Content-Type": "application/gzip"})
 
-    return Destination("s3", url, pack, _send, partial(_probe, url))
+    def pack(dump: Dump) -> Payload:
+        return payload(f"{file_name(dump)}.gz", content_of(dump))
+
+    def pack_journal(journal: Journal, is_running: bool) -> Payload:
+        return payload(*packed_journal(journal, is_running, ".gz"))
+
+    return Destination("s3", url, pack, _send, partial(_probe, url), pack_journal=pack_journal)
 
 
 def _send(payload: Payload, timeout: float) -> float:

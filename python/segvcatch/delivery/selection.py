@@ -1,7 +1,8 @@
 """Chooses the dumps that become events in an issue tracker, where 511 victims would bury the one culprit.
 
-A reporter sees only its own dump. What the others of its run have sent, it learns from a list in the dump folder. That
-folder may be its own, so only the first ranks speak for a run's victims. docs/uploading.md gives the rules.
+A reporter sees only its own dump, and a recorder only its host's. What the others of its run have sent, it learns from
+a list in the dump folder. That folder may be its own, so only the first ranks speak for a run's victims.
+docs/uploading.md gives the rules.
 """
 
 from __future__ import annotations
@@ -14,11 +15,13 @@ import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from segvcatch.delivery.outgoing import Outgoing, has_ranks_elsewhere
 from segvcatch.delivery.state import identity, locked, state_folder
 from segvcatch.format.model import Dump
 from segvcatch.format.times import seconds
-from segvcatch.jobs.failures import Failure, stored_failure
+from segvcatch.jobs.failures import Failure, failure_of
 from segvcatch.store.reading import read_bytes
+from segvcatch.store.records import is_interrupt
 from segvcatch.store.writing import replace_file
 
 # "always" is sent, "cause" once for each bug of a run, "symptom" if nothing else of its run is, and "never" is not.
@@ -52,8 +55,8 @@ class Candidate(NamedTuple):
     @classmethod
     def of(cls, dump: Dump, path: str) -> Candidate:
         """As its own dump shows it, which must have been through `identify`."""
-        failure = stored_failure(dump, path)
-        weight = "never" if dump.event.request or dump.event.resumed else _weight(failure)
+        failure = failure_of(dump, path)
+        weight = "never" if dump.event.request or dump.event.resumed or is_interrupt(dump) else _weight(failure)
         return cls(identity(dump), failure, seconds(dump.process.armed_time) or -math.inf, weight)
 
     def by_own_reporter(self) -> Candidate:
@@ -63,25 +66,26 @@ class Candidate(NamedTuple):
 
 def _weight(failure: Failure) -> Weight:
     stack, lineage = failure.stack, failure.lineage
-    # A rank that lost a worker is the only one that can tell of it, since a killed worker has no reporter.
+    # A rank that lost a worker may be the only one that can tell of it, if the worker is not watched.
     is_victim = failure.is_victim and (failure.reaction != "child_died" or stack.is_launcher)
     waits = stack.collective or stack.may_be_in_collective or stack.waits_for_child or stack.is_launcher
     if (
         is_victim
         or failure.kind == "killed"
+        or (failure.kind == "exited" and stack.is_launcher)
         or (failure.kind == "hang" and (waits or stack.is_idle or stack.is_service))
     ):
         return "symptom" if lineage.leader == lineage.process and not stack.is_launcher else "never"
-    return "cause" if failure.kind in ("exception", "hang") else "always"
+    return "cause" if failure.kind in ("exception", "hang", "exited") else "always"
 
 
 def causes_first(candidates: Sequence[Candidate], first_failures: set[str]) -> list[Candidate]:
     """Weigh the dumps of whole runs again, and put those first that say most."""
 
     def weighed(candidate: Candidate) -> Candidate:
-        if candidate.failure.path in first_failures and candidate.weight != "always":
+        if candidate.failure.path in first_failures and candidate.weight != "always" and not candidate.failure.resumed:
             return candidate._replace(weight="cause")
-        is_bystander = candidate.failure.kind == "hang" and candidate.weight == "cause"
+        is_bystander = (candidate.failure.kind == "hang" or candidate.failure.is_victim) and candidate.weight == "cause"
         return candidate._replace(weight="symptom") if is_bystander else candidate
 
     def order(candidate: Candidate) -> tuple[bool, bool, bool, float]:
@@ -89,6 +93,20 @@ def causes_first(candidates: Sequence[Candidate], first_failures: set[str]) -> l
         return failure.path not in first_failures, candidate.weight == "symptom", failure.is_victim, failure.time
 
     return sorted(map(weighed, candidates), key=order)
+
+
+def candidates_of_host(some: Sequence[Outgoing], dumps: Sequence[tuple[str, Dump]]) -> list[Candidate]:
+    """`some` of a journal's `dumps`, weighed by all of them."""
+    from segvcatch.jobs.runs import first_failures
+
+    failures = [failure_of(dump, path) for path, dump in dumps]
+    candidates, firsts = [Candidate.of(one.dump, one.path) for one in some], first_failures(failures)
+    if not has_ranks_elsewhere(dumps):
+        return causes_first(candidates, firsts)
+    # Every host has a first failure. Where that only follows from another host's, it has no more weight for being so.
+    own = {one.path for one in failures if one.path in firsts and one.kind == "killed" and not one.is_victim}
+    weighed = (one._replace(weight="cause") if one.failure.path in own else one.by_own_reporter() for one in candidates)
+    return sorted(weighed, key=lambda one: (one.weight == "symptom", one.failure.time))
 
 
 class Selection:

@@ -6,14 +6,18 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from segvcatch._settings import Settings
-from segvcatch.delivery.destination import Destination, Payload, SendError, content_of, file_name
-from segvcatch.format.file_names import partial_path
+from segvcatch.delivery.destination import Destination, Payload, SendError, content_of, file_name, packed_journal
+from segvcatch.format.file_names import JOURNAL_SUFFIX, is_journal, partial_path
 from segvcatch.format.model import Dump
 from segvcatch.store.reading import is_plain
 from segvcatch.store.writing import create_file, remove_file, replace_file
+
+if TYPE_CHECKING:
+    from segvcatch.store.journals import Journal
 
 _PREFIX = "file://"
 
@@ -23,6 +27,10 @@ def connect(url: str, settings: Settings) -> Destination:
 
     def pack(dump: Dump) -> Payload:
         return Payload(_PREFIX + os.path.join(folder, file_name(dump)), content_of(dump), gzipped=False)
+
+    def pack_journal(journal: Journal, is_running: bool) -> Payload:
+        name, content = packed_journal(journal, is_running)
+        return Payload(_PREFIX + os.path.join(folder, name), content, gzipped=False)
 
     @contextlib.contextmanager
     def writing() -> Iterator[None]:
@@ -41,7 +49,9 @@ def connect(url: str, settings: Settings) -> Destination:
             try:
                 replace_file(path := payload.address.removeprefix(_PREFIX), payload.body)
             except FileExistsError:  # the folder lets nothing be replaced, and an earlier attempt has left this
-                if not is_plain(Path(path).read_bytes()):
+                if is_journal(path):  # of several copies, readers take the latest
+                    create_file(path.removesuffix(JOURNAL_SUFFIX) + os.urandom(4).hex() + JOURNAL_SUFFIX, payload.body)
+                elif not is_plain(Path(path).read_bytes()):
                     raise
         return 0
 
@@ -51,4 +61,4 @@ def connect(url: str, settings: Settings) -> Destination:
         remove_file(path)
         return "it can be written"
 
-    return Destination("file", _PREFIX + folder, pack, send, probe)
+    return Destination("file", _PREFIX + folder, pack, send, probe, pack_journal=pack_journal)

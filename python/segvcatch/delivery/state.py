@@ -2,12 +2,14 @@
 
 The state is a hidden folder beside the dumps, with empty files named `ID.DESTINATION` and a suffix. They are only ever
 created and removed, since a mounted bucket may allow nothing else. `.tried` is locked while a dump is on its way. A
-lock ends with its process, so an uploader that is killed leaves nothing to repair.
+lock ends with its process, so an uploader that is killed leaves nothing to repair. A journal's suffix is a digest of
+the news that it had when it was sent.
 """
 
 from __future__ import annotations
 
 import contextlib
+import glob
 import hashlib
 import os
 import re
@@ -24,7 +26,8 @@ FOLDER = ".segvcatch"
 DELIVERED, TRIED = "", ".tried"
 HELD = ".held"  # the destination is not meant to get the dump, as selection.py decides
 REJECTED = ".rejected"  # the destination refused it, and forbids another try
-_MARK = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{12})(\.tried|\.held|\.rejected)?")
+RESUMED = ".resumed"  # the destination has also heard that the hang is over
+_MARK = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{12})(\.tried|\.held|\.rejected|\.resumed|\.[0-9a-f]{8})?")
 _LOCK_POLL_SECONDS = 0.02
 
 
@@ -109,6 +112,12 @@ class Delivery:
         for mark in self._marks:
             remove_file(mark + TRIED)
         return True
+
+    def forget_all_but(self, suffix: str) -> None:
+        for mark in self._marks:
+            for path in glob.glob(f"{glob.escape(mark)}.*"):
+                if path != mark + suffix:
+                    remove_file(path)
 
 
 @dataclass

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,13 +14,15 @@ from typing import TYPE_CHECKING, Literal
 from segvcatch._settings import Settings
 from segvcatch.delivery.destination import Destination, SendError
 from segvcatch.delivery.retrying import Sender
-from segvcatch.delivery.state import DELIVERED, HELD, REJECTED, Delivery, identity
+from segvcatch.delivery.state import DELIVERED, HELD, REJECTED, RESUMED, TRIED, Delivery, identity
 from segvcatch.format.model import Dump
 from segvcatch.net import background
 from segvcatch.privacy.sending import for_sending, mask
+from segvcatch.store import bucket
 
 if TYPE_CHECKING:
     from segvcatch.delivery.selection import Candidate
+    from segvcatch.store.journals import Journal
 
 
 def copy_to_send(dump: Dump, settings: Settings) -> Dump:
@@ -33,6 +37,7 @@ class Outcome:
     state: Literal["sent", "already there", "waiting", "held back", "rejected"]
     reason: str | None = None  # why this attempt failed
     unrecorded: bool = False  # it arrived, but no state could be written, so it will be sent again
+    may_pass: bool = False  # another attempt may succeed, with no change by the user
 
     @property
     def failure(self) -> str | None:
@@ -42,17 +47,19 @@ class Outcome:
 
 
 class Uploader:
-    """`timeout` is the seconds that one dump may take, waiting included."""
+    """`timeout` is the seconds that one dump may take, waiting included. Nothing goes on past `deadline`."""
 
-    def __init__(self, destination: Destination, settings: Settings, attempts: int, timeout: float) -> None:
+    def __init__(
+        self, destination: Destination, settings: Settings, attempts: int, timeout: float, deadline: float = math.inf
+    ) -> None:
         self.destination = destination
-        self._settings, self._timeout = settings, timeout
+        self._settings, self._timeout, self._deadline = settings, timeout, deadline
         self._sender = Sender(destination.send, attempts)
         self._held_back: set[str] = set()
 
     def _delivery(self, path: str, dump_id: str) -> Delivery:
-        folders = [os.path.dirname(os.path.abspath(path)), self._settings.dir]
-        return Delivery(dump_id, self.destination.key, dict.fromkeys(folders))
+        folders = [] if bucket.is_url(path) else [os.path.dirname(os.path.abspath(path))]
+        return Delivery(dump_id, self.destination.key, dict.fromkeys([*folders, self._settings.dir]))
 
     def select(self, candidates: Iterable[Candidate], *, remember: bool = True) -> None:
         """Hold back those that an issue tracker is not to get. The earlier ones are preferred."""
@@ -60,36 +67,49 @@ class Uploader:
 
         selection = Selection(self.destination.key, remember)
         for candidate in candidates:
-            delivery = self._delivery(candidate.failure.path, candidate.id)
-            if not (selection.takes(candidate) or delivery.has(DELIVERED)):
-                self._held_back.add(candidate.id)
-                if remember:
-                    delivery.note(HELD)
+            if not selection.takes(candidate):
+                self.hold_back(candidate.failure.path, candidate.id, remember=remember)
 
-    def known_outcome(self, path: str, dump_id: str) -> Outcome | None:
-        """The outcome, if there is no need to try."""
+    def hold_back(self, path: str, dump_id: str, *, remember: bool = True) -> None:
+        """Unless it has been sent."""
+        if not (delivery := self._delivery(path, dump_id)).has(DELIVERED):
+            self._held_back.add(dump_id)
+            if remember:
+                delivery.note(HELD)
+
+    def was_held_back(self, path: str, dump_id: str) -> bool:
         delivery = self._delivery(path, dump_id)
-        if delivery.has(DELIVERED):
+        return delivery.has(HELD) and not (delivery.has(DELIVERED) or delivery.has(TRIED))
+
+    def takes(self, path: str, dump: Dump) -> bool:
+        """Whoever has heard of a hang hears of its end."""
+        is_retraction = dump.event.resumed and self._delivery(path, identity(dump)).has(DELIVERED)
+        return is_retraction or self.destination.takes(dump)
+
+    def known_outcome(self, path: str, dump: Dump) -> Outcome | None:
+        """The outcome, if there is no need to try."""
+        delivery = self._delivery(path, identity(dump))
+        if delivery.has(RESUMED if dump.event.resumed else DELIVERED):
             return Outcome("already there")
         if delivery.has(REJECTED):
             return Outcome("rejected")
-        if dump_id in self._held_back:
+        if identity(dump) in self._held_back:
             return Outcome("held back")
         return Outcome("waiting", self._sender.gave_up) if self._sender.gave_up else None
 
     def deliver(self, path: str, copy: Dump) -> Outcome:
         """Send the dump at `path` unless it is there already. `copy` is from `copy_to_send`."""
-        if outcome := self.known_outcome(path, copy.id):
+        if outcome := self.known_outcome(path, copy):
             return outcome
         delivery = self._delivery(path, copy.id)
-        if not self.destination.takes(copy):
+        if not self.takes(path, copy):
             delivery.note(HELD)
             return Outcome("held back")
-        deadline = time.monotonic() + self._timeout
+        deadline = min(time.monotonic() + self._timeout, self._deadline)
         payload = self.destination.pack(copy)
         try:
             with delivery.claim(deadline):
-                if outcome := self.known_outcome(path, copy.id):  # another uploader was first
+                if outcome := self.known_outcome(path, copy):  # another uploader was first
                     if outcome.state == "already there":
                         delivery.note(DELIVERED)
                     return outcome
@@ -97,10 +117,36 @@ class Uploader:
                     self._sender.send(payload, deadline)
                 except SendError as error:
                     is_rejected = error.scope == "rejected" and delivery.note(REJECTED)
-                    return Outcome("rejected" if is_rejected else "waiting", str(error))
+                    return _failed(error, is_rejected)
+                if copy.event.resumed:
+                    delivery.note(RESUMED)
                 return Outcome("sent", unrecorded=not delivery.note(DELIVERED))
         except TimeoutError:
-            return Outcome("waiting", "another uploader is still sending it")
+            return Outcome("waiting", "another uploader is still sending it", may_pass=True)
+
+    def deliver_journal(self, journal: Journal, is_running: bool, *, remember: bool = True) -> Outcome:
+        """Put a copy in place of the destination's, if the journal has news since that one."""
+        if not self.destination.pack_journal:
+            return Outcome("held back")
+        news = [journal.is_closed or not is_running, journal.news()]
+        delivery, suffix = self._delivery(journal.path, journal.id), f".{zlib.crc32(ascii(news).encode()):08x}"
+        if delivery.has(suffix):
+            return Outcome("already there")
+        if self._sender.gave_up:
+            return Outcome("waiting", self._sender.gave_up)
+        try:
+            payload = self.destination.pack_journal(journal, is_running)
+            self._sender.send(payload, min(time.monotonic() + self._timeout, self._deadline))
+        except SendError as error:
+            return _failed(error)
+        if remember:
+            delivery.note(suffix)
+        delivery.forget_all_but(suffix)
+        return Outcome("sent")
+
+
+def _failed(error: SendError, is_rejected: bool = False) -> Outcome:
+    return Outcome("rejected" if is_rejected else "waiting", str(error), may_pass=error.scope == "transient")
 
 
 def deliver_to_all(uploaders: Sequence[Uploader], path: str, copy: Dump) -> list[Outcome]:

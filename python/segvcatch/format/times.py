@@ -60,6 +60,7 @@ def normalize_times(dump: Dump) -> None:
         return ""
 
     dump.time = normal(dump.time)
+    dump.event.end_time = normal(dump.event.end_time or "") or None
     dump.process.armed_time = normal(dump.process.armed_time or "") or None
     for breadcrumb in dump.breadcrumbs:
         breadcrumb.time = normal(breadcrumb.time)

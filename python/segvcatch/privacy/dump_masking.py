@@ -11,7 +11,7 @@ from functools import cache, lru_cache, partial
 from typing import Any, cast, get_args
 
 from segvcatch.format.base import Record, Send, fields, is_record
-from segvcatch.format.model import Dump, Local, Scalar
+from segvcatch.format.model import Local, Scalar
 from segvcatch.privacy.labels import is_secret_name
 from segvcatch.privacy.masking import known_secrets, mask_text
 from segvcatch.privacy.secret_names import MASK, SAMPLE_CONTEXT_KEY
@@ -20,7 +20,7 @@ Mask = Callable[..., str]
 _CACHED_TEXTS = 4096  # threads that run the same code repeat the same texts, and so do the dumps of a job
 
 
-def mask_dump(dump: Dump) -> None:
+def mask_dump(dump: Record) -> None:
     _mask_records([dump], _masker(known_secrets()))
 
 

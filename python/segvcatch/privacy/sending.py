@@ -35,6 +35,13 @@ def for_sending(dump: Dump, keep_memory: bool) -> Dump:
     return copy
 
 
+def record_for_sending(record: R) -> R:
+    """Likewise, for an entry of a journal that is no dump."""
+    copy = _Copier(keep_memory=False).record(record)
+    mask_dump(copy)
+    return copy
+
+
 def _drop_argument_registers(thread: Thread) -> None:
     """What SEGVCATCH_LOCALS=values adds to the registers holds the values of native arguments."""
     for index, frame in enumerate(frame for frame in thread.frames if frame.is_native):

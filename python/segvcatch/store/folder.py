@@ -9,13 +9,20 @@ from collections.abc import Callable
 
 from segvcatch._settings import spare_folders
 from segvcatch.format.errors import UserError
-from segvcatch.format.file_names import READABLE_SUFFIXES, RECORD_SUFFIX, SUFFIX, TRIAL_SUFFIX, is_partial_name
+from segvcatch.format.file_names import (
+    READABLE_SUFFIXES,
+    RECORD_SUFFIX,
+    SUFFIX,
+    is_journal,
+    is_journal_name,
+    is_partial_name,
+)
 
 _ROOM_FOR_A_DUMP = 1 << 20
 
 
 def find_dumps(folder: str, on_error: Callable[[OSError], object] | None = None) -> list[str]:
-    """The paths of the files at and below `folder` that may be dumps or records, by name. A missing one has none.
+    """The paths of the files at and below `folder` that may be dumps or journals, by name. A missing one has none.
 
     Hidden subfolders and links to folders are not entered. `on_error` hears of each subfolder that cannot be listed.
     """
@@ -51,14 +58,17 @@ def with_spares(folder: str) -> list[str]:
     while not os.path.lexists(nearest):
         nearest = os.path.dirname(nearest)
     is_writable = os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK) and not _is_full(nearest)
-    if is_writable and not _refuses_records(folder):
+    spares = spares_in_use()
+    if is_writable and not any(_has_moved_to(spare, folder) for spare in spares):
         return [folder]
-    return list(dict.fromkeys([folder, *spares_in_use()]))
+    return list(dict.fromkeys([folder, *spares]))
 
 
-def _refuses_records(folder: str) -> bool:
+def _has_moved_to(spare: str, folder: str) -> bool:
+    """Whether a recorder began its journal in `folder`, and had to go on in `spare`."""
     with contextlib.suppress(OSError):
-        return any(name.endswith(TRIAL_SUFFIX) for name in os.listdir(folder))
+        if journals := tuple(filter(is_journal, os.listdir(spare))):
+            return any(name.startswith(journals) for name in os.listdir(folder))
     return False
 
 
@@ -70,11 +80,11 @@ def _is_full(folder: str) -> bool:
 
 
 def own_files(folder: str) -> dict[str, os.stat_result]:
-    """By name, this user's files directly in `folder` that may be dumps or records, whole or partial. No links."""
+    """By name, this user's files directly in `folder` that may be dumps or journals, whole or partial. No links."""
     found = {}
     with contextlib.suppress(FileNotFoundError):
         for name in sorted(os.listdir(folder)):
-            if name.endswith((SUFFIX, RECORD_SUFFIX)) or is_partial_name(name):
+            if name.endswith((SUFFIX, RECORD_SUFFIX)) or is_journal_name(name) or is_partial_name(name):
                 with contextlib.suppress(OSError):
                     status = os.lstat(os.path.join(folder, name))
                     if stat.S_ISREG(status.st_mode) and (not hasattr(os, "geteuid") or status.st_uid == os.geteuid()):

@@ -36,6 +36,7 @@ class JournalHead:
     start_ticks: int | None
     is_locked: bool  # the recorder locks it for as long as it lives
     is_copy: bool  # it was uploaded, and is as of that moment
+    is_lost: bool  # it is a copy, and its recorder was gone by then
 
 
 def split_lines(data: bytes) -> list[bytes]:
@@ -79,7 +80,8 @@ def head_of(lines: list[bytes], path: str) -> JournalHead:
     beats = (parse_line(line) or {} for line in reversed(lines) if is_beat(line))
     beat = next((beat for beat in beats if seconds(member(beat, "time", str))), {})
     started = seconds(member(header, "time", str)) or 0
-    own_id = member(header, "id", str) or hashlib.sha256(ascii(os.path.basename(path)).encode()).hexdigest()[:32]
+    if not re.fullmatch("[0-9a-f]{32}", own_id := member(header, "id", str) or ""):  # it goes into paths
+        own_id = hashlib.sha256(ascii(own_id or os.path.basename(path)).encode()).hexdigest()[:32]
     return JournalHead(
         path=path,
         id=own_id,
@@ -94,6 +96,7 @@ def head_of(lines: list[bytes], path: str) -> JournalHead:
         start_ticks=member(header, "start_ticks", int),
         is_locked=header.get("locked") is True,
         is_copy=header.get("copy") is True,
+        is_lost=header.get("lost") is True,
     )
 
 
@@ -104,15 +107,25 @@ def check_is_journal(lines: list[bytes]) -> None:
         raise Unreadable("not a segvcatch journal: it has neither a header nor entries")
 
 
+def holds_journal(data: bytes) -> bool:
+    """Whatever the file is called."""
+    if data.startswith((b'{"format_version"', _START)):
+        return data.startswith(_START)
+    try:
+        return any(line.startswith((_START, b'{"entry":')) for line in split_lines(data)[:2])
+    except Unreadable:
+        return False
+
+
 def read_head(path: str) -> JournalHead:
     """Reads only the two ends of a local file, where that will do. Raises DumpError."""
     with as_dump_errors(path):
-        with open_file(path) as file:
-            start, size = file.read(_END_BYTES), os.fstat(file.fileno()).st_size
-            if start.startswith(_START) and size:
-                file.seek(max(size - _END_BYTES, 0))
-                head = head_of([start.partition(b"\n")[0].strip(), *split_lines(_START + b"\n" + file.read())], path)
-                if head.last_time != head.started:
-                    return head
+        if os.path.isfile(path):
+            with open_file(path) as file:
+                header = file.readline(_END_BYTES)
+                file.seek(max(os.fstat(file.fileno()).st_size - _END_BYTES, 0))
+                lines = [line.strip() for line in [header, *file.read(2 * _END_BYTES).split(b"\n")]]
+            if header.startswith(_START) and (head := head_of(lines, path)).last_time != head.started:
+                return head
         check_is_journal(lines := split_lines(read_bytes(path)))
         return head_of(lines, path)

@@ -26,7 +26,7 @@ from segvcatch.format.journal import PROCESS_LINE, ProcessEntry
 from segvcatch.format.journal_values import End, MemoryHistory
 from segvcatch.format.limits import Unreadable
 from segvcatch.format.model import Dump, SoftError
-from segvcatch.format.times import seconds
+from segvcatch.format.times import seconds, time_text
 from segvcatch.store import process_dumps
 from segvcatch.store.journal_head import (
     JournalHead,
@@ -51,6 +51,7 @@ _ENTRIES = {name.encode(): name for name in get_args(ProcessEntry)}
 _FALLBACKS = 3  # how many of a process's entries of one kind are tried, where the latest are damaged
 _IS_CHILD = re.compile(rb'"watch":\{[^{}]*"role":"child"')
 _IS_IDLE = re.compile(rb'"watch":\{[^{}]*(?:\{[^{}]*\}[^{}]*){0,20}?"idle":true')
+_MATTERS = re.compile(rb'"(?:serving":true|growth":\[\{)')
 _WATCH = b'"watch":{'
 
 
@@ -112,12 +113,17 @@ class Journal(JournalHead):
         """Each brief, and for each process one dump of how it ended or where it stands, with their paths.
 
         The processes that ended come first, in that order. `is_running` is about the recorder. Without
-        `idle_children`, an idle child gives only its end and its failures. `is_there` finds a brief's whole dump.
+        `idle_children`, an idle child that neither serves nor has grown gives only a crash or an exception.
+        `is_there` finds a brief's whole dump.
         """
-        for process in sorted(self.processes.values(), key=lambda one: one.last("end") % (len(self._lines) + 1)):
+        for process in self.in_order():
             is_wanted = idle_children or not self._is_idle_child(process)
-            if is_wanted or "end" in process.lines or "dump" in process.lines:
+            if is_wanted or "dump" in process.lines:
                 yield from self.dumps_of(process, is_running, is_there, only_failures=not is_wanted)
+
+    def in_order(self) -> list[Entries]:
+        """The processes in the order of their ends, and then those that have none."""
+        return sorted(self.processes.values(), key=lambda one: ("end" not in one.lines, one.last("end")))
 
     def dumps_of(
         self,
@@ -127,18 +133,21 @@ class Journal(JournalHead):
         only_failures: bool = False,
     ) -> Iterator[tuple[str, Dump]]:
         """The briefs of one process, oldest first, and then the dump of its end or of its last state."""
-        briefs = []
+        end, has_dump_of_end = self.end(process), False
         for brief in self.briefs(process):
-            is_snapshot = (member(brief.document, "event", dict) or {}).get("kind") == "snapshot"
-            if not (only_failures and is_snapshot) and (dump := self._brief_dump(process, brief)):
-                briefs.append(dump)
+            is_failure = (member(brief.document, "event", dict) or {}).get("kind", "crash") in ("crash", "exception")
+            if (is_failure or not only_failures) and (dump := self.brief_dump(process, brief)):
+                if end and _is_of_end(dump, end):
+                    dump.event.end_time, has_dump_of_end = time_text(seconds(end.time) or 0), True
                 file = brief.file and os.path.join(os.path.dirname(self.path), brief.file)
                 yield file if file and is_there(file) else self.path_of(dump.id), dump
-        end = self.end(process)
-        if (end is None and only_failures) or (end and self._has_dump_of(end, briefs)):
-            return
-        if dump := self._process_dump(process, end, is_running):
+        if not (has_dump_of_end or only_failures) and (dump := self.process_dump(process, is_running)):
             yield self.path_of(dump.id), dump
+
+    def news(self) -> list[tuple[int, bool, list[str], list[str]]]:
+        """What changes only when a process fails, recovers or ends, and not with its state."""
+        some = (one for one in self.processes.values() if "dump" in one.lines or "end" in one.lines)
+        return sorted((one.number, "end" in one.lines, self.ids(one), sorted(self.resumed(one))) for one in some)
 
     def path_of(self, dump_id: str) -> str:
         return f"{self.path}{IN_JOURNAL}{dump_id}"
@@ -147,14 +156,14 @@ class Journal(JournalHead):
         """Of the dump of its end or of its last state. It stays the same while the process lives, and after."""
         return hashlib.sha256(ascii((self.id, process.number)).encode()).hexdigest()[:32]
 
+    def ids(self, process: Entries) -> list[str]:
+        """Those that its dumps may have, found without making the dumps."""
+        crash = (self.end(process) or End()).id
+        return [*(brief.id for brief in self.briefs(process)), crash or self.id_of(process)]
+
     def find(self, dump_id: str) -> Dump:
         """The dump whose id starts so. Raises DumpError."""
-
-        def has_it(process: Entries) -> bool:
-            ids = [self.id_of(process), (self.end(process) or End()).id, *(one.id for one in self.briefs(process))]
-            return any(each and each.startswith(dump_id) for each in ids)
-
-        processes = list(filter(has_it, self.processes.values()))
+        processes = [one for one in self.processes.values() if any(id_.startswith(dump_id) for id_ in self.ids(one))]
         is_open = any("end" not in process.lines and self.id_of(process).startswith(dump_id) for process in processes)
         is_running = is_open and bool(running_journals([self]))
         dumps = (dump for process in processes for _, dump in self.dumps_of(process, is_running))
@@ -271,9 +280,10 @@ class Journal(JournalHead):
         if "identity" not in process.lines or "state" not in process.lines:
             return False
         identity, state = self._lines[process.last("identity")], self._lines[process.last("state")]
-        return bool(_IS_IDLE.match(state, state.find(_WATCH)) and _IS_CHILD.match(identity, identity.rfind(_WATCH)))
+        is_idle = _IS_IDLE.match(state, start := state.find(_WATCH)) and not _MATTERS.search(state, start)
+        return bool(is_idle and _IS_CHILD.match(identity, identity.rfind(_WATCH)))
 
-    def _brief_dump(self, process: Entries, brief: Brief) -> Dump | None:
+    def brief_dump(self, process: Entries, brief: Brief) -> Dump | None:
         try:
             dump = from_document(brief.document, self.path)
         except ContentError:
@@ -284,19 +294,15 @@ class Journal(JournalHead):
         identify(dump)
         return dump
 
-    def _has_dump_of(self, end: End, briefs: list[Dump]) -> bool:
-        if end.how == "signal":
-            events = (dump.event for dump in briefs if dump.event.kind == "terminated" and not dump.event.has_handler)
-            return any((event.signal or "SIGTERM") == end.signal for event in events)
-        return end.how == "crash" and any(dump.is_crash for dump in briefs)
-
     def _has_file(self, dump: Dump) -> bool:
         with contextlib.suppress(OSError, ValueError):
             names = os.listdir(os.path.dirname(self.path) or os.curdir)
             return any(pid_in_name(name) == dump.pid and dump.id.startswith(id_in_name(name) or "") for name in names)
         return False
 
-    def _process_dump(self, process: Entries, end: End | None, is_running: bool) -> Dump | None:
+    def process_dump(self, process: Entries, is_running: bool) -> Dump | None:
+        """Of its end or of its last state. None where the journal cannot tell which, or a file has that end."""
+        end = self.end(process)
         if (end is None and (self.is_closed or "end" in process.lines)) or not (dump := self.last_state(process)):
             return None
         dump.id = self.id_of(process)
@@ -329,3 +335,10 @@ class Journal(JournalHead):
                 self._last_damage = self._checked_from
                 self._note(DAMAGED)
         return self._last_damage >= since
+
+
+def _is_of_end(dump: Dump, end: End) -> bool:
+    event = dump.event
+    if end.how == "signal":
+        return event.kind == "terminated" and not event.has_handler and (event.signal or "SIGTERM") == end.signal
+    return end.how == "crash" and dump.is_crash

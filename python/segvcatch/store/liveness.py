@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from segvcatch.format.errors import DumpError
+from segvcatch.format.file_names import is_journal
 from segvcatch.format.journal import PERIOD_SECONDS
 from segvcatch.store import bucket
 from segvcatch.store.journal_head import JournalHead, read_head
@@ -42,8 +43,8 @@ def latest_copies(journals: Iterable[H]) -> list[H]:
     return list(best.values())
 
 
-def _knowledge(journal: JournalHead) -> tuple[bool, float, bool]:
-    return journal.is_closed, journal.last_time, not journal.is_copy
+def _knowledge(journal: JournalHead) -> tuple[bool, float, bool, bool]:
+    return journal.is_closed, journal.last_time, not journal.is_copy, journal.is_lost
 
 
 def running_journals(journals: Iterable[JournalHead], wait: bool = True) -> set[str]:
@@ -60,20 +61,20 @@ def running_journals(journals: Iterable[JournalHead], wait: bool = True) -> set[
     over, unknown = [], []
     for journal in (journal for journal in latest if not journal.is_closed):
         lives = _recorder_lives(journal, file := files[journal.path])
-        if lives is False or (lives is None and (_is_archived(journal) or writers.went_on_without(journal, file))):
+        if lives is False or (lives is None and (is_archived(journal) or writers.went_on_without(journal, file))):
             over.append(journal)
         elif lives is None and file:
             unknown.append(journal)
     if wait:
         over += _unchanged(unknown, files)
     # A recorder that has closed or removed its journal since we read it has lost no process.
-    lost = {journal.path for journal in over if _is_archived(journal) or _is_as_read(journal)}
+    lost = {journal.path for journal in over if journal.is_lost or is_archived(journal) or _is_as_read(journal)}
     return {journal.path for journal in journals if not journal.is_closed and journal.path not in lost}
 
 
 def _recorder_lives(journal: JournalHead, file: _File | None) -> bool | None:
     if journal.is_copy or bucket.is_url(journal.path) or (file and file.is_held):
-        return True
+        return not journal.is_lost
     if (lives := is_running(journal.boot_id, journal.pid_namespace, journal.pid, journal.start_ticks)) is not None:
         return lives
     # Another host's lock may not show here.
@@ -81,7 +82,7 @@ def _recorder_lives(journal: JournalHead, file: _File | None) -> bool | None:
     return False if is_of_this_host and journal.is_locked and file and file.is_held is False else None
 
 
-def _is_archived(journal: JournalHead) -> bool:
+def is_archived(journal: JournalHead) -> bool:
     return time.time() - journal.last_time > _ARCHIVE_SECONDS
 
 
@@ -99,7 +100,7 @@ class _Writers:
             return False
         peer, peer_file = self._of_run[journal.run]
         others = [(peer, peer_file, max(peer.started - journal.started, 0))]
-        others += ((other, other_file, _SKEW_SECONDS) for other, other_file in self._of_all)
+        others += ((other, other_file, _SKEW_SECONDS) for other, other_file in self._of_all if other.run != peer.run)
         return any(
             min(other.last_time - journal.last_time, other_file.modified - file.modified) > _SILENCE_SECONDS + skew
             for other, other_file, skew in others
@@ -118,7 +119,7 @@ def _is_as_read(journal: JournalHead) -> bool:
     try:
         now = read_head(journal.path)
     except DumpError:
-        return False
+        return not is_journal(journal.path)  # it came through a pipe
     return (now.last_time, now.is_closed) == (journal.last_time, False)
 
 

@@ -7,6 +7,9 @@ from segvcatch.format.model import Dump, MemorySample
 from segvcatch.format.times import seconds, time_text
 from segvcatch.store.reading import Document
 
+_STATE = ("time", "event", "context", "breadcrumbs", "progress", "threads", "soft_errors")
+_IDENTITY = ("format_version", "pid", "python", "system_info", "process", "job", "capture", "withheld")
+_WATCH_STATE = ("idle", "serving", "memory", "growth")
 _SAME_SAMPLE_MS = 50  # the latest sample is both in the state and in the history, by two readings of the clock
 
 
@@ -17,6 +20,15 @@ def merged(identity: Document, state: Document) -> Document:
         if isinstance(identity[key], dict) and isinstance(state[key], dict):
             document[key] = {**identity[key], **state[key]}
     return document
+
+
+def split(document: Document) -> tuple[Document, Document]:
+    """The identity and the state that `merged` makes this of."""
+    identity, state = ({key: document[key] for key in keys if key in document} for keys in (_IDENTITY, _STATE))
+    if (watch := document.get("watch")) is not None:
+        identity["watch"] = {key: value for key, value in watch.items() if key not in _WATCH_STATE}
+        state["watch"] = {key: value for key, value in watch.items() if key in _WATCH_STATE}
+    return identity, state
 
 
 def set_end(dump: Dump, end: End) -> None:
@@ -36,9 +48,12 @@ def set_end(dump: Dump, end: End) -> None:
 def set_time(dump: Dump, last_known: float, history: MemoryHistory | None) -> None:
     """Date the dump, which has the time of its state so far. `last_known` is its end, or the journal's last beat."""
     sampled = seconds(dump.time) or last_known
-    # An idle process sends a new state when it gets work, so its old one still holds.
-    is_as_sampled = dump.event.kind in ("killed", "running") and not (dump.watch and dump.watch.idle)
-    moment = sampled if is_as_sampled else max(last_known, sampled) if not dump.event.end_time else last_known
+    event = dump.event
+    if event.kind in ("killed", "running"):
+        # An idle process sends a new state when it gets work, so its old one still holds.
+        moment = max(last_known, sampled) if dump.watch and dump.watch.idle else sampled
+    else:
+        moment = sampled if event.kind == "exited" and event.exit_call else last_known  # clean-up may take long
     dump.time = time_text(moment)
     if dump.progress:
         dump.progress.stalled_ms += max(round((moment - sampled) * 1000), 0)

@@ -62,13 +62,19 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
         if dump_id:
             from segvcatch.store.journals import read_journal
 
-            _check_depth(document := encode(read_journal(journal).find(dump_id)))
-            return json.dumps(document).encode()
+            return to_bytes(read_journal(journal).find(dump_id), name)
         if bucket.is_url(name):
             with bucket.open_object(name) as (body, size):
                 return read_stream(body, name, size)
         with open_file(name) as file:
             return read_stream(file, name, os.fstat(file.fileno()).st_size)
+
+
+def to_bytes(dump: Dump, name: str) -> bytes:
+    """A journal's dump, as if it were a file."""
+    with as_dump_errors(name):
+        _check_depth(document := encode(dump))
+        return json.dumps(document).encode()
 
 
 @contextlib.contextmanager

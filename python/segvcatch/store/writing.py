@@ -6,12 +6,11 @@ import contextlib
 import errno
 import json
 import os
-import re
 
 from segvcatch.format import limits
 from segvcatch.format.codec import encode
 from segvcatch.format.errors import DumpError
-from segvcatch.format.file_names import HEAD_BYTES, partial_path
+from segvcatch.format.file_names import partial_path
 from segvcatch.format.model import Dump
 
 _CANNOT_RENAME = (errno.ENOSYS, errno.EOPNOTSUPP)  # as on Mountpoint for S3
@@ -24,18 +23,6 @@ def to_json(dump: Dump, indent: int | None = None) -> str:
 
 def save(dump: Dump, path: str | os.PathLike[str]) -> None:
     """Write `dump` over the file that it was read from. Raises DumpError if no reader would take the result."""
-    if dump.event.kind == "hang" and dump.event.resumed is False:
-        # The watcher notes in place that progress is back, and may have done so since the dump was read.
-        with open(path, "rb", buffering=0) as old:
-            _write_within_limits(dump, path)
-            with contextlib.suppress(OSError):  # a mounted bucket does not keep a removed file for its readers
-                dump.event.resumed = re.search(rb'"resumed":\s*true', old.read(HEAD_BYTES)) is not None
-        if not dump.event.resumed:
-            return
-    _write_within_limits(dump, path)
-
-
-def _write_within_limits(dump: Dump, path: str | os.PathLike[str]) -> None:
     text = to_json(dump) + "\n"
     try:
         if len(text) > limits.MAX_BYTES:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from segvcatch._settings import Settings
-from segvcatch.delivery.destination import Destination, Payload, content_of, file_name
+from segvcatch.delivery.destination import Destination, Payload, content_of, event_id, file_name
 from segvcatch.delivery.posting import Answer, Endpoint, parse_seconds
 from segvcatch.delivery.sentry.event import encode_event
 from segvcatch.delivery.sentry.field_limits import to_bytes
@@ -32,7 +32,7 @@ def connect(dsn: str, settings: Settings) -> Destination:
 
     def pack(dump: Dump) -> Payload:
         headers = {"Content-Type": "application/x-sentry-envelope", "Content-Encoding": "gzip"}
-        envelope = to_bytes({"event_id": dump.id}) + b"\n" + _item({"type": "event"}, encode_event(dump))
+        envelope = to_bytes({"event_id": event_id(dump)}) + b"\n" + _item({"type": "event"}, encode_event(dump))
         event_only = Payload(address, envelope, headers)
         if len(content := content_of(dump).rstrip()) > MAX_ATTACHMENT_BYTES:
             return event_only
@@ -55,7 +55,7 @@ def connect(dsn: str, settings: Settings) -> Destination:
             endpoint.check(answer, wait=max(pauses, default=0))
         return max(pauses, default=0)
 
-    return Destination("sentry", address, pack, send, endpoint.probe, is_issue_tracker=True)
+    return Destination("sentry", address, pack, send, endpoint.probe, alerts=True, is_issue_tracker=True)
 
 
 def _item(header: dict[str, str], content: bytes) -> bytes:

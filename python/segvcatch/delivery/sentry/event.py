@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 
 from segvcatch import __version__
+from segvcatch.delivery.destination import event_id
 from segvcatch.delivery.sentry.exception_chains import crash_chain, exception_chain
 from segvcatch.delivery.sentry.field_limits import (
     MESSAGE_BYTES,
@@ -29,6 +30,7 @@ from segvcatch.report.blocks import block_traces
 from segvcatch.report.conclusion import verdict
 from segvcatch.stack.context import context_notes
 from segvcatch.stack.program import program
+from segvcatch.stack.signals import ending_signal
 from segvcatch.stack.stalls import duration
 
 MAX_EVENT_BYTES = 1_000_000
@@ -71,7 +73,10 @@ def _event(dump: Dump, limits: _Limits, event_frames: int) -> Json:
     threads += [thread_entry(dump, thread, count, limits.frames) for thread, count in shown]
     tags = {
         "kind": dump.event.kind,
-        "signal": dump.crash_info.signal,
+        "signal": ending_signal(dump),
+        "status": dump.event.status,
+        "survived": "yes" if dump.event.survived else None,
+        "retracts": dump.id if dump.event.resumed else None,
         "finding": next((finding.id for finding in dump.findings if finding.confidence != "hint"), None),
         "fingerprint": key,
         "rank": job.rank,
@@ -91,15 +96,15 @@ def _event(dump: Dump, limits: _Limits, event_frames: int) -> Json:
         "soft_errors": [one_line(f"{error.stage}: {error.message}", NAME_BYTES) for error in dump.soft_errors[:10]],
     }
     return nonempty(
-        event_id=dump.id,
+        event_id=event_id(dump),
         timestamp=seconds(dump.time),
-        platform="python" if dump.event.kind in ("exception", "killed") else "native",
+        platform="python" if dump.event.kind in ("exception", "killed", "exited") else "native",
         logger="segvcatch",
         sdk={"name": "segvcatch", "version": __version__},
         server_name=one_line(job.host or system.hostname, TAG_BYTES),
         release=one_line(os.environ.get("SENTRY_RELEASE"), TAG_BYTES),
         environment=one_line(os.environ.get("SENTRY_ENVIRONMENT"), 64),
-        **_description(dump, key, event_frames),
+        **_description(dump, key, event_frames) | ({"level": "warning"} if dump.event.survived else {}),
         threads={"values": threads},
         debug_meta={"images": debug_images(dump, stacks, limits.items)},
         tags=nonempty(**{tag_name(name): one_line(value, TAG_BYTES) for name, value in tags.items()}),
@@ -116,10 +121,13 @@ def _description(dump: Dump, key: str, frames: int) -> Json:
         return {"level": "fatal", "fingerprint": [key], "exception": {"values": crash_chain(dump, frames)}}
     kind = one_line(dump.event.kind, 32) or "unknown"
     description = {"level": _LEVELS.get(kind, "error"), "fingerprint": [kind, key]}
+    if dump.event.resumed:
+        message = f"Hang over: {program(dump)}. {verdict(dump)}"
+        return description | {"level": "info", "logentry": {"formatted": one_line(message, MESSAGE_BYTES)}}
     if chain := exception_chain(dump, frames):
         return description | {"exception": {"values": chain}}
     message = f"{kind.capitalize()}: {program(dump)}"
-    if kind in ("hang", "killed", "terminated"):
+    if kind in ("hang", "killed", "terminated", "exited"):
         message += f". {verdict(dump)}"
     if kind in ("snapshot", "terminated") and (stall := _unusual_stall(dump)):
         # Where a job is ended before the limit for a hang, these are all that shows one.

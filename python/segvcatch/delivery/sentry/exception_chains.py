@@ -9,18 +9,18 @@ from segvcatch.delivery.sentry.stacktraces import stacktrace
 from segvcatch.format.model import Dump
 from segvcatch.report.blocks import block_traces
 from segvcatch.report.conclusion import verdict
-from segvcatch.stack.exceptions import uncaught_chain
+from segvcatch.stack.exceptions import fatal_chain
 from segvcatch.stack.signals import signal_code
 
 _MAX_CHAIN, _CAUSE_FRAMES, _BLOCK_FRAMES = 10, 40, 100
 
 
 def exception_chain(dump: Dump, frames: int) -> list[Json]:
-    """The uncaught exception and its causes, as Sentry's own Python client sends them: the first cause first."""
+    """The fatal exception and its causes, as Sentry's own Python client sends them: the first cause first."""
     values: list[Json] = []
-    group = None
-    for number, exception in enumerate(uncaught_chain(dump)[:_MAX_CHAIN]):
-        mechanism: Json = {"type": "chained" if number else "excepthook", "handled": False, "exception_id": number}
+    group, origin, is_handled = None, "exit" if dump.event.kind == "exited" else "excepthook", dump.event.survived
+    for number, exception in enumerate(fatal_chain(dump)[:_MAX_CHAIN]):
+        mechanism: Json = {"type": "chained" if number else origin, "handled": is_handled, "exception_id": number}
         if exception.relation == "member" and number:
             group = number - 1 if group is None else group
             values[group]["mechanism"]["is_exception_group"] = True
@@ -71,7 +71,8 @@ def _signal(dump: Dump, frames: int) -> Json:
     message = verdict(dump)
     if crash.assertion and crash.assertion.strip() not in message:
         message += f" {crash.assertion.strip()}"
-    mechanism = nonempty(type="signalhandler", handled=False, meta={"signal": meta} if number else None, data=data)
+    handled = dump.event.survived  # or Sentry would count the whole program as crashed
+    mechanism = nonempty(type="signalhandler", handled=handled, meta={"signal": meta} if number else None, data=data)
     return nonempty(
         type=one_line(crash.signal, 32) or "Crash",
         value=one_line(message, MESSAGE_BYTES),
