@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from segvcatch.store.journals import read_journal
 from support.crashing import run, segvcatch
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -38,6 +39,27 @@ def test_a_released_record_opens_whole_and_is_a_kill():
     assert_kept(json.loads(sample.read_text()), json.loads(segvcatch("symbolize", "--json", sample).stdout))
     [job] = json.loads(segvcatch("triage", "--json", sample).stdout)["jobs"]
     assert (job["cause"], "cache_batches" in job["summary"]) == ("killed", True)
+
+
+def test_a_released_journal_opens_whole():
+    sample = SAMPLES / "v1.journal"
+    journal = read_journal(str(sample))
+    dumps = [dump for _, dump in journal.dumps(is_running=False)]
+    assert journal.notes == []
+    assert [(dump.event.kind, dump.event.status) for dump in dumps] == [
+        ("exception", None),
+        ("exited", 1),
+        ("hang", None),
+        ("killed", None),
+    ]
+    for line in map(json.loads, sample.read_text().splitlines()):
+        if line.get("entry") == "dump":
+            brief = line["value"]["dump"]
+            brief["event"].pop("resumed", None)
+            assert_kept(brief, json.loads(segvcatch("symbolize", "--json", f"{sample}#{brief['id']}").stdout))
+    killed = json.loads(segvcatch("symbolize", "--json", sample).stdout)
+    assert (killed["event"]["kind"], killed["context"], dumps[2].event.resumed) == ("killed", {"step": 1840}, True)
+    assert killed["threads"][0]["frames"][0]["function"] == "cache_batches"
 
 
 def test_a_released_dump_folder_and_a_program_written_against_that_release_give_the_same_answers(tmp_path):

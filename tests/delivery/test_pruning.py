@@ -260,6 +260,15 @@ def test_the_hosts_of_a_large_job_do_not_all_read_the_folder(cli, monkeypatch):
     assert [path[-8:] for path in read] == [".journal"] * 2
 
 
+def test_an_old_run_that_there_is_no_time_to_read_goes_whole_once_a_later_one_has_failed(cli):
+    settings, newest = Settings(), hung_run(cli, "b", 10_000)
+    cli("prune")
+    _, unread = hung_run(cli, "a", 20_000), hung_run(cli, "c", 0)
+    settings.max_dumps = 1
+    prune(str(cli.folder), settings, deadline=0)
+    assert set(cli.folder.glob("2*")) == newest | unread
+
+
 def test_no_run_goes_while_a_file_that_may_be_of_it_is_unread(cli):
     files, settings = hung_run(cli, "a", 9000) | hung_run(cli, "b", 0), Settings()
     cli("prune")

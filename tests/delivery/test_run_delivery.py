@@ -1,6 +1,7 @@
 """What a recorder sends of its journal, and when."""
 
 import json
+import sys
 import time
 
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from segvcatch._settings import from_environment
 from segvcatch.delivery.run_delivery import deliver_run
 from segvcatch.format import model
-from support.records import MadeUpJournal, child_of, event, hung_job, raised, waiting
+from support.crashing import run
+from support.records import MadeUpJournal, child_of, event, hung_job, raised, store, waiting
 from support.servers import closed_port
 
 LOST_PEER = "[gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.3]:4711"
@@ -79,6 +81,15 @@ def test_an_exception_is_sent_whole_and_its_exit_is_not(places):
     places.deliver(ended(dump, "exit", status=1))
     assert [request.dump["breadcrumbs"][0]["message"] for request in places.store.requests] == ["which no brief has"]
     assert (len(places.events), len(places.logs)) == (1, 1)
+
+
+def test_an_exit_is_held_while_the_dump_of_its_exception_is_being_named(places):
+    store(dump := raised("KeyError", "7"), places.folder)
+    journal = ended(event("running"), "exit", status=1)
+    assert (places.deliver(journal, closed=False).pending, places.stored) == (True, [])
+    journal.dump(1, dump)
+    places.deliver(journal, closed=False)
+    assert [one["kind"] for one in places.stored] == ["exception"]
 
 
 def test_a_crash_that_its_reporter_has_sent_is_not_sent_again(cli, places):
@@ -196,6 +207,18 @@ def test_with_no_shared_folder_the_copies_give_the_same_verdict(cli, places, tmp
     assert len(places.events) <= 4
 
 
+def test_a_journal_that_was_sent_is_kept_current_even_if_its_run_ends_well(cli, places, tmp_path):
+    cli.set(SEGVCATCH_UPLOAD_URL=(tmp_path / "shared").as_uri())
+    journal = MadeUpJournal()
+    journal.add(parent := event("running", pid=1))
+    journal.add(child_of(parent, event("running", pid=2), idle=True), "kill")
+    places.deliver(journal, closed=False)
+    assert "running" in [row["kind"] for row in cli.json("list", tmp_path / "shared")]
+    journal.end(1, "exit", status=0)
+    places.deliver(journal)
+    assert (cli.json("list", tmp_path / "shared"), list((cli.folder / ".segvcatch").iterdir())) == ([], [])
+
+
 def test_the_copy_of_a_journal_follows_the_rules_for_what_is_sent(cli, places, tmp_path):
     cli.set(SEGVCATCH_UPLOAD_URL=(tmp_path / "shared").as_uri())
     dump = raised("KeyError", "token=hunter2hunter2")
@@ -228,3 +251,17 @@ def test_what_did_not_arrive_is_sent_at_the_next_call(cli, places):
         assert len(places.deliver(journal, closed=False).notes) == 2
         assert len(places.deliver(journal).notes) == 1
     assert (len(places.store.requests), len(places.events)) == (4, 1)
+
+
+def test_a_real_job_that_expects_a_childs_failure_and_then_fails_alerts_of_its_own(places, tmp_path):
+    (script := tmp_path / "job.py").write_text(
+        "import subprocess, sys, time\n"
+        "subprocess.run([sys.executable, '-c', 'raise ValueError'])\n"
+        "for test in range(20): time.sleep(0.1)\n"
+        "sys.exit(3)\n"
+    )
+    assert (
+        run([sys.executable, "-m", "segvcatch", "run", "--watch", script], env={"SEGVCATCH_REPORT": 1}).returncode == 3
+    )
+    assert [(one["kind"], one.get("survived")) for one in places.stored] == [("exception", True), ("exited", None)]
+    assert [one["tags"]["status"] for one in places.events] == ["3"]

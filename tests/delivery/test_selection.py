@@ -118,6 +118,7 @@ def test_a_victim_that_did_not_arrive_gives_way_to_the_culprit(cli, sentry):
 
 def test_a_watched_process_sends_its_own_uncaught_exception(crash, sentry):
     job = crash("{}['label']", env={"SEGVCATCH_WATCH": 1, "SEGVCATCH_REPORT": 1})
+    sentry.wait_for_request()
     assert (job.status, sent(sentry)) == (1, [("exception", -1)]), job.stderr
 
 

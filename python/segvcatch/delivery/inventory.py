@@ -67,8 +67,8 @@ def inventory(folder: str, deadline: float, *, remember: bool) -> list[StoredFil
     named: dict[str, str] = {}
     # A running journal changes all the time, and seldom in what matters here. It gets a share of the time.
     refresh_deadline = (time.monotonic() + deadline) / 2
-    # Journals come first, since they spare reading their dumps.
-    for name, stored in sorted(files.items(), key=lambda entry: not is_journal(entry[0])):
+    # Journals come first, since they spare reading their dumps, and the latest, which may be the newest failure.
+    for name, stored in sorted(files.items(), key=lambda entry: (not is_journal(entry[0]), -entry[1].modified)):
         # The reporter replaces a dump when it adds the names, and that changes the first three.
         version = f"{statuses[name].st_ino}/{stored.size}/{statuses[name].st_mtime_ns}/{stored.is_running}"
         entry = known.get(name)

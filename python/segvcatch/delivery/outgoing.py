@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from segvcatch.format.file_names import host_in_name, pid_in_name
 from segvcatch.format.model import Dump
 from segvcatch.format.times import seconds
 from segvcatch.store.journals import Journal
@@ -18,6 +20,7 @@ SURVIVAL_SECONDS = 60
 _GRACE_SECONDS = 300
 _INTERRUPT_SECONDS = 60
 _SAME_MOMENT_SECONDS = 2
+_BRIEF_SECONDS = 30  # the longest that a recorder works on a dump
 _PEER_HANG_SECONDS = 8  # for the other ranks' dumps of the same hang, among which is the culprit's
 
 
@@ -26,7 +29,7 @@ class Outgoing:
     path: str
     dump: Dump  # perhaps only its brief, with `resumed` and `survived` as the journal shows them
     is_quiet: bool = False  # only stores get it, and nothing that alerts people
-    is_held: bool = False  # until its parent's fate is known
+    is_held: bool = False  # until its parent's fate is known, or the journal has caught up with the dumps
     alert_is_held: bool = False  # until it is known whether it is quiet, or who is to blame
 
 
@@ -34,7 +37,23 @@ def outgoing(journal: Journal, dumps: Sequence[tuple[str, Dump]], is_running: bo
     """The failures among the journal's `dumps`, oldest first. Nothing is held unless it `is_running`."""
     host = _Host(dumps, journal.last_time if is_running else math.inf)
     found = [host.judge(path, dump) for path, dump in dumps if host.is_failure(dump, dump.id in journal.file_names)]
+    if is_running and _awaits_brief(journal, dumps):
+        for one in found:
+            one.is_held = True
     return sorted(found, key=lambda one: one.dump.time)
+
+
+def _awaits_brief(journal: Journal, dumps: Sequence[tuple[str, Dump]]) -> bool:
+    """Whether a process has just ended whose dump is still being named. Its exit would pass for the failure."""
+    ends = ((dump.pid, seconds(dump.event.end_time)) for _, dump in dumps if not ended_well(dump))
+    pids = {pid for pid, ended in ends if ended and ended > journal.last_time - _BRIEF_SECONDS}
+    folder, own_name = os.path.split(journal.path)
+    try:
+        names = set(os.listdir(folder or os.curdir) if pids else ()) - set(journal.file_names.values())
+    except OSError:
+        return False
+    since, host = own_name.partition("-")[0], host_in_name(own_name)  # a name starts with its time
+    return any(name > since and host_in_name(name) == host and pid_in_name(name) in pids for name in names)
 
 
 def has_ranks_elsewhere(dumps: Sequence[tuple[str, Dump]]) -> bool:

@@ -161,14 +161,14 @@ def _removal_order(files: list[StoredFile], keep: set[str], ledger: Ledger, keys
     for stored in files:
         if stored.contents.kind == "unreadable" and stored.path not in keep and not stored.is_running:
             yield _Removal([stored], "unreadable")
-    if any(stored.contents.kind == "late" for stored in files):
-        return  # it may belong to any run. The next pruning finds the others in the index, and has time for it
 
     runs = sorted(stored_runs(files), key=_last_time)
     failed = [run for run in runs if run.first_failures]
     # By the dumps' times and by the files', since a host's clock may be wrong.
     newest = failed[-1:] + sorted(failed, key=lambda run: max(stored.modified for stored in run.files))[-1:]
     staying = {*newest, *(run for run in runs if run.is_going_on or any(one.path in keep for one in run.files))}
+    after_newest = runs[runs.index(failed[-1]) :] if failed else runs
+    staying.update(run for run in after_newest if run.is_unread)
 
     def is_delivered(stored: StoredFile) -> bool:
         return all(ledger.is_delivered(dump_id, keys) for dump_id in stored.contents.ids)
@@ -176,13 +176,19 @@ def _removal_order(files: list[StoredFile], keep: set[str], ledger: Ledger, keys
     snapshots = [stored for run in runs for stored in _passing_dumps(run) if stored.path not in keep]
     for stored in sorted(snapshots, key=lambda stored: not is_delivered(stored)):
         yield _Removal([stored], "snapshot")
-    yield from (_Removal(run.files, "ended well") for run in runs if not (run.first_failures or run in staying))
+    yield from (_Removal(run.files, "ended well") for run in runs if _has_ended_well(run) and run not in staying)
     for run, reason in _unwatched_crashes([run for run in failed if not run.is_watched], ledger, keys):
         if run not in staying:
             yield _Removal(run.files, reason)
     repeats = [stored for run in runs if run in staying for stored in _repeats(run) if stored.path not in keep]
     yield from (_Removal([stored], "repeat") for stored in repeats)
-    yield from (_Removal(run.files, "old run") for run in failed if run.is_watched and run not in staying)
+    old = (run for run in runs if run.is_watched and not _has_ended_well(run) and run not in staying)
+    yield from (_Removal(run.files, "old run") for run in old)
+
+
+def _has_ended_well(run: StoredRun) -> bool:
+    """Or has gone well so far."""
+    return not (run.first_failures or run.is_unread)
 
 
 def _last_time(run: StoredRun) -> float:
@@ -202,7 +208,7 @@ def _passing_dumps(run: StoredRun) -> Iterator[StoredFile]:
     """Snapshots, and hangs that ended. Either may bear on a verdict, so in a failed run a brief must stay behind."""
     for stored, failure in _dump_files(run):
         is_passing = failure.kind == "snapshot" or failure.resumed
-        if is_passing and (stored.contents.kind == "named" or not run.first_failures):
+        if is_passing and (stored.contents.kind == "named" or _has_ended_well(run)):
             yield stored
 
 

@@ -62,7 +62,7 @@ def deliver_run(journal_path: str, settings: Settings, deadline: float, is_last:
     def send(uploader: Uploader, some: list[Outgoing]) -> list[Outcome]:
         """The journal goes first, since it alone gives the verdict."""
         outcomes = []
-        if is_needed_elsewhere(dumps, found):
+        if is_needed_elsewhere(dumps, found) or uploader.has_sent(journal):
             # A recorder removes a healthy run's journal, and would leave our note of it behind.
             outcomes.append(uploader.deliver_journal(journal, is_running=True, remember=bool(found) or not is_last))
         late = Outcome("waiting", "there was no time to try", may_pass=True)

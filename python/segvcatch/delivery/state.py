@@ -113,11 +113,9 @@ class Delivery:
             remove_file(mark + TRIED)
         return True
 
-    def forget_all_but(self, suffix: str) -> None:
-        for mark in self._marks:
-            for path in glob.glob(f"{glob.escape(mark)}.*"):
-                if path != mark + suffix:
-                    remove_file(path)
+    def marks(self) -> list[str]:
+        """The paths of those that have a suffix."""
+        return [path for mark in self._marks for path in glob.glob(f"{glob.escape(mark)}.*")]
 
 
 @dataclass

@@ -8,9 +8,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from segvcatch.delivery.inventory import StoredFile
+from segvcatch.format.file_names import host_in_name
 from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.runs import sort_into_runs
 from segvcatch.jobs.verdict import judge
+
+_GAP_SECONDS = 60  # with no file being written, which no run has
 
 
 @dataclass(eq=False)
@@ -19,6 +22,7 @@ class StoredRun:
 
     files: list[StoredFile] = field(default_factory=list)
     first_failures: list[Failure] = field(default_factory=list)  # none if it ended well
+    is_unread: bool = False  # in part, so that it may be several runs, and may have failed
 
     @property
     def failures(self) -> list[Failure]:
@@ -34,7 +38,40 @@ class StoredRun:
 
 
 def stored_runs(files: list[StoredFile]) -> list[StoredRun]:
-    """Each file that could be read is in one of them."""
+    """Each file that could be read is in one of them. There are none if an unread file could belong to any."""
+    runs, late = _runs_of_read_files(files), [stored for stored in files if stored.contents.kind == "late"]
+    return _with_late_files(runs, late) if late else runs
+
+
+def _with_late_files(runs: list[StoredRun], late: list[StoredFile]) -> list[StoredRun]:
+    """A large run's journals take longer to read than a recorder has. All that ran at the same time then go as one."""
+    parts = [run for run in runs if run.is_watched] + [StoredRun([stored], is_unread=True) for stored in late]
+    periods: list[list[StoredRun]] = []
+    ended = -math.inf
+    for (start, end), part in sorted(((_period(part), part) for part in parts), key=lambda pair: pair[0]):
+        if start > ended + _GAP_SECONDS:
+            periods.append([])
+        periods[-1].append(part)
+        ended = max(ended, end)
+    result = [run for run in runs if not run.is_watched]
+    for period in periods:
+        files = [stored for part in period for stored in part.files]
+        unread = [stored for stored in files if stored.contents.kind == "late"]
+        hosts = {host_in_name(os.path.basename(stored.path)) for stored in unread if stored.head}
+        if any(host_in_name(os.path.basename(stored.path)) not in hosts for stored in unread):
+            return []
+        firsts = [first for part in period for first in part.first_failures]
+        result += [StoredRun(files, firsts, is_unread=True)] if unread else period
+    return result
+
+
+def _period(run: StoredRun) -> tuple[float, float]:
+    """By the file server's clock, which all hosts share."""
+    starts = (one.modified - (one.head.last_time - one.head.started if one.head else 0) for one in run.files)
+    return min(starts), max(math.inf if stored.is_running else stored.modified for stored in run.files)
+
+
+def _runs_of_read_files(files: list[StoredFile]) -> list[StoredRun]:
     files = [stored for stored in files if stored.contents.kind in ("dump", "journal", "named")]
     number = {stored.path: index for index, stored in enumerate(files)}
     holder = {failure.path: index for index, stored in enumerate(files) for failure in stored.contents.failures}

@@ -19,6 +19,7 @@ from segvcatch.format.model import Dump
 from segvcatch.net import background
 from segvcatch.privacy.sending import for_sending, mask
 from segvcatch.store import bucket
+from segvcatch.store.writing import remove_file
 
 if TYPE_CHECKING:
     from segvcatch.delivery.selection import Candidate
@@ -124,6 +125,10 @@ class Uploader:
         except TimeoutError:
             return Outcome("waiting", "another uploader is still sending it", may_pass=True)
 
+    def has_sent(self, journal: Journal) -> bool:
+        """Any copy of it, which must then be kept current."""
+        return bool(self.destination.pack_journal and self._delivery(journal.path, journal.id).marks())
+
     def deliver_journal(self, journal: Journal, is_running: bool, *, remember: bool = True) -> Outcome:
         """Put a copy in place of the destination's, if the journal has news since that one."""
         if not self.destination.pack_journal:
@@ -141,7 +146,9 @@ class Uploader:
             return _failed(error)
         if remember:
             delivery.note(suffix)
-        delivery.forget_all_but(suffix)
+        for mark in delivery.marks():
+            if not mark.endswith(suffix):
+                remove_file(mark)
         return Outcome("sent")
 
 

@@ -11,8 +11,6 @@ HOST_CHARACTERS = 40
 ID_DIGITS = 8
 SUFFIX = ".json"
 PARTIAL_SUFFIX = ".part"  # follows the name of a file that is still being written
-# Follows a record's name on a copy that tries out whether files can be removed. Where it stays, records go elsewhere.
-TRIAL_SUFFIX = ".00000000" + PARTIAL_SUFFIX
 JOURNAL_SUFFIX = ".journal"  # in place of SUFFIX; the pid is the recorder's
 IN_JOURNAL = "#"  # JOURNAL#ID is the path of a dump that only a journal holds
 RECORD_SUFFIX = ".record"  # what earlier releases kept of a killed process
@@ -48,6 +46,11 @@ def is_dump_name(name: str) -> bool:
 def is_journal_name(name: str) -> bool:
     """Whether a recorder gave a file this name."""
     return bool(re.fullmatch(_JOURNAL, name))
+
+
+def host_in_name(name: str) -> str:
+    """Of a dump or a journal."""
+    return name.rsplit("-", 2)[0].partition("-")[2]
 
 
 def is_journal(path: str) -> bool:

@@ -20,8 +20,9 @@ Mask = Callable[..., str]
 _CACHED_TEXTS = 4096  # threads that run the same code repeat the same texts, and so do the dumps of a job
 
 
-def mask_dump(dump: Record) -> None:
-    _mask_records([dump], _masker(known_secrets()))
+def mask_dump(dump: Record, known: tuple[str, ...] | None = None) -> None:
+    """Whoever masks many dumps passes `known_secrets()`, which walks the environment."""
+    _mask_records([dump], _masker(known_secrets() if known is None else known))
 
 
 def mask_command(arguments: list[str]) -> list[str]:

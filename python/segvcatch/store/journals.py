@@ -12,7 +12,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple, TypeVar, get_args
 
@@ -27,6 +27,7 @@ from segvcatch.format.journal_values import End, MemoryHistory
 from segvcatch.format.limits import Unreadable
 from segvcatch.format.model import Dump, SoftError
 from segvcatch.format.times import seconds, time_text
+from segvcatch.privacy.masking import known_secrets
 from segvcatch.store import process_dumps
 from segvcatch.store.journal_head import (
     JournalHead,
@@ -52,6 +53,9 @@ _FALLBACKS = 3  # how many of a process's entries of one kind are tried, where t
 _IS_CHILD = re.compile(rb'"watch":\{[^{}]*"role":"child"')
 _IS_IDLE = re.compile(rb'"watch":\{[^{}]*(?:\{[^{}]*\}[^{}]*){0,20}?"idle":true')
 _MATTERS = re.compile(rb'"(?:serving":true|growth":\[\{)')
+_HAS_NO_FILE = re.compile(rb'[^{]*\{[^{]*\{"file":null')
+_IS_NO_FAILURE = re.compile(rb'(?:[^{]*\{){4}"kind":"(?:snapshot|terminated|hang)"')
+_BRIEF_ID = re.compile(rb'(?:[^{]*\{){3}"format_version":1,"id":"([0-9a-f]{32})"')
 _WATCH = b'"watch":{'
 
 
@@ -89,6 +93,8 @@ class Journal(JournalHead):
         super().__init__(**vars(head))
         self.notes: list[str] = []
         self.processes: dict[int, Entries] = {}
+        # A reader may put its own in place of this, which raises ContentError.
+        self.decode: Callable[[Document, str], Dump] = partial(from_document, known=known_secrets())
         self._lines = lines
         self._checked_from, self._last_damage = len(lines), -1
         self._sort_lines()
@@ -100,7 +106,7 @@ class Journal(JournalHead):
     @cached_property
     def file_names(self) -> dict[str, str]:
         """By dump id, the whole dumps that the journal names. They may be gone since."""
-        briefs = (brief for process in self.processes.values() for brief in self.briefs(process))
+        briefs = (brief for process in self.processes.values() for brief in self.briefs(process, _HAS_NO_FILE))
         return {brief.id: brief.file for brief in briefs if brief.file}
 
     @property
@@ -133,11 +139,11 @@ class Journal(JournalHead):
         only_failures: bool = False,
     ) -> Iterator[tuple[str, Dump]]:
         """The briefs of one process, oldest first, and then the dump of its end or of its last state."""
-        end, has_dump_of_end = self.end(process), False
-        for brief in self.briefs(process):
+        has_dump_of_end = False
+        for brief in self.briefs(process, _IS_NO_FAILURE if only_failures else None):
             is_failure = (member(brief.document, "event", dict) or {}).get("kind", "crash") in ("crash", "exception")
             if (is_failure or not only_failures) and (dump := self.brief_dump(process, brief)):
-                if end and _is_of_end(dump, end):
+                if (end := self.end(process)) and _is_of_end(dump, end):
                     dump.event.end_time, has_dump_of_end = time_text(seconds(end.time) or 0), True
                 file = brief.file and os.path.join(os.path.dirname(self.path), brief.file)
                 yield file if file and is_there(file) else self.path_of(dump.id), dump
@@ -159,7 +165,9 @@ class Journal(JournalHead):
     def ids(self, process: Entries) -> list[str]:
         """Those that its dumps may have, found without making the dumps."""
         crash = (self.end(process) or End()).id
-        return [*(brief.id for brief in self.briefs(process)), crash or self.id_of(process)]
+        matches = (_BRIEF_ID.match(self._lines[index]) for index in process.lines.get("dump", ()))
+        ids = [*(match[1].decode() for match in matches if match), *(one.id for one in self.briefs(process, _BRIEF_ID))]
+        return [*dict.fromkeys(ids), crash or self.id_of(process)]
 
     def find(self, dump_id: str) -> Dump:
         """The dump whose id starts so. Raises DumpError."""
@@ -175,15 +183,20 @@ class Journal(JournalHead):
 
     def values(self, process: Entries, entry: str, most: int | None = _FALLBACKS) -> Iterator[Document]:
         """What is whole among the latest entries of this kind, the latest first."""
-        for index in process.lines.get(entry, [])[::-1][:most]:
+        return self._values_at(process.lines.get(entry, [])[::-1][:most])
+
+    def _values_at(self, indexes: list[int]) -> Iterator[Document]:
+        for index in indexes:
             if (value := member(parse_line(self._lines[index]) or {}, "value", dict)) is None:
                 self._note(DAMAGED)
             else:
                 yield value
 
-    def briefs(self, process: Entries) -> list[Brief]:
+    def briefs(self, process: Entries, unwanted: re.Pattern[bytes] | None = None) -> list[Brief]:
+        """Oldest first. Lines that start with `unwanted` are not parsed."""
         found: dict[str, Brief] = {}
-        for value in self.values(process, "dump", None):
+        indexes = process.lines.get("dump", [])[::-1]
+        for value in self._values_at([one for one in indexes if not (unwanted and unwanted.match(self._lines[one]))]):
             document, name = member(value, "dump", dict) or {}, member(value, "file", str) or ""
             if re.fullmatch("[0-9a-f]{32}", dump_id := member(document, "id", str) or ""):
                 is_ours = is_dump_name(name.removesuffix(".gz"))
@@ -199,20 +212,20 @@ class Journal(JournalHead):
     def end(self, process: Entries) -> End | None:
         """None if it has not ended, or if that entry is damaged."""
         for value in self.values(process, "end", 1):
-            if (end := self._decode(End, value)) and "how" in value and seconds(end.time):
+            if (end := self._record(End, value)) and "how" in value and seconds(end.time):
                 return end
             self._note(DAMAGED)
         return None
 
     def memory(self, process: Entries) -> MemoryHistory | None:
-        return next(filter(None, (self._decode(MemoryHistory, one) for one in self.values(process, "memory"))), None)
+        return next(filter(None, (self._record(MemoryHistory, one) for one in self.values(process, "memory"))), None)
 
     def last_state(self, process: Entries) -> Dump | None:
         """Its identity and its latest state as they were recorded, with no id and no kind of event."""
         for identity in self.values(process, "identity"):
             for state in chain(self.values(process, "state"), [{}]):
                 try:
-                    return from_document(process_dumps.merged(identity, state), self.path)
+                    return self.decode(process_dumps.merged(identity, state), self.path)
                 except ContentError:
                     self._note(DAMAGED)
         self._note(DAMAGED)
@@ -269,7 +282,7 @@ class Journal(JournalHead):
         if note not in self.notes:
             self.notes.append(note)
 
-    def _decode(self, kind: type[R], value: Document) -> R | None:
+    def _record(self, kind: type[R], value: Document) -> R | None:
         try:
             return decode(kind, value)
         except FieldError:
@@ -285,7 +298,7 @@ class Journal(JournalHead):
 
     def brief_dump(self, process: Entries, brief: Brief) -> Dump | None:
         try:
-            dump = from_document(brief.document, self.path)
+            dump = self.decode(brief.document, self.path)
         except ContentError:
             self._note(DAMAGED)
             return None

@@ -22,6 +22,10 @@ from segvcatch.store import bucket
 
 Document = dict[str, Any]
 
+# In a short text, looking for a run of too many digits is quicker than checking each number.
+_SHORT_TEXT = 1 << 20
+_DIGITS_AS_ZEROS, _LONG_NUMBER = str.maketrans("123456789", "0" * 9), "0" * (limits.MAX_DIGITS + 1)
+
 
 class NewerFormat(Unreadable):
     """Nothing is wrong with the dump, which a later release reads."""
@@ -134,19 +138,21 @@ def read_document(data: bytes, name: str, *, check_depth: bool = True) -> Docume
         return document
 
 
-def from_document(document: Document, name: str) -> Dump:
+def from_document(document: Document, name: str, known: tuple[str, ...] | None = None) -> Dump:
+    """`known` is as for `mask_dump`."""
     with as_dump_errors(name):
         dump = decode(Dump, document)
     normalize_times(dump)
-    mask_dump(dump)
+    mask_dump(dump, known)
     return dump
 
 
 def parse_json(text: str) -> object:
     """Like `json.loads`, within the limits."""
     limits.check_counts(text)
+    is_safe = len(text) < _SHORT_TEXT and text.isascii() and _LONG_NUMBER not in text.translate(_DIGITS_AS_ZEROS)
     try:
-        return json.loads(text, parse_int=_integer, parse_float=_finite, parse_constant=str)
+        return json.loads(text, parse_int=None if is_safe else _integer, parse_float=_finite, parse_constant=str)
     except RecursionError:
         raise limits.too_deep() from None
 
