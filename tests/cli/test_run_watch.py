@@ -49,9 +49,9 @@ def test_it_warns_when_no_python_was_watched(tmp_path, status):
 @contextlib.contextmanager
 def watching(tmp_path, source, **variables):
     environment = {**os.environ, "SEGVCATCH_DIR": str(tmp_path), "SEGVCATCH_REPORT": "0", **variables}
-    source = f"import os, signal, sys, time\n{source}\ntime.sleep(60)"
+    source = f"import os, signal, sys, threading, time\n{source}\ntime.sleep(60)"
     command = [sys.executable, "-m", "segvcatch", "run", "--watch", sys.executable, "-c", source]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environment, text=True, preexec_fn=take_ctrl_c, **pipes) as job:
         try:
             assert job.stdout.readline() == "ready\n"
@@ -72,9 +72,10 @@ def test_sigterm_to_the_supervisor_gets_a_verdict_too(tmp_path):
 
 
 @contextlib.contextmanager
-def hung(tmp_path, server, handler="None", after=""):
-    """It goes on when its standard input is closed."""
-    source = f"signal.signal(15, lambda *_: {handler}); print('ready', flush=True); sys.stdin.read(); {after}"
+def hung(tmp_path, server, after=""):
+    """It goes on when it gets SIGUSR1."""
+    handlers = "signal.signal(15, lambda *_: None); signal.signal(signal.SIGUSR1, lambda *_: lock.release())"
+    source = f"lock = threading.Lock(); lock.acquire(); {handlers}; print('ready', flush=True); lock.acquire(); {after}"
     with watching(tmp_path, source, SEGVCATCH_HANG_SECONDS="1", SEGVCATCH_NOTIFY_URL=server.url) as job:
         wait_until(lambda: list(tmp_path.glob("*.json")) or job.poll() is not None, "the dump of the hang")
         yield job
@@ -92,7 +93,7 @@ def test_a_hung_job_that_outlives_sigterm_gets_its_verdict_at_once_and_later_onl
         job.terminate()
         verdict = next(line for line in job.stderr if line.startswith("segvcatch: pid") and " hung for " in line)
         wait_until(lambda: server.requests, "the alert")
-        job.stdin.close() if after else os.kill(int(verdict.split()[2]), signal.SIGKILL)
+        os.kill(int(verdict.split()[2]), signal.SIGUSR1 if after else signal.SIGKILL)
         rest = job.stderr.read()
     alerts = [request.body.decode() for request in server.requests]
     assert (" hung for " in rest, "segvcatch: correction" in rest) == (False, bool(correction)), rest

@@ -130,15 +130,11 @@ class Failure:
         return self.moment, self.path
 
 
-def failure_of(dump: Dump, path: str) -> Failure:
-    """`dump` must have been through `identify`."""
+def failure_of(dump: Dump, path: str, alike: Failure | None = None) -> Failure:
+    """`dump` must have been through `identify`. `alike` is of the same event in the same place, and saves work."""
     job, event = dump.job, dump.event
-    raised, exception = raised_in(dump) or (None, None)
-    # A rank that has given up on a collective counts as in it, wherever its clean-up has taken it since.
-    gave_up = bool(raised and raised.reaction in ("timeout", "lost_peer"))
-    fatal = fatal_chain(dump)
-    traceback = exception.frames if exception and (gave_up or fatal) else ()
-    digest, error = trace(dump), job_error(dump) if dump.is_crash else None
+    raised, stack = (alike.raised, alike.stack) if alike else _raised_and_stack(dump)
+    digest, error = alike.trace if alike else trace(dump), job_error(dump) if dump.is_crash else None
     failure = Failure(
         path=path,
         kind=event.kind,
@@ -151,7 +147,7 @@ def failure_of(dump: Dump, path: str) -> Failure:
         trace=digest,
         fingerprint=digest if not dump.is_crash else fingerprint(dump) if is_symbolized(dump) else None,
         lineage=lineage_of(dump),
-        stack=main_stack_of(dump, traceback),
+        stack=stack,
         placement=placement_of(dump),
         reaction=_reaction(dump, raised, error),
         error_kind=_error_kind(error) if error else None,
@@ -168,15 +164,23 @@ def failure_of(dump: Dump, path: str) -> Failure:
         record_seconds=dump.watch.record_ms / 1000 if dump.watch else 0,
     )
     failure.hardware_error = _hardware_error(dump, failure.error_kind)
-    if gave_up and exception and not failure.stack.collective:
-        failure.stack.collective = unnamed_collective(exception.frames)  # a traceback has no native frames to show it
-    if any(one.type == "KeyboardInterrupt" for one in fatal):
+    if any(one.type == "KeyboardInterrupt" for one in fatal_chain(dump)):
         failure.reaction, failure.signal = "signalled", "SIGINT"
     if (sender := event.sender or dump.crash_info.sender) and sender.pid:
         failure.sender = "itself" if sender.pid == dump.pid else _sender_text(sender)
         failure.sender_name = None if sender.name == SUPERVISOR_NAME else sender.name
         failure.sent_by_launcher = any(one.watched and one.pid == sender.pid for one in dump.process.ancestors)
     return failure
+
+
+def _raised_and_stack(dump: Dump) -> tuple[Raised | None, MainStack]:
+    raised, exception = raised_in(dump) or (None, None)
+    # A rank that has given up on a collective counts as in it, wherever its clean-up has taken it since.
+    gave_up = bool(raised and raised.reaction in ("timeout", "lost_peer"))
+    stack = main_stack_of(dump, exception.frames if exception and (gave_up or fatal_chain(dump)) else ())
+    if gave_up and exception and not stack.collective:
+        stack.collective = unnamed_collective(exception.frames)  # a traceback has no native frames to show it
+    return raised, stack
 
 
 def _exit(dump: Dump) -> Exit:

@@ -69,6 +69,14 @@ class ProcessHistory:
         return not (self.end or self.is_alive or any(one.kind == "hang" and not one.resumed for one in self.dumps))
 
     @property
+    def is_launcher(self) -> bool:
+        return any(one.stack.is_launcher for one in self.dumps)
+
+    @property
+    def is_service(self) -> bool:
+        return any(one.stack.is_service for one in self.dumps)
+
+    @property
     def gone_by(self) -> float:
         """When its parent could first see that it had ended, as far as is known."""
         return max(one.end_time or one.ended_by for one in self.dumps)

@@ -17,7 +17,7 @@ from segvcatch.store import bucket
 
 T = TypeVar("T")
 
-_MIN_BATCHES, _MAX_BATCH = 32, 100  # enough to keep every process busy, and the progress bar moving
+_MIN_BATCHES, _MAX_BATCH = 32, 400  # enough to keep every process busy, and the progress bar moving
 _MIN_DUMPS_FOR_POOL = 256  # fewer dumps are read before new interpreters have started
 _MAX_PROCESSES = 8
 _OBJECTS_PER_COLLECTION = 50_000

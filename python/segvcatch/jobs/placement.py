@@ -38,6 +38,7 @@ class Placement:
     rank: int | None  # None unless one rank alone has this number
     process: str
     task: str | None  # of a scheduler's task that has no peers, and so runs one command after another
+    local_master: str | None  # its host, if the master's address means another machine on each
     launch: str | None  # processes that have the same are certainly of one run
     facts: dict[str, str]  # processes that disagree on one of these are certainly not
 
@@ -48,6 +49,7 @@ def placement_of(dump: Dump) -> Placement | None:
     if not job.id and job.rank is None:
         return None
     master, requeue = _master(variables, job), number(variables, *names.REQUEUES)
+    is_local = master is not None and master != master_address(variables)
     # A scheduler also numbers tasks that have nothing to do with each other.
     source = next((name for name in names.RANKS if name in variables), None)
     is_task = source in (names.SLURM_RANK, names.KUBERNETES_INDEX) or (
@@ -59,7 +61,7 @@ def placement_of(dump: Dump) -> Placement | None:
     rank = job.rank if has_peers and source != names.KUBERNETES_INDEX else None  # each Job of a JobSet counts from 0
     agent = _AGENT_ERROR_FILE.fullmatch(variables.get(names.TORCHRUN_ERROR_FILE, ""))
     facts: dict[object, object] = {
-        "master": master,
+        "master": variables[names.TORCH_MASTER_PORT] if is_local else master,
         "world size": None if is_task else job.world_size,
         "MPI job": variables.get(names.PMIX_JOB) if job.launcher == "mpi" else None,
         "scheduler's job": job.scheduler_id if job.launcher == "mpi" else None,
@@ -84,6 +86,7 @@ def placement_of(dump: Dump) -> Placement | None:
         rank=rank,
         process=_key(job.host, dump.pid, job.rank),
         task=None if has_peers or job.launcher == "ray" else _key(job.host, job.rank),
+        local_master=_key(job.host) if is_local else None,
         launch=_key(job.host, agent[1], job.restart) if agent else _spawning_parent(dump),
         facts={_key(name): _key(value) for name, value in facts.items() if value is not None},
     )

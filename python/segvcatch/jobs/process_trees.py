@@ -30,7 +30,7 @@ class ProcessTree:
         self.members = members
         self.rank_dump = (self.leader or max(members, key=lambda one: one.rank_dump.lineage.has_stated_rank)).rank_dump
         has_stated_rank = self.rank_dump.lineage.has_stated_rank
-        self.is_launcher = bool(self.leader and self.leader.last.stack.is_launcher and not has_stated_rank)
+        self.is_launcher = bool(self.leader and self.leader.is_launcher and not has_stated_rank)
 
     @property
     def rank(self) -> int | None:
@@ -62,7 +62,7 @@ class ProcessTree:
     @cached_property
     def _dead(self) -> list[tuple[Failure, ProcessHistory]]:
         """The children that failed, each after its failure, the latest first."""
-        pairs = [(child.end, child) for child in self.children if child.end and not child.last.stack.is_service]
+        pairs = [(child.end, child) for child in self.children if child.end and not child.is_service]
         return sorted(pairs, key=lambda pair: pair[0].order(), reverse=True)
 
     @property
@@ -136,7 +136,7 @@ class ProcessTree:
             return child.end.time > seen_at - (NOTICE_SECONDS if child.end.is_victim else 0)
 
         below = (child for child in self.children if key in child.last.lineage.ancestors)
-        return [child for child in below if not child.last.stack.is_service and was_there(child)]
+        return [child for child in below if not child.is_service and was_there(child)]
 
     def stuck_children(self, parent: ProcessHistory) -> list[ProcessHistory]:
         """The children that `parent` may be waiting for."""

@@ -37,6 +37,8 @@ class _PartialRun:
         self.ranks = {place.rank} if is_rank and place.rank is not None else set()
         self.processes = {place.process} if place.has_peers else set()
         self.facts = dict(place.facts)
+        self.local_masters = {place.local_master} - {None}
+        self.run_ids = {tree.rank_dump.run_id} - {None}
         if self.ranks and tree.rank_dump.lineage.is_watched:
             self.facts[f"process of rank {place.rank}"] = tree.key
         if place.task and tree.rank_dump.run_id:
@@ -51,6 +53,8 @@ class _PartialRun:
         self.ranks |= other.ranks
         self.processes |= other.processes
         self.facts.update(other.facts)
+        self.local_masters |= other.local_masters
+        self.run_ids |= other.run_ids
 
     def is_over_at(self, time: float, allowance: float) -> bool:
         return time > self.ended + allowance or (not self.job_is_unique and time > self.last_failure + QUIET_SECONDS)
@@ -58,6 +62,9 @@ class _PartialRun:
     def can_include(self, later: _PartialRun, allowance: float) -> bool:
         if any(self.facts.get(name, value) != value for name, value in later.facts.items()):
             return False
+        is_on_other_host = self.local_masters and later.local_masters and not later.local_masters <= self.local_masters
+        if is_on_other_host and not (self.job_is_unique and later.run_ids & self.run_ids):
+            return False  # unless one command started both
         if not self.processes.isdisjoint(later.processes):
             return False  # a process crashes once, so these are two containers that are set up alike
         if later.started <= self.ended:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from segvcatch.format.file_names import ID_DIGITS, IN_JOURNAL, RECORD_SUFFIX, id_in_name, is_journal, pid_in_name
 from segvcatch.format.model import Dump, Finding, Job, Thread
+from segvcatch.jobs.equal_stacks import Stack, StackDecoder
 from segvcatch.jobs.failures import Failure, failure_of
 from segvcatch.jobs.fingerprint import is_symbolized
 from segvcatch.jobs.parallel_reading import read_all
@@ -81,7 +82,7 @@ def scan_all(
     covered: set[_FileKey] = set()
     for is_running in (False, True):
         wanted = [head.path for head in heads if (head.path in running) == is_running]
-        results = read_all(partial(_scan_journal, is_running), wanted, advance, _DUMPS_IN_A_JOURNAL, is_brief=True)
+        results = read_all(partial(_scan_journal, {}, is_running), wanted, advance, _DUMPS_IN_A_JOURNAL, is_brief=True)
         for journal in _readable(results.values(), unreadable):
             scanned += journal.dumps
             covered |= journal.files
@@ -127,11 +128,13 @@ def _is_final(failure: Failure) -> bool:
     return failure.kind != "running" and not failure.is_lost
 
 
-def _scan_journal(is_running: bool, path: str) -> _ScannedJournal:
-    journal = read_journal(path)
+def _scan_journal(stacks: dict[object, Stack], is_running: bool, path: str) -> _ScannedJournal:
+    journal, decoder = read_journal(path), StackDecoder(stacks)
+    journal.decode = decoder.decode
 
     def scan(idle_children: bool) -> list[Scanned]:
-        return [_scanned(dump, path) for path, dump in journal.dumps(is_running, idle_children, os.path.isfile)]
+        dumps = journal.dumps(is_running, idle_children)
+        return [_scanned(dump, decoder.failure_of_last(dump, path)) for path, dump in dumps]
 
     dumps = scan(False)
     if _needs_idle_children([one.failure for one in dumps]):
@@ -145,25 +148,30 @@ def _scan_journal(is_running: bool, path: str) -> _ScannedJournal:
 def _needs_idle_children(failures: list[Failure]) -> bool:
     """Whether the workers that had nothing to do may bear on a verdict. A large job has many for each rank."""
     signalled = {one.lineage.process for one in failures if one.reaction == "signalled"}
+    victims = {one.lineage.process for one in failures if one.reaction in ("timeout", "lost_peer")}
+    launchers = {one.lineage.process for one in failures if one.stack.is_launcher}
 
     def may_concern_a_child(one: Failure) -> bool:
-        if one.kind == "killed" and (one.oom_kill or one.lineage.process not in signalled):
+        process = one.lineage.process
+        if one.kind == "killed" and (one.oom_kill or process not in signalled):
             return True  # they may have used up the memory
-        if one.stack.is_launcher or one.stack.collective:
+        if process in launchers or one.stack.collective:
             return False
         is_waiting = one.stack.waits_for_child and (not one.timing or one.timing.stalled >= NOTICE_SECONDS)
-        has_failed = one.kind == "exception" or bool(one.exit and one.exit.status)
-        return is_waiting or one.rank is None or (has_failed and one.reaction in (None, "child_died"))
+        has_failed = (one.kind == "exception" or bool(one.exit and one.exit.status)) and not one.stack.is_idle
+        return is_waiting or (has_failed and process not in victims and process not in signalled)
 
-    return not failures or any(map(may_concern_a_child, failures))
+    has_ranks = any(one.rank is not None for one in failures)
+    return not has_ranks or any(map(may_concern_a_child, failures))
 
 
 def _scan_file(path: str) -> Scanned:
-    return _scanned(skim(read_bytes(path), path, brief=True), path)
+    dump = skim(read_bytes(path), path, brief=True)
+    return _scanned(dump, failure_of(dump, path))
 
 
-def _scanned(dump: Dump, path: str) -> Scanned:
-    kind, job, failure = dump.event.kind, dump.job, failure_of(dump, path)
+def _scanned(dump: Dump, failure: Failure) -> Scanned:
+    kind, job, path = dump.event.kind, dump.job, failure.path
     signal = "SIGKILL" if path.endswith(RECORD_SUFFIX) else "" if kind in ("exception", "exited") else failure.signal
     crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", signal, dump.pid, job.host, kind=kind)
     crash.rank, crash.task, crash.worker_of = job.rank, job.task, job.worker_of
