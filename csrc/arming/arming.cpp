@@ -77,6 +77,12 @@ void before_exit(int status) {
 void before_exec() { sensor::announce({Ending::Kind::kExec, 0, {}, 0, nullptr, {}}); }
 void after_failed_exec() { sensor::announce({Ending::Kind::kExecFailed, 0, {}, 0, nullptr, {}}); }
 
+void take_signals(bool hooked) {
+  actions::take({handler::on_signal, watched ? termination::on_default : nullptr,
+                 watched ? termination::before_handler : nullptr},
+                hooked);
+}
+
 void find_glibc_addresses() {
   facts.abort_message_at = address_of(dlvsym(RTLD_DEFAULT, "__abort_msg", "GLIBC_PRIVATE"));
   auto* const* stack_end = static_cast<void**>(dlsym(RTLD_DEFAULT, "__libc_stack_end"));
@@ -118,11 +124,13 @@ std::string enable(bool with_hooks) {
   const bool hooked = with_hooks && hooks::install(wants_sensor);
   facts.hooks = hooked ? "on" : (with_hooks ? "failed" : "off");
   // Without the hooks, a process that leaves by _exit or exec would say no goodbye, and pass for killed.
-  watched = wants_sensor && hooked && sensor::start();
+  watched = wants_sensor && hooked;
+  take_signals(hooked);  // first, since a seccomp filter may trap what the sensor tries
+  if (watched && !sensor::start()) {
+    watched = false;
+    take_signals(hooked);
+  }
   if (!watched) sensor::stop();
-  actions::take({handler::on_signal, watched ? termination::on_default : nullptr,
-                 watched ? termination::before_handler : nullptr},
-                hooked);
   // A launcher may have started the process with every signal blocked.
   if (masks::Belief* belief = hooked ? alt_stack::belief() : nullptr) masks::open_faults(*belief);
   enabled = true;

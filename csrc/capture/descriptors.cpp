@@ -15,9 +15,16 @@ namespace {
 constexpr int kNeeded = 10;            // the dump, three pipes, and a file or two under /proc
 constexpr int kClosedOneByOne = 1024;  // before Linux 5.9, which has no close_range
 
+constexpr const char* kOwnTable = "/proc/thread-self/fd";
+
 void close_between(unsigned lowest, unsigned highest) {
   if (lowest > highest || sys::call(SYS_close_range, lowest, highest, 0) == 0) return;
   for (unsigned fd = lowest; fd <= highest && fd < kClosedOneByOne; ++fd) sys::call(SYS_close, fd);
+  // Those left room for the listing's own descriptor.
+  if (highest < kClosedOneByOne) return;
+  files::for_each_numbered_entry(kOwnTable, [=](unsigned fd) {
+    if (fd >= std::max<unsigned>(lowest, kClosedOneByOne) && fd <= highest) sys::call(SYS_close, fd);
+  });
 }
 
 void lift_soft_limit(int resource) {
@@ -42,7 +49,6 @@ void leave_shared_table(int keep) {
 
 bool take_own_table(int keep) {
   constexpr unsigned kUnshare = 2;  // CLOSE_RANGE_UNSHARE
-  constexpr const char* kOwnTable = "/proc/thread-self/fd";
   // Valgrind keeps descriptors of its own there.
   if (facts.under_valgrind) return false;
   if (sys::call(SYS_close_range, keep + 1, ~0U, kUnshare) == 0) {
@@ -52,11 +58,7 @@ bool take_own_table(int keep) {
   // A copy that stayed open would keep the program's pipes and locks alive, so all of them must be found.
   struct stat listing = {};
   if (!sys::stat(kOwnTable, listing) || sys::call(SYS_unshare, CLONE_FILES) != 0) return false;
-  const int lowest = keep == 0 ? 1 : 0;
-  sys::call(SYS_close, lowest);  // for the listing
-  files::for_each_numbered_entry(kOwnTable, [=](int fd) {
-    if (fd != lowest && fd != keep) sys::call(SYS_close, fd);
-  });
+  close_from(0, keep);
   return true;
 }
 

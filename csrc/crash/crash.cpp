@@ -17,6 +17,7 @@
 #include "shared/limits.h"
 #include "snapshot/snapshot.h"
 #include "snapshot/turn.h"
+#include "watch/sensor.h"
 
 namespace segvcatch::crash {
 namespace {
@@ -201,6 +202,7 @@ void capture_and_report(Event& event) {
   reserved.plain_report.clear();
   reserved.workspace.path[0] = '\0';
   Response(event, settings::current()).run();
+  sensor::end_before_death();
   sys::change_mask(SIG_BLOCK, sys::kAllSignals);
 }
 

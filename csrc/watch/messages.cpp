@@ -76,7 +76,7 @@ bool runs_python(pid_t thread) {
 }
 
 void describe(const Ending& ending, Text& words) {
-  words.add("end ");
+  words.add("end ").number(clock::calendar()).add(' ');
   if (ending.kind == Kind::kExit) words.add("exit ").number(ending.status & 0xff);
   if (ending.kind == Kind::kExec) words.add("exec");
   if (ending.kind == Kind::kLeft) words.add("left");

@@ -24,11 +24,13 @@ struct Launch {
 } launch;
 
 int become_recorder(void* /*unused*/) {
+  guard::adopt_this_thread();  // for a seccomp filter that traps
   const sys::File nothing("/dev/null", O_WRONLY);
   return launch.interpreter.exec({launch.listener, nothing.fd(), nothing.fd()});
 }
 
 int go_between(void* /*unused*/) {
+  guard::adopt_this_thread();
   sys::call(SYS_setsid);
   sys::call(SYS_prctl, PR_SET_NAME, "segvcatch");
   descriptors::lift_limits();
@@ -36,6 +38,7 @@ int go_between(void* /*unused*/) {
       arch::clone(become_recorder, nullptr, launch.stacks[1] + kStackBytes, CLONE_VM | CLONE_VFORK | SIGCHLD);
   if (recorder > 0 && launch.adopts_orphans) {
     // The orphan would go back to the program, so this stays. It has no exit signal, which hides it from wait().
+    guard::adopt_this_thread();
     descriptors::close_from(0, -1);
     sys::call(SYS_chdir, "/");
     sys::call(SYS_wait4, recorder, 0, 0, 0);
@@ -59,6 +62,7 @@ long start_recorder(int listener) {
     // One that stays must not share the memory of a program that may give up its privileges.
     const long flags = launch.adopts_orphans ? 0 : CLONE_VM | CLONE_VFORK;
     child = arch::clone(go_between, nullptr, launch.stacks[0] + kStackBytes, flags);
+    guard::adopt_this_thread();
     if (child > 0 && !launch.adopts_orphans) sys::call(SYS_wait4, child, 0, __WALL, 0);
     sys::change_mask(SIG_SETMASK, mask);
   });

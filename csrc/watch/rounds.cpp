@@ -113,7 +113,6 @@ void Rounds::poll() {
 }
 
 Microseconds Rounds::run_round() {
-  election::wait_if_crashing();
   if (has_ended_) return kPollPeriod;
   if (started_ == 0) start();
   status.stall.expect_sensor(clock::now(), 0);

@@ -28,7 +28,7 @@ constexpr Microseconds kTimeForRecorder = 2 * kSecond;
 
 // The proxy of a forked child waits before it starts the sensor's thread, and for good once the child is on its way
 // out.
-enum Phase : uint8_t { kOff, kDelayed, kHeld, kStarting, kRunning, kStopping };
+enum Phase : uint8_t { kOff, kDelayed, kHeld, kStarting, kRunning, kStopping, kDying };
 
 std::atomic<uint32_t> phase;
 std::atomic<uint32_t> wakeups;
@@ -100,6 +100,10 @@ void* run(void* /*unused*/) {
   change_phase(kRunning);
   while (phase == kRunning) {
     const uint32_t seen = wakeups;
+    if (election::crashing_thread.is_held()) {
+      clock::sleep_while(wakeups, seen, kSecond);
+      continue;
+    }
     answer_mailbox();
     const Microseconds pause = rounds->run_round();
     if (!has_own_table) handed_over = rounds->link().socket();
@@ -110,6 +114,7 @@ void* run(void* /*unused*/) {
     }
     clock::sleep_while(wakeups, seen, pause);
   }
+  if (phase == kDying) sys::call(SYS_exit, 0);  // a stopped thread may hold libc's locks
   rounds->link().socket().close();
   to_join = pthread_self();
   watch::proxy::dismiss();
@@ -175,18 +180,18 @@ bool start_threads() {
     if (has_own_table) handed_over.close();
     return true;
   }
-  rounds->link().send("end left");
-  rounds->link().close();
+  rounds->link().close();  // the recorder finds the process alive, and takes it to have left
   status.process = 0;
   return false;
 }
+
+// The kernel counts a thread for a moment after it has returned.
+bool is_gone(pid_t thread) { return sys::call(SYS_tgkill, sys::pid(), thread, 0) != 0; }
 
 bool stop_threads() {
   const pid_t threads[] = {status.thread, status.proxy};
   if (change_phase(kRunning, kStopping)) wake();
   const Deadline deadline = Deadline::after(kTimeToAnswer + settings::current().timeout);
-  // The kernel counts a thread for a moment after it has returned.
-  const auto is_gone = [](pid_t thread) { return sys::call(SYS_tgkill, sys::pid(), thread, 0) != 0; };
   return wait_while(kStopping, deadline) &&
          wait_until(deadline, [&] { return std::all_of(std::begin(threads), std::end(threads), is_gone); });
 }
@@ -278,6 +283,13 @@ void send_state_soon() {
   if (!is_watching()) return;
   Rounds::wants_state = true;
   wake();
+}
+
+void end_before_death() {
+  constexpr Microseconds kTimeToExit = 50 * kMillisecond;
+  if (!is_watching() || !change_phase(kRunning, kDying)) return;
+  wake();
+  wait_until(Deadline::after(kTimeToExit), [] { return is_gone(status.thread); });
 }
 
 void announce(const Ending& ending) {

@@ -31,5 +31,8 @@ bool find_recorder();
 void send_state_soon();
 // Returns when the recorder has been told, or after a bounded time.
 void announce(const Ending& ending);
+// For a process that is about to die of a signal. The last thread to go frees the memory, which takes long. Were that
+// the sensor, the program's sockets would close long before its parent gets SIGCHLD.
+void end_before_death();
 
 }  // namespace segvcatch::sensor

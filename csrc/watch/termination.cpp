@@ -25,6 +25,8 @@ Claim dumping;
 snapshot::Result result = {};
 pid_t dumped_process;
 Microseconds dumped_time;
+Termination handled;  // the last signal that went to a handler of the program's
+pid_t handled_in;
 
 Termination describe(int signal, const siginfo_t* info, bool has_handler) {
   // Otherwise the kernel raised it, as for a terminal or a limit, and those fields hold something else.
@@ -75,8 +77,11 @@ void on_default(int signal, siginfo_t* info, void* context) {
   if (dying.take() == Claim::Result::kAnothers) wait_if_dying();
   const Termination facts = describe(signal, info, false);
   record(facts, context);
-  sensor::announce({Ending::Kind::kSignal, 0, facts, 0, nullptr, {}});
+  // A handler often ends by sending the signal again, as Python does after Ctrl-C.
+  const bool is_repeated = facts.sender == sys::pid() && handled.signal == signal && handled_in == sys::pid();
+  sensor::announce({Ending::Kind::kSignal, 0, is_repeated ? handled : facts, 0, nullptr, {}});
   election::wait_if_crashing();
+  sensor::end_before_death();
   signals::set_default(signal);
   sys::call(SYS_tgkill, sys::pid(), sys::tid(), signal);
   sys::change_mask(SIG_UNBLOCK, sys::signal_bit(signal));
@@ -84,6 +89,8 @@ void on_default(int signal, siginfo_t* info, void* context) {
 
 void before_handler(int signal, siginfo_t* info, void* context) {
   const int saved_errno = errno;
+  handled = describe(signal, info, true);
+  handled_in = sys::pid();
   record(describe(signal, info, true), context);
   errno = saved_errno;
 }

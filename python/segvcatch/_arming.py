@@ -127,7 +127,7 @@ def _apply_settings() -> None:
     if not _prepared:
         _prepare()
         _prepared = True
-    if _current.watch or _settings.RUN_VARIABLE in os.environ:
+    if _current.watch or os.environ.get(_settings.RUN_VARIABLE):
         _join_run()
     _native.configure(
         os.fsencode(_current.dir),

@@ -82,7 +82,7 @@ def report(
 
 
 def explain(dump: Dump, path: str, deadline: float) -> list[str]:
-    """Add the names and findings to a dump of any kind, and tell the launchers of a failure. Returns what went wrong."""
+    """Add the names and findings to a dump of any kind, and tell launchers of a failure. Returns what went wrong."""
     notes: list[str] = []
     has_failed = dump.event.kind in ("crash", "exception")
     is_ending = has_failed or (dump.event.kind == "terminated" and not dump.event.has_handler)

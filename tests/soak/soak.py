@@ -1,6 +1,6 @@
 """Crashes many processes in mixed ways under CPU load. None may be lost, hang, or leave an invalid dump.
 
-A watched one may leave no record either, since that would pass for a kill.
+No journal may call the end of a watched one anything but a crash.
 """
 
 import argparse
@@ -17,12 +17,13 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support.crashing import crash_script, crashing_thread, functions
 from support.native import build_prelude, deny, in_function, processes_in
+from support.watching import processes_of, wait_for_recorders
 
 THREADS = "lib.start_threads(lib.idle, 40); lib.wait_for_threads(40)\n"
 CHURN = "lib.start_threads(lib.churn, 3); lib.wait_for_threads(3)\n"
-WAIT_FOR_RECORD = """
+WAIT_FOR_JOURNAL = """
 import glob
-while not glob.glob("dumps/*.record"):
+while not glob.glob("dumps/*.journal"):
     time.sleep(0.002)
 """
 # Each kind: the code, the signal of death, and whether Python frames are expected on the crashing thread.
@@ -52,8 +53,8 @@ KINDS = {
 def trial(prelude, watched, kind, with_reporter, is_early):
     """What went wrong, or "ok"."""
     source, number, has_python = KINDS[kind]
-    # An early crash races with the watcher's first record.
-    script = (WAIT_FOR_RECORD if watched and not is_early else "") + in_function(source)
+    # An early crash races with the start of the recorder.
+    script = (WAIT_FOR_JOURNAL if watched and not is_early else "") + in_function(source)
     with tempfile.TemporaryDirectory() as folder:
         try:
             env = {"SEGVCATCH_REPORT": int(with_reporter), "SEGVCATCH_WATCH": int(watched)}
@@ -66,8 +67,9 @@ def trial(prelude, watched, kind, with_reporter, is_early):
             return f"exit status {crash.status}"
         if len(crash.paths) != 1:
             return f"{len(crash.paths)} dumps"
-        if left := next(crash.folder.glob("*.record*"), None):
-            return f"left a {left.suffix} file"
+        wait_for_recorders(crash.folder)
+        if ends := {process.get("end", {}).get("how") for process in processes_of(crash)} - {"crash"}:
+            return f"the journal has the ends {ends}"
         thread = crashing_thread(crash.raw)
         if not thread.get("unwound") or bool(functions(thread, "python")) != has_python:
             return f"incomplete stack: {crash.raw['soft_errors']}"

@@ -85,9 +85,8 @@ def processes_of(result):
     for path in sorted(result.folder.glob("*.journal")):
         for line in map(json.loads, path.read_text().splitlines()):
             if "process" in line:
-                entries = found.pop((path, line["process"]), {}) if line["entry"] == "end" else {}
-                found.setdefault((path, line["process"]), entries)[line["entry"]] = line["value"]
-    return list(found.values())
+                found.setdefault((path, line["process"]), {})[line["entry"]] = line["value"]
+    return sorted(found.values(), key=lambda entries: entries.get("end", {}).get("time", ""))
 
 
 def jobs_of(result):

@@ -1,4 +1,4 @@
-"""A watched job that the kernel kills for memory is explained from its records, also when nothing of it survives."""
+"""A watched job that the kernel kills for memory is explained from its journal, also when nothing of it survives."""
 
 import json
 import re

@@ -1,13 +1,11 @@
 """An uncaught exception leaves a dump, and Python prints it and exits as before."""
 
 import signal
-import time
 
 import pytest
 
 from support.crashing import functions
-from support.servers import Receiver
-from support.watching import dumps_of, kinds, records_of
+from support.watching import dumps_of, jobs_of, kinds, processes_of
 
 FAILS = """
 def parse(rows):
@@ -30,7 +28,7 @@ def test_the_dump_has_the_chain_the_locals_and_the_context_at_the_raise(watch):
     (rows,) = raised["frames"][0]["locals"]
     assert (rows["name"], rows["type"], rows["length"]) == ("rows", "list", 3)
     assert result.raw["context"] == {"sample": "0042.jpg"}
-    assert (kinds(result), records_of(result)) == (["exception"], [])
+    assert (kinds(result), processes_of(result)[0]["end"]["status"]) == (["exception"], 1)
 
 
 def test_the_traceback_and_the_status_are_unchanged(watch):
@@ -57,8 +55,12 @@ def test_a_multiprocessing_child_leaves_one(watch, method):
 
 
 NO_FAILURES = {
-    "exit": ("sys.exit(3)", 3),
+    "exit": ("sys.exit()", 0),
     "ctrl_c": ("raise KeyboardInterrupt", -signal.SIGINT),
+    "kept_as_pytest_does": (
+        "def test():\n try: load()\n except ValueError as error: sys.last_value = error\ntest()",
+        0,
+    ),
     "printed": ("import traceback\ntry: load()\nexcept ValueError: traceback.print_exc()", 0),
     "handed_to_the_hook": ("try: load()\nexcept ValueError: sys.excepthook(*sys.exc_info())", 0),
     "in_a_thread": ("threading.Thread(target=load).start()", 0),
@@ -67,9 +69,9 @@ NO_FAILURES = {
 
 
 @pytest.mark.parametrize(("source", "status"), NO_FAILURES.values(), ids=NO_FAILURES)
-def test_what_is_no_failure_leaves_nothing(watch, source, status):
-    result = watch(f"{FAILS}record()\n{source}")
-    assert (result.status, list(result.folder.iterdir())) == (status, [])
+def test_what_is_no_failure_leaves_no_dump(watch, source, status):
+    result = watch(f"{FAILS}recorded()\n{source}")
+    assert (result.status, kinds(result), jobs_of(result)) == (status, [], [])
 
 
 def test_clean_up_that_hangs_shows_the_exception_that_is_being_handled(watch):
@@ -95,12 +97,69 @@ def test_an_exception_that_cannot_be_printed_or_is_its_own_cause_is_dumped(watch
     assert (result.status, [one["type"] for one in result.raw["event"]["exceptions"]]) == (1, ["Odd"])
 
 
-def test_an_upload_that_takes_long_is_awaited_and_leaves_no_record(watch):
-    def answer_late(_request):
-        time.sleep(4)
-        return 200
+READS_ONCE = """
+import io
+class ApiError(Exception):
+    def __str__(self): return "server said: " + self.args[0].read()
+def call(): raise ApiError(io.StringIO("quota" + " exceeded"))
+"""
+WAYS_TO_RAISE = {
+    "main": "call()",
+    "below_another_hook": "sys.excepthook = lambda *raised: sys.__excepthook__(*raised)\ncall()",
+    "child": "child = fork.Process(target=call); child.start(); child.join()",
+}
 
-    with Receiver(answer_late) as receiver:
-        result = watch(f"{FAILS}record()\nload()", env={"SEGVCATCH_REPORT": 1, "SEGVCATCH_UPLOAD_URL": receiver.url})
-    assert [request.dump["event"]["exceptions"][0]["message"] for request in receiver.requests] == ["bad row"]
-    assert (result.status, records_of(result)) == (1, [])
+
+@pytest.mark.parametrize("way", WAYS_TO_RAISE.values(), ids=WAYS_TO_RAISE)
+def test_a_message_that_can_be_read_once_is_both_printed_and_dumped(watch, way):
+    result = watch(READS_ONCE + way)
+    assert result.stderr.splitlines()[-1] == "ApiError: server said: quota exceeded"
+    assert result.raw["event"]["exceptions"][0]["message"] == "server said: quota exceeded"
+
+
+@pytest.mark.parametrize("leave", ["sys.exit(5)", "os._exit(5)"])
+def test_a_hook_that_exits_hides_nothing(watch, leave):
+    result = watch(f"{FAILS}sys.excepthook = lambda *_: {leave}\nload()")
+    assert (result.status, result.raw["event"]["exceptions"][0]["message"]) == (5, "bad row")
+
+
+def test_the_dump_comes_before_python_waits_for_other_threads(watch):
+    result = watch(f"""{FAILS}
+sys.excepthook = lambda *raised: sys.__excepthook__(*raised)
+threading.Thread(target=until, args=[lambda: files("*.json")]).start()
+load()""")
+    assert (result.status, kinds(result)) == (1, ["exception"])
+
+
+def test_a_memory_error_has_its_dump_when_no_address_space_is_left(watch):
+    result = watch("""
+        def cache():
+            resource.setrlimit(resource.RLIMIT_AS, (600 << 20, 600 << 20))
+            while True: kept.append(bytes(1 << 20))
+        import resource
+        kept = []
+        recorded()
+        cache()
+        """)
+    [raised] = result.raw["event"]["exceptions"]
+    assert (raised["type"], functions(raised)) == ("MemoryError", ["cache", "<module>"])
+
+
+def test_an_exception_has_its_dump_when_no_descriptor_is_left(watch):
+    result = watch("""
+        import resource
+        recorded()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        leaked = []
+        while True: leaked.append(open(os.devnull))
+        """)
+    assert "Too many open files" in result.raw["event"]["exceptions"][0]["message"]
+    assert processes_of(result)[0]["end"]["status"] == 1
+
+
+def test_pythons_own_functions_stay_in_place(watch):
+    result = watch("""
+        from sys import exit
+        print(sys.excepthook is sys.__excepthook__, sys.exit is exit, sys.exit, os._exit.__name__)
+        """)
+    assert result.stdout == "True True <built-in function exit> _exit\n"

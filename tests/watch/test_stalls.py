@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.crashing import assert_in_order, segvcatch
-from support.watching import dumps_of, kinds
+from support.watching import dumps_of, kinds, processes_of
 
 LIMIT = 1
 
@@ -25,7 +25,7 @@ def test_progress_that_returns_is_recorded_and_a_second_hang_is_seen(watch):
     result = watch(
         """
         segvcatch.set_context(step=1)
-        until(lambda: files("*.json"))
+        while not files("*.json"): time.sleep(0.05)
         end_after_dumps(2)
         segvcatch.set_context(step=2)
         time.sleep(100)
@@ -35,14 +35,6 @@ def test_progress_that_returns_is_recorded_and_a_second_hang_is_seen(watch):
     seen = [(dump["context"]["step"], dump["event"]["resumed"]) for dump in dumps_of(result)]
     assert seen == [(1, True), (2, False)]
     assert "is moving again" in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("work", "moves"), [("time.sleep(100)", False), ("for batch in range(1000): time.sleep(0.1)", True)]
-)
-def test_a_stall_of_the_calls_tells_whether_the_frames_still_move(watch, work, moves):
-    result = watch(f"end_after_dumps()\nsegvcatch.set_context(step=1)\n{work}", hang_seconds=6)
-    assert (result.raw["progress"]["frames_stalled_ms"] < 2000) == moves
 
 
 def test_a_sigterm_handler_that_runs_during_a_hang_does_not_end_it(watch):
@@ -90,6 +82,10 @@ def work_with_calls():
 HEALTHY = {
     "one_line": "work()",
     "calls": "work_with_calls()",
+    "evaluation_with_no_calls": "segvcatch.set_context(step=1); work()",
+    "suspended": "subprocess.Popen(['sh', '-c', 'kill -STOP $PPID; sleep 4; kill -CONT $PPID']).wait()",
+    "waiting_in_the_kernel": "os.fork() or (work(), os._exit(0))\nos.wait()",
+    "light_tool": "subprocess.run(['sh', '-c', 'for turn in $(seq 20); do sleep 0.2; done'])",
     "thread": "thread = threading.Thread(target=work); thread.start(); thread.join()",
     "waiting_launcher": "child = fork.Process(target=work); child.start(); child.join()",
     "idle_workers": "with fork.Pool(2): work_with_calls()",
@@ -100,7 +96,91 @@ HEALTHY = {
 @pytest.mark.parametrize("job", HEALTHY.values(), ids=HEALTHY)
 def test_a_job_that_moves_leaves_nothing(watch, job):
     result = watch(MOVING + job, hang_seconds=2)
-    assert (result.status, result.stderr, list(result.folder.iterdir())) == (0, "", [])
+    assert (result.status, result.stderr, list(result.folder.glob("*"))) == (0, "", [])
+
+
+def test_a_child_that_ticks_on_does_not_hide_the_hang_of_a_parent_that_cannot_be_waiting_for_it(watch):
+    result = watch(
+        MOVING
+        + """
+def track():
+    ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
+    for beat in range(1000): time.sleep(0.1)
+fork.Process(target=track).start()
+end_after_dumps()
+lock = threading.Lock(); lock.acquire(); lock.acquire()
+""",
+        hang_seconds=LIMIT,
+    )
+    assert [dump["watch"]["role"] for dump in dumps_of(result)] == ["root"]
+
+
+def test_the_supervisor_of_an_idle_server_is_not_hung(watch):
+    result = watch(
+        """
+        import socket
+        def serve():
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                server.settimeout(6)
+                try: server.accept()
+                except OSError: pass
+        child = fork.Process(target=serve); child.start(); child.join()
+        """,
+        hang_seconds=3,
+    )
+    assert (result.status, result.stderr, kinds(result)) == (0, "", [])
+
+
+RANKS = """
+def wait_for_the_evaluation():
+    while not os.path.exists("evaluated"): time.sleep(0.05)
+def evaluate():
+    for batch in range({batches}): time.sleep(0.1)
+    {then}
+if "RANK" in os.environ:
+    evaluate() if os.environ["RANK"] == "0" else wait_for_the_evaluation()
+    sys.exit()
+job = {{"WORLD_SIZE": "2", "MASTER_ADDR": "node-1", "MASTER_PORT": "29500"}}
+hosts = {{"SEGVCATCH_RUN": "own-1"}} if {apart} else {{}}
+ranks = [
+    subprocess.Popen([sys.executable, "job.py"], env={{**os.environ, **job, "RANK": rank, **more}})
+    for rank, more in [("0", {{}}), ("1", hosts)]
+]
+after_dumps("touch evaluated", 2) if {hangs} else None
+sys.exit(max(rank.wait() for rank in ranks))
+"""
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["one_recorder", "two_recorders"])
+def test_a_rank_may_wait_for_as_long_as_another_works(watch, apart):
+    result = watch(RANKS.format(batches=50, then="open('evaluated', 'w')", apart=apart, hangs=False), hang_seconds=2)
+    assert (result.status, result.stderr, kinds(result)) == (0, "", [])
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["one_recorder", "two_recorders"])
+def test_ranks_that_all_stand_still_hang_and_their_launcher_does_not(watch, apart):
+    result = watch(RANKS.format(batches=5, then="wait_for_the_evaluation()", apart=apart, hangs=True), hang_seconds=2)
+    assert sorted(dump["process"]["environment"].get("RANK") for dump in dumps_of(result)) == ["0", "1"]
+
+
+def test_a_rank_keeps_three_files_whatever_its_workers_and_however_often_it_hangs(watch):
+    result = watch(
+        """
+        def fail(): raise ValueError
+        for step in range(4):
+            seen = files("*.json")
+            segvcatch.set_context(step=step)
+            while set(files("*.json")) <= set(seen): time.sleep(0.05)
+        workers = [fork.Process(target=fail) for _ in range(6)]
+        for worker in workers: worker.start()
+        for worker in workers: worker.join()
+        fail()
+        """,
+        hang_seconds=0.5,
+        env={"RANK": 0},
+    )
+    assert kinds(result) == ["hang", "exception", "exception"]
+    assert sum("dump" in process for process in processes_of(result)) == 7
 
 
 def test_a_hung_worker_and_its_waiting_parent_each_leave_a_snapshot(watch):

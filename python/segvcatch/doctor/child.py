@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from segvcatch import _arming
-from segvcatch._settings import PREFIX, URL_SETTINGS
+from segvcatch._settings import PREFIX, RUN_VARIABLE, URL_SETTINGS
 from segvcatch.format.errors import UserError
 from segvcatch.store.folder import dumps_in
 
@@ -36,8 +36,13 @@ def run_script(
     """
     with open(path, "w", encoding="utf-8") as file:
         file.write(source)
-    # Inside a real job, this crash must not pass for the job's own, nor leave a record in its folder.
-    not_the_jobs = {"SEGVCATCH_WATCH": "0", "TORCHELASTIC_ERROR_FILE": "", "SEGVCATCH_TERMINATION_LOG": os.devnull}
+    # Inside a real job, this crash must not pass for the job's own, nor go to its recorder.
+    not_the_jobs = {
+        "SEGVCATCH_WATCH": "0",
+        RUN_VARIABLE: "",
+        "TORCHELASTIC_ERROR_FILE": "",
+        "SEGVCATCH_TERMINATION_LOG": os.devnull,
+    }
     return subprocess.run(
         [sys.executable, *arguments, path],
         env={**os.environ, **not_the_jobs, **variables},

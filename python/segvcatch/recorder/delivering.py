@@ -71,8 +71,5 @@ def _deliver(path: str, is_last: bool, prunes: bool) -> tuple[list[str], bool]:
     if prunes and may_be_over(folder := os.path.dirname(path), settings.max_dumps, settings.max_bytes):
         from segvcatch.delivery.pruning import prune
 
-        try:
-            prune(folder, settings, time.monotonic() + PRUNE_SECONDS, keep=[path])
-        except TimeoutError:  # another recorder is at it
-            return notes, is_pending
+        prune(folder, settings, time.monotonic() + PRUNE_SECONDS, keep=[path])
     return notes, is_pending

@@ -53,6 +53,10 @@ class Dumps:
         self._lane, self._on_entry = lane, on_entry
         self.kept: list[KeptDump] = []
 
+    @property
+    def are_finished(self) -> bool:
+        return all(one.is_finished for one in self.kept)
+
     def of(self, process: Process) -> list[KeptDump]:
         return [one for one in self.kept if one.process is process]
 

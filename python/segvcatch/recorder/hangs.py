@@ -20,6 +20,7 @@ from segvcatch.supervisor.process_tree import children_by_parent, descendants
 _Tree = Callable[[], dict[int, list[int]]]
 
 _MOST_SECONDS_BETWEEN_LOOKS = 10
+_MOST_IDLE_CHILDREN = 4
 _CHILD_CALLS = ("wait4", "waitid", "read", "write")  # for a child's end, or on a pipe
 _SLEEPS = ("nanosleep", "clock_nanosleep")
 _NETWORK_CALLS = ("recvfrom", "connect", "sendto")
@@ -83,7 +84,7 @@ class Hangs:
             self.note_progress(process, earlier_stall)
         if status.limit and status.stalled >= status.limit / 2 and self._processes.leader_of(process) is process:
             self._stalls.setdefault(process, _Stall())
-        if status.limit and earlier_stall < status.limit <= status.stalled or self._next_look == math.inf:
+        if earlier_stall < status.limit <= status.stalled or self._next_look == math.inf:
             self._next_look = 0
 
     def note_progress(self, process: Process, stalled: float) -> None:
@@ -106,9 +107,11 @@ class Hangs:
         tree = cache(children_by_parent)  # it reads every entry in /proc
         for leader, stall in waiting.items():
             if self._is_hung(leader, stall, now, tree):
-                for process in stall.hung:
-                    if process is leader or process.status.activity == "busy":
-                        process.send("hang")
+                busy = [one for one in stall.hung[1:] if one.status.activity == "busy"]
+                # A child whose end is awaited may look idle, as when it waits for its own threads.
+                awaited = stall.hung[1 : 1 + _MOST_IDLE_CHILDREN] if self._stack(leader, stall).joins_child else []
+                for process in [leader, *(busy or awaited)]:
+                    process.send("hang")
         return pause
 
     def _is_hung(self, leader: Process, stall: _Stall, now: float, tree: _Tree) -> bool:

@@ -46,5 +46,5 @@ class Loop:
 
     def _run_posted(self) -> None:
         os.read(self._bell, 4096)
-        while not self._posted.empty():
+        for _ in range(self._posted.qsize()):  # what those post waits for its turn
             self.call(self._posted.get())

@@ -16,6 +16,7 @@ from segvcatch.format.protocol import MAX_FILES, MAX_PACKET_BYTES
 _CREDENTIALS = struct.Struct("iII")  # struct ucred
 _CONTROL_BYTES = socket.CMSG_SPACE(_CREDENTIALS.size) + socket.CMSG_SPACE(MAX_FILES * array.array("i").itemsize)
 _MAX_WORDS_BYTES = 512
+_MAX_DIGITS = 16  # of a time in microseconds
 _MAX_BODY_BYTES = 4 << 20  # a journal holds it, and the recorder too
 
 
@@ -32,7 +33,7 @@ class Packet:
 
     def number(self, index: int) -> int:
         word = self.word(index)
-        if not (word.isdigit() and len(word) < 16):
+        if not (word.isdigit() and len(word) <= _MAX_DIGITS):
             raise BadPacket(f"word {index} is no number")
         return int(word)
 

@@ -19,6 +19,7 @@ Key = tuple[object, int, object]  # the pid namespace, the pid and the start
 
 _SILENT_SECONDS = 2 * STATE_SECONDS
 _LONG_STALL_SECONDS = 5
+_REMEMBERED = 1000
 
 
 def parse_object(text: bytes) -> Document:
@@ -72,7 +73,7 @@ class Process:
     @property
     def key(self) -> Key | None:
         dump = self.identity
-        return dump and (dump.process.pid_namespace, dump.pid, dump.process.start_ticks)
+        return (dump.process.pid_namespace, dump.pid, dump.process.start_ticks) if dump else None
 
     @property
     def ancestor_keys(self) -> list[Key]:
@@ -85,6 +86,10 @@ class Process:
         """The same on every host for ranks that depend on each other."""
         job = self.identity.job if self.identity and self.role == "rank" else None
         return f"{job.id}/{job.world_size}" if job and (job.world_size or 0) > 1 else None
+
+    @property
+    def is_crashing(self) -> bool:
+        return bool(self.end and self.end["how"] == "crash")
 
     def send(self, words: str, body: str = "") -> bool:
         return bool(self.connections) and self.connections[-1].send(words, body)
@@ -102,6 +107,7 @@ class Processes:
         self._numbers = itertools.count(1)
         self.by_token: dict[str, Process] = {}  # those that are connected
         self._by_key: dict[Key, Process] = {}
+        self._gone: dict[Key, int] = {}  # the rank variables of the latest, whose children may still turn up
 
     def __iter__(self) -> Iterator[Process]:
         """Those that still run."""
@@ -117,6 +123,9 @@ class Processes:
         del self.by_token[process.token]
         if process.key and self._by_key.get(process.key) is process:
             del self._by_key[process.key]
+            self._gone[process.key] = process.rank_variables
+            if len(self._gone) > _REMEMBERED:
+                del self._gone[next(iter(self._gone))]
 
     def identify(self, process: Process, packet: Packet) -> list[Process]:
         """Take in an identity. Returns the processes whose place has changed."""
@@ -135,15 +144,15 @@ class Processes:
         """A process is a rank if it has a group, or variables, that its nearest watched ancestor lacks."""
         assert process.identity
         before = process.role, self.watched_ancestors(process)
-        for ancestor, key in zip(process.identity.process.ancestors, process.ancestor_keys):
-            ancestor.watched = ancestor.watched or key in self._by_key
-        parent = next(self.ancestors(process), None)
-        if process.has_own_group or process.rank_variables not in (0, parent.rank_variables if parent else 0):
+        inherited = None  # the variables of its nearest watched ancestor
+        for ancestor, key in reversed(list(zip(process.identity.process.ancestors, process.ancestor_keys))):
+            if key in self._by_key or key in self._gone:
+                ancestor.watched = True
+                inherited = self._by_key[key].rank_variables if key in self._by_key else self._gone[key]
+        if process.has_own_group or process.rank_variables not in (0, inherited):
             process.role = "rank"
-        elif parent or process.role == "child":  # an orphan stays what it was
-            process.role = "child"
         else:
-            process.role = "root"
+            process.role = "root" if inherited is None else "child"
         return before != (process.role, self.watched_ancestors(process))
 
     @staticmethod

@@ -22,7 +22,8 @@ class Requests:
 
     def look(self, folder: str) -> None:
         """Opening the file, unlike looking at its time, makes an NFS client ask the server."""
-        words, is_absent = [], False
+        words: list[bytes] = []
+        is_absent = False
         try:
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
             with open(os.open(os.path.join(folder, REQUEST), flags), "rb", buffering=0) as file:
@@ -32,7 +33,7 @@ class Requests:
         last, self._last = self._last, words[0] if words else self._last or b""
         if last is not None and last != self._last and self._last.isalnum():
             self._on_request(self._last[:32].decode(), {int(word[:10]) for word in words[1:] if word.isdigit()})
-        # gcsfuse goes on giving the file that it last saw under a name, for a minute or for ever. A listing renews that.
+        # gcsfuse gives the file that it last saw under a name, for a minute or for ever. A listing renews that.
         self._stale_looks = self._stale_looks + 1 if last == self._last and not is_absent else 0
         if self._stale_looks and self._stale_looks % _LOOKS_BETWEEN_LISTINGS == 0 and _is_fuse(folder):
             os.listdir(folder)

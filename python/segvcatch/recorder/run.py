@@ -87,7 +87,7 @@ class Run:
         elif kind == "memory":
             self.journal.put("memory", process.number, packet.json_line(), is_news=False)
         elif kind == "end":
-            process.end = {"time": time_text(time.time()), **_end_in(packet)}
+            process.end = {"time": time_text(packet.number(1) / 1e6), **_end_in(packet)}
             if process.end["how"] != "exec":  # which may still fail
                 self._enter_end(process)
 
@@ -215,15 +215,15 @@ def _line(text: str) -> str:
 
 
 def _end_in(packet: Packet) -> dict[str, Any]:
-    how = packet.word(1)
+    how = packet.word(2)
     if how in ("exec", "left"):
         return {"how": how}
     if how == "exit":
-        return {"how": how, "status": packet.number(2)}
+        return {"how": how, "status": packet.number(3)}
     if how != "signal":
         raise BadPacket("it names no end")
-    sender = {"pid": packet.number(3), "uid": packet.number(4), "name": os.fsdecode(packet.body[:64]) or None}
-    return {"how": how, "signal": signal_name(packet.number(2)), **({"sender": sender} if sender["pid"] else {})}
+    sender = {"pid": packet.number(4), "uid": packet.number(5), "name": os.fsdecode(packet.body[:64]) or None}
+    return {"how": how, "signal": signal_name(packet.number(3)), **({"sender": sender} if sender["pid"] else {})}
 
 
 def _shows_anything(process: Process, number: int) -> bool:

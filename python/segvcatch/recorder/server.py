@@ -1,27 +1,26 @@
-"""Serves the recorder's socket: who may connect, who waits for what, and when the recorder ends."""
+"""Serves the recorder's socket: who may connect, where each packet goes, and when the recorder ends."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
 import gc
+import math
 import os
 import resource
 import signal
 import socket
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
-from segvcatch import _settings, reporter
+from segvcatch import _settings
 from segvcatch._runs import SUPERVISED
-from segvcatch.delivery import kubernetes
 from segvcatch.format.errors import DumpError
 from segvcatch.format.limits import Unreadable
-from segvcatch.format.variables import SLURM_JOB, TORCHRUN_ERROR_FILE
-from segvcatch.recorder import finishing, workers
+from segvcatch.format.variables import SLURM_JOB
+from segvcatch.recorder.crash_reports import CrashReports
+from segvcatch.recorder.farewells import Farewells
 from segvcatch.recorder.loop import Loop
 from segvcatch.recorder.packets import BadPacket, Connection, Packet
 from segvcatch.recorder.processes import Process
@@ -36,24 +35,16 @@ _MOST_PACKETS_AT_ONCE = 256
 _MOST_ANCESTORS = 64
 
 
-@dataclass
-class _Waiter:
-    connection: Connection
-    is_ready: Callable[[], bool]
-    answer: Callable[[], object]
-
-
 class Server:
     def __init__(self, listener: socket.socket, name: str, folder: str, prefix: str) -> None:
-        self._prefix = prefix  # of the Python whose packages it has
         self._loop = Loop(lambda error: self.run.note(f"the recorder met {error!r:.300}; please report this"))
         self.run: Run = Run(name, folder, self._loop)
         self._is_for_supervisor_elsewhere = name.startswith(SUPERVISED)
         self._listener: socket.socket | None = listener
         self._connections: set[Connection] = set()
         self._sensors: set[Connection] = set()
-        self._reporters: dict[Connection, int] = {}
-        self._waiters: list[_Waiter] = []
+        self._reports = CrashReports(prefix, self.run.reaper)
+        self._farewells = Farewells(self.run)
         self._supervisor: Connection | None = None
         self._has_command_ended = False
         listener.setblocking(False)
@@ -62,33 +53,35 @@ class Server:
     def serve(self) -> None:
         """Returns once the last process has gone, and its evidence is stored and sent."""
         self._accept()
+        self._loop.post(self._load_more)
         while not self._is_over():
             self._loop.run_once(self._advance())
         deadline = time.monotonic() + _LAST_SECONDS
         while not self.run.storage.is_idle and time.monotonic() < deadline:
             time.sleep(_BUSY_SECONDS / 10)
 
+    def _load_more(self) -> None:
+        if self._reports.load_next_module() and not self.run.journal.is_closed:
+            self._loop.post(self._load_more)
+
     def _is_over(self) -> bool:
         run = self.run
         is_settled = run.journal.is_closed and run.journal.is_current and run.deliveries.is_idle
-        return is_settled and not (self._waiters or self._reporters)
+        return is_settled and not (self._farewells.waiting or self._reports.are_running)
 
     def _advance(self) -> float:
         """Does what is due. Returns for how long nothing more will be."""
         run, now = self.run, time.monotonic()
         self._close_if_all_have_ended()
-        pauses = [run.journal.write_if_due(now), run.deliveries.run_if_due(now)]
+        pauses = [run.journal.write_if_due(now), run.deliveries.run_if_due(now) if run.dumps.are_finished else math.inf]
         self._loop.call(lambda: pauses.append(run.hangs.look(now)))
         run.storage.check()
         for lane in run.lanes:
             lane.check()
         run.reaper.reap()
         self._say_notes()
-        for waiter in list(self._waiters):
-            if not waiter.connection.is_open or waiter.is_ready():
-                self._waiters.remove(waiter)
-                waiter.answer()
-        if self._waiters or run.journal.is_closed:
+        self._farewells.answer_those_ready()
+        if self._farewells.waiting or run.journal.is_closed:
             pauses.append(0 if self._is_over() else _BUSY_SECONDS)
         elif run.storage.has_writes or not all(lane.is_idle for lane in run.lanes):
             pauses.append(5 * _BUSY_SECONDS)
@@ -98,8 +91,7 @@ class Server:
         run = self.run
         if not self._listener or (self._supervisor and not self._has_command_ended):
             return
-        is_stored = all(dump.is_finished for dump in run.dumps.kept) and not self._reporters
-        if any(map(_may_go_on, run.processes.by_token.values())) or not is_stored:
+        if any(map(_may_go_on, run.processes.by_token.values())) or not run.dumps.are_finished:
             return
         if self._accept() or any(not one.token for one in self._connections):
             return
@@ -113,13 +105,13 @@ class Server:
         listeners = [self._supervisor] if self._supervisor and self._has_command_ended else []
         if self.run.unsaid and not listeners:
             by_role = sorted(self.run.processes, key=lambda one: one.role == "child")
-            listeners = [*(one.connections[-1] for one in by_role), *(one.connection for one in self._waiters)]
+            listeners = [*(one.connections[-1] for one in by_role), *self._farewells.waiting]
         while self.run.unsaid and any(one.send("log", self.run.unsaid[0]) for one in listeners):
             del self.run.unsaid[0]
 
     def _accept(self) -> bool:
         """Takes in the new connections, with what they have sent. Returns whether there were any."""
-        accepted = []
+        accepted: list[Connection] = []
         with contextlib.suppress(OSError):
             while self._listener and len(accepted) < _MOST_PACKETS_AT_ONCE:
                 accepted.append(Connection(self._listener.accept()[0]))
@@ -127,7 +119,7 @@ class Server:
             self._connections.add(connection)
             self._loop.watch(connection.socket.fileno(), partial(self._read, connection))
         for connection in accepted:
-            self._read(connection, limit=1)  # all are known before any is found closed
+            self._read(connection, limit=2)  # all are known, with their identities, before any is found closed
         for connection in accepted:
             self._read(connection)
         return bool(accepted)
@@ -159,17 +151,31 @@ class Server:
         kind = packet.words[0]
         if not connection.token:
             return self._greet(connection, packet)
+        process = self.run.processes.by_token.get(connection.token)
         if kind == "report":
-            return self._report(connection, packet)
-        if kind == "ended" and connection is self._supervisor:
-            return self._end_command(connection, has_failed=bool(packet.number(1)))
-        if process := self.run.processes.by_token.get(connection.token):
-            if kind == "end":
+            # Otherwise the process stays until its dump has been sent, as one that is not watched does.
+            is_left_to_us = bool(process and process.is_crashing and not self._may_end_with(process))
+            self._reports.start(connection, packet, delivers=not is_left_to_us)
+        elif kind == "ended" and connection is self._supervisor:
+            self._has_command_ended = True
+            for sensor in list(self._sensors):
+                self._read(sensor)
+            self._farewells.add_supervisor(connection, has_failed=bool(packet.number(1)))
+        elif process:
+            if kind == "end" and connection in self._sensors:
                 self._catch_up()
             self.run.take(process, packet)
-            if kind == "end" and packet.word(1) in ("exit", "signal"):
-                self._answer_end(process, connection)
+            if kind == "end" and packet.word(2) in ("exit", "signal"):
+                self._farewells.add_process(process, connection, self._may_end_with(process))
         return None
+
+    def _may_end_with(self, process: Process) -> bool:
+        """Whether a container or a step of Slurm may end with this process, and the recorder with that."""
+        if self._supervisor or not (identity := process.identity) or process.role == "child":
+            return False
+        is_last = all(one.role == "child" for one in self.run.processes)
+        is_first = 1 in (identity.pid, identity.process.parent_pid)
+        return is_last and (is_first or SLURM_JOB in identity.process.environment)
 
     def _greet(self, connection: Connection, packet: Packet) -> None:
         kind, token = packet.word(0), packet.word(1)
@@ -181,6 +187,9 @@ class Server:
             self.run.connect(connection)
         elif kind == "supervisor" and connection.pid == os.getppid():
             self._supervisor, self._is_for_supervisor_elsewhere = connection, False
+            while self._reports.load_next_module():
+                continue
+            connection.send("ready")
 
     def _belongs(self, connection: Connection, token: str) -> bool:
         """A process of another user is served only if one of the run's has become that user."""
@@ -201,9 +210,7 @@ class Server:
         self._loop.forget(connection.socket.fileno())
         connection.socket.close()
         self._connections.discard(connection)
-        if reporter_pid := self._reporters.pop(connection, None):
-            workers.kill(reporter_pid)
-            self.run.reaper.add(reporter_pid)
+        self._reports.stop(connection)
         if connection is self._supervisor:
             self._supervisor = None
         if connection in self._sensors:
@@ -214,113 +221,10 @@ class Server:
             if not process.connections:
                 self.run.disconnect(process, closed_at)
 
-    def _ends_recorder(self, process: Process) -> bool:
-        """Whether a container or a step of Slurm may end with this process, and the recorder with that."""
-        if self._supervisor or not (identity := process.identity) or process.role == "child":
-            return False
-        is_last = all(one.role == "child" for one in self.run.processes)
-        is_first = 1 in (identity.pid, identity.process.parent_pid)
-        return is_last and (is_first or SLURM_JOB in identity.process.environment)
-
-    def _answer_end(self, process: Process, connection: Connection) -> None:
-        """The process exits on the answer. It waits for a folder that is quick, and for what its launcher must read."""
-        run = self.run
-        dumps = [one for one in run.dumps.of(process) if one.kind in ("exception", "terminated")]
-        if process.role == "child" and not dumps:
-            connection.send("done")
-            return
-        is_last_chance = bool(run.dumps.kept or process.end and process.end.get("status") != 0)
-        is_last_chance &= self._ends_recorder(process) and run.deliveries.has_destination
-        notices = [one for one in dumps if _has_launcher(one.kind, one.environment or {})]
-        seconds = reporter.UPLOAD_SECONDS if is_last_chance else finishing.NAMING_SECONDS + 1 if notices else 0
-        if seconds:
-            connection.send(f"hold {1000 * seconds}")
-        run.journal.hurry()
-
-        def is_ready() -> bool:
-            if run.storage.is_slow:
-                return True
-            if is_last_chance:
-                return (
-                    all(one.is_finished for one in run.dumps.kept) and run.journal.is_current and run.deliveries.is_idle
-                )
-            is_stored = all(one.is_saved for one in dumps) and run.journal.is_current
-            return is_stored and all(one.is_finished for one in notices)
-
-        self._waiters.append(_Waiter(connection, is_ready, partial(connection.send, "done")))
-
-    def _end_command(self, supervisor: Connection, has_failed: bool) -> None:
-        """The supervisor hears first where the evidence is, and then that it has been sent."""
-        run, self._has_command_ended = self.run, True
-        for connection in list(self._sensors):
-            self._read(connection)
-        run.journal.hurry()
-
-        def is_stored() -> bool:
-            is_finished = all(one.is_finished for one in run.dumps.kept) and not any(
-                map(_is_crashing, run.processes.by_token.values())
-            )
-            return (is_finished and run.journal.is_current) or (run.storage.is_slow and not has_failed)
-
-        def is_sent() -> bool:
-            return (run.deliveries.is_idle and run.journal.is_current) or run.storage.is_slow
-
-        def answer() -> None:
-            supervisor.send(f"stored {int(run.storage.is_hung)}", run.journal.path or "")
-            self._waiters.append(_Waiter(supervisor, is_sent, say_sent))
-
-        def say_sent() -> None:
-            supervisor.send(f"sent {int(run.journal.is_closed and not run.storage.is_slow)}")  # whether it now exits
-
-        self._waiters.append(_Waiter(supervisor, is_stored, answer))
-
-    def _report(self, connection: Connection, packet: Packet) -> None:
-        """A crash's collector asks for its report. Where this refuses, it starts an interpreter of its own."""
-        start = time.monotonic()
-        path, _, prefix = map(os.fsdecode, packet.body.partition(b"\0"))
-        arguments = [path, packet.word(1), packet.word(2), packet.word(3)]
-        seconds = min(float(arguments[3]), 86400)
-        process = self.run.processes.by_token.get(connection.token)
-        is_entered = process is not None and _is_crashing(process) and not self._ends_recorder(process)
-        environment = packet.environment(0)
-        is_alike = prefix == self._prefix and _has_our_files(connection.pid)
-        if (
-            environment is None
-            or not is_alike
-            or len(packet.files) != 3
-            or connection in self._reporters
-            or seconds <= 0
-        ):
-            connection.send("refused")
-        elif connection.send("taken"):
-
-            def work() -> None:
-                with contextlib.suppress(OSError):
-                    os.chdir(f"/proc/{connection.pid}/cwd")
-                reporter.main(arguments, start, delivers=not is_entered)
-
-            self._reporters[connection] = workers.fork(work, environment, seconds + 1, packet.files[1:])
-
 
 def _may_go_on(process: Process) -> bool:
+    """Its exec may fail, or its crash is still being reported."""
     return not process.end or process.end["how"] in ("exec", "crash")
-
-
-def _is_crashing(process: Process) -> bool:
-    return bool(process.end and process.end["how"] == "crash")
-
-
-def _has_launcher(kind: str, environment: workers.Environment) -> bool:
-    log = environment.get(kubernetes.VARIABLE.encode()) or kubernetes.DEFAULT_PATH
-    return os.path.isfile(log) or (kind == "exception" and bool(environment.get(TORCHRUN_ERROR_FILE.encode())))
-
-
-def _has_our_files(pid: int) -> bool:
-    with contextlib.suppress(OSError):
-        return all(
-            os.readlink(f"/proc/{pid}/{link}") == os.readlink(f"/proc/self/{link}") for link in ("ns/mnt", "root")
-        )
-    return False
 
 
 def main(listener: int, run: str, prefix: str) -> NoReturn:

@@ -1,4 +1,4 @@
-"""The recorder of `segvcatch run`. It is a fork of the supervisor, so that a folder that hangs cannot keep that alive."""
+"""The recorder of `segvcatch run`. It is a fork, so that a folder that hangs cannot keep the supervisor alive."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from segvcatch.format.protocol import MAX_PACKET_BYTES, address
 from segvcatch.store.folder import spares_in_use
 
 _BACKLOG = 4096
-_SECONDS_TO_EXIT = 0.5
+_SECONDS_TO_START = _SECONDS_TO_EXIT = 0.5
 # The longest waits for the evidence to be stored, and then sent. After a success neither is likely to be needed.
 _SECONDS_AFTER_FAILURE, _SECONDS_AFTER_SUCCESS = 15, 2
 
@@ -24,7 +24,7 @@ class SupervisedRecorder:
     def __init__(self, run: str, folder: str) -> None:
         self._folder = folder
         self._socket = socket.socket(socket.AF_UNIX)  # not connected, so nothing is awaited
-        self._seconds = 0.0
+        self._seconds: float = _SECONDS_TO_START
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
             listener.bind(address(run, os.fsencode(folder)))
             listener.listen(_BACKLOG)
@@ -35,6 +35,7 @@ class SupervisedRecorder:
             self._pid = os.fork()
             if not self._pid:
                 _become_recorder(listener.fileno(), run)
+        self._wait_for(b"ready")  # a crash may come at once
 
     def wait_until_stored(self, status: int) -> list[str]:
         """For when the command has ended. Returns the folders that have its evidence, and that answer."""

@@ -38,8 +38,8 @@ def fork(work: Callable[[], object], environment: Environment | None, seconds: f
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
             score.write("1000")
         if environment is not None and environment != os.environb:
-            for name in os.environb.keys() - environment.keys():
-                del os.environb[name]
+            for variable in os.environb.keys() - environment.keys():
+                del os.environb[variable]
             os.environb.update({name: value for name, value in environment.items() if os.environb.get(name) != value})
         work()
     finally:

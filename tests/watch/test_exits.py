@@ -1,0 +1,90 @@
+"""An exit is recorded with its status, and with the place that asked for it."""
+
+import pytest
+
+from support.crashing import functions
+from support.watching import jobs_of, processes_of
+
+CALLS = {
+    "sys.exit": ("sys.exit(3)", "sys.exit"),
+    "imported": ("from sys import exit; exit(3)", "sys.exit"),
+    "raised": ("raise SystemExit(3)", "SystemExit"),
+    "site": ("exit(3)", "SystemExit"),
+    "os._exit": ("os._exit(3)", "exit"),
+    "libc": ("ctypes.CDLL(None).exit(3)", "exit"),
+}
+
+
+@pytest.mark.parametrize(("call", "name"), CALLS.values(), ids=CALLS)
+def test_the_status_and_the_place_are_recorded(watch, call, name):
+    result = watch(f"def check(): {call}\ndef main():\n  try: check()\n  finally: pass\nmain()")
+    [process] = processes_of(result)
+    assert (result.status, process["end"]["status"], process["state"]["event"]["exit_call"]) == (3, 3, name)
+    assert functions(process["state"]["threads"][0])[-3:] == ["check", "main", "<module>"]
+    assert [job["cause"] for job in jobs_of(result)] == ["exited"]
+
+
+def test_the_exception_that_was_being_handled_and_the_message_are_recorded(watch):
+    result = watch("""
+        def encode(name): return {}[name]
+        try: encode("ferret")
+        except KeyError: sys.exit("no such label")
+        """)
+    event = processes_of(result)[0]["state"]["event"]
+    assert (result.stderr, event["exit_message"]) == ("no such label\n", "no such label")
+    assert (event["exceptions"][0]["type"], functions(event["exceptions"][0])) == ("KeyError", ["encode", "<module>"])
+
+
+def test_an_exit_that_was_caught_is_not_the_place_of_a_later_end(watch):
+    result = watch("""
+        def parse_arguments(): sys.exit(2)
+        def train(): os._exit(7)
+        try: parse_arguments()
+        except SystemExit: train()
+        """)
+    [process] = processes_of(result)
+    assert (process["end"]["status"], functions(process["state"]["threads"][0])) == (7, ["train", "<module>"])
+
+
+def test_the_thread_that_exits_is_named(watch):
+    result = watch("""
+        def watchdog(): print(threading.get_native_id(), flush=True); os._exit(9)
+        threading.Thread(target=watchdog).start()
+        time.sleep(100)
+        """)
+    assert processes_of(result)[0]["state"]["event"]["thread_id"] == int(result.stdout)
+
+
+KILL = "os.kill(os.getpid(), signal.SIGKILL)"
+NO_FAILURES = {
+    "return": "",
+    "os._exit": "os._exit(0)",
+    "exec": "os.execv('/bin/true', ['true'])",
+    "exec_past_the_hooks": "ctypes.CDLL(None).execl(b'/bin/sleep', b'sleep', b'1', None)",
+    "exec_of_a_watched_python": "os.execv(sys.executable, [sys.executable, '-c', 'import segvcatch'])",
+    "switched_off": f"segvcatch.configure(watch=False); {KILL}",
+    "disabled": f"segvcatch.disable(); {KILL}",
+    "other_folder": "segvcatch.configure(dir='elsewhere')",
+}
+
+
+@pytest.mark.parametrize("ending", NO_FAILURES.values(), ids=NO_FAILURES)
+def test_a_run_that_does_not_fail_leaves_no_file(watch, ending):
+    result = watch(f"print(recorded()['identity']['watch']['role'], flush=True)\n{ending}")
+    assert (result.stdout, result.stderr, list(result.folder.iterdir())) == ("root\n", "", [])
+
+
+def test_a_crash_is_recorded_with_its_dump(watch):
+    result = watch("recorded(); ctypes.string_at(8)")
+    [process] = processes_of(result)
+    assert (process["end"]["how"], process["end"]["signal"], process["end"]["id"]) == (
+        "crash",
+        "SIGSEGV",
+        result.raw["id"],
+    )
+    assert process["dump"]["file"] == result.path.name
+
+
+def test_a_rank_with_peers_elsewhere_keeps_its_journal(watch):
+    result = watch("recorded()", env={"RANK": 1, "WORLD_SIZE": 2, "MASTER_ADDR": "node-1", "MASTER_PORT": 29500})
+    assert ([process["end"]["status"] for process in processes_of(result)], jobs_of(result)) == ([0], [])
