@@ -93,7 +93,7 @@ bool SideThreads::has_moved(ThreadSampler& sampler, AwaitedThreads awaited) {
   find_awaited(sampler, awaited);
   bool moved = false;
   for (Thread& thread : threads()) {
-    const bool is_judged = (thread.has_run || thread.trail.is_pending) && (thread.is_busy || thread.is_awaited);
+    const bool is_judged = (thread.has_run || thread.trail.loop.is_pending) && (thread.is_busy || thread.is_awaited);
     if (is_judged && !moved) moved = sampler.has_moved(thread, false);
     thread.has_run = false;
   }

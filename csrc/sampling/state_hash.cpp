@@ -1,7 +1,11 @@
 #include "sampling/state_hash.h"
 
+#include <sys/auxv.h>
+
+#include "cpython/arrays.h"
 #include "cpython/locals.h"
 #include "cpython/name_uses.h"
+#include "safe/sys.h"
 #include "sampling/known_code.h"
 
 namespace segvcatch::watch {
@@ -17,10 +21,18 @@ constexpr int64_t kMaxVariables = 256;  // of one function
 constexpr int kMaxGlobals = 1024;
 constexpr size_t kMaxFrames = 96;
 constexpr int64_t kMaxTupleItems = 4;
+constexpr int kMaxArrays = 4;     // of one frame
 constexpr int kMaxMembers = 48;   // of one object or dictionary
-constexpr int kAllMembers = 256;  // each may lie on a page of its own
+constexpr int kAllMembers = 128;  // of one frame; each may lie on a page of its own
 
 uint64_t flags_of(Object object) { return get(get(object + layout.object.type) + layout.type.flags); }
+
+bool is_in_memory(uint64_t address) {
+  uint64_t entry = 0;
+  const sys::File pages("/proc/thread-self/pagemap", O_RDONLY);
+  sys::call(SYS_pread64, pages.fd(), &entry, sizeof entry, address / getauxval(AT_PAGESZ) * sizeof entry);
+  return entry >> 63 != 0;
+}
 
 bool has_fast_locals(const Frame& frame) {
   return (get<uint32_t>(frame.code + layout.code.flags) & layout.code.optimized_flag) != 0;
@@ -34,9 +46,10 @@ class Hasher {
 
   void add_frame(const Frame& frame) {
     mix(hash_, frame.code);
-    mix(hash_, cpython::instruction_offset(frame));
     code_ = frame.code;
     is_own_ = kind_of(frame) == CodeKind::kOwn;
+    members_ = arrays_ = 0;
+    if (is_own_) add_repeats(frame);
     if (!has_fast_locals(frame)) return add_namespace(get(frame.address + layout.frame.locals), false);
     const int64_t slots = cpython::count_slots(frame);
     for (int64_t slot = 0; slot < std::min(slots, kMaxVariables); ++slot) {
@@ -59,6 +72,24 @@ class Hasher {
 
  private:
   bool is_shared(Object object) const { return shared_ != nullptr && shared_->has(object); }
+
+  // A loop over itertools.repeat, as timeit's is, has its count only in the iterator, after the element.
+  void add_repeats(const Frame& frame) {
+    const Object iterator = get(cpython::stack_base(frame)) & ~layout.reference_tag_bits;
+    if (!cpython::has_type_named(iterator, "itertools.repeat")) return;
+    mix(hash_, get(iterator + layout.object.header_bytes + cpython::kWord));
+  }
+
+  // A solver's arrays take turns at a few addresses. A page that is not in memory could keep a read waiting for ever.
+  void add_element(Object object) {
+    if (arrays_ == kMaxArrays || is_shared(object) || !cpython::is_array(object)) return;
+    ++arrays_;
+    cpython::Array array;
+    if (!cpython::read_array(object, array) || !array.has_buffer || array.end - array.start < cpython::kWord) return;
+    if (array.device.size() != 0 && array.device.view() != "cpu") return;
+    const uint64_t middle = (array.start + (array.end - array.start) / 2 - 1) / cpython::kWord * cpython::kWord;
+    if (is_in_memory(middle)) mix(hash_, get(middle));
+  }
 
   void add_namespace(Object dict, bool only_used) {
     DictItems items = DictItems::of_dict(dict);
@@ -109,6 +140,7 @@ class Hasher {
     }
     add_shallow(object, flags);
     if (!is_own_ || (flags & layout.type.is_type) != 0) return;
+    if ((flags & layout.type.is_heap_type) != 0 || cpython::is_ndarray(object)) add_element(object);
     if ((flags & layout.type.is_dict) != 0) {
       if (!is_shared(object)) add_members(DictItems::of_dict(object), false);
     } else if ((flags & layout.type.is_heap_type) != 0) {
@@ -132,6 +164,7 @@ class Hasher {
   Object code_ = 0;
   bool is_own_ = false;
   int members_ = 0;
+  int arrays_ = 0;
 };
 
 }  // namespace
@@ -142,26 +175,33 @@ State hash_stack(const RunningStack& frames, const SharedVariables* shared) {
     if (kind_of(frames[i]) == CodeKind::kLogging) innermost = i + 1;
   }
   Hasher hasher(shared);
-  uint64_t calls = 1;
-  bool has_own = false;
-  for (size_t i = innermost; i < frames.size(); ++i) {
+  State state = {1, 1, 1, {}};
+  size_t depth = 0;
+  const Frame* own = nullptr;
+  for (size_t i = frames.size(); i-- > innermost;) {
     // Of a deep stack, the loops are at the outer end and the work at the inner.
     if (i >= kMaxFrames / 2 && i + kMaxFrames / 2 < frames.size()) continue;
     const CodeKind kind = kind_of(frames[i]);
     if (is_machinery(kind)) continue;
-    mix(calls, frames[i].code);
+    if (kind == CodeKind::kOwn) own = &frames[i];
+    mix(state.calls, frames[i].code);
+    mix(state.whole, cpython::instruction_offset(frames[i]));
     hasher.add_frame(frames[i]);
-    if (kind == CodeKind::kOwn && !has_own) hasher.add_globals_of(frames[i]);
-    has_own |= kind == CodeKind::kOwn;
+    if (depth < State::kOuterFrames) state.outer[depth++] = hasher.hash() >> 32;
   }
-  return {hasher.hash(), calls};
+  if (own != nullptr) hasher.add_globals_of(*own);
+  state.values = hasher.hash();
+  mix(state.whole, state.values);
+  return state;
 }
 
 uint64_t hash_frame(const Frame& frame, const SharedVariables* shared) {
   Hasher hasher(shared);
   hasher.add_frame(frame);
   if (kind_of(frame) == CodeKind::kOwn) hasher.add_globals_of(frame);
-  return hasher.hash();
+  uint64_t hash = hasher.hash();
+  mix(hash, cpython::instruction_offset(frame));
+  return hash;
 }
 
 }  // namespace segvcatch::watch

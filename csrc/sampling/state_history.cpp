@@ -8,8 +8,26 @@ namespace segvcatch::watch {
 namespace {
 
 constexpr size_t kWays = 4;
+constexpr int kFewLooks = 8;
+constexpr int kManyLooks = 128;
+constexpr int kWeightOfNew = 4;  // against a return's
+constexpr int kDoubtOfReturn = 16;
+constexpr int kMostDoubt = 64;
 // A cycle that takes longer than this and than the hang limit is taken for work.
 constexpr Microseconds kLeastMemory = 10 * kSecond;
+constexpr Microseconds kLeastBusyMemory = 120 * kSecond;  // the states of a fast loop are met only by chance
+
+// That of those calls, or else the weakest.
+Loop::Doubt& find_doubt(Loop& loop, uint32_t calls) {
+  const auto strength = [calls](const Loop::Doubt& doubt) { return doubt.calls == calls ? -1 : doubt.count; };
+  return *std::min_element(std::begin(loop.doubts), std::end(loop.doubts),
+                           [&](auto& a, auto& b) { return strength(a) < strength(b); });
+}
+
+// The outermost frame that differs.
+size_t find_changed_depth(const State& a, const State& b) {
+  return std::mismatch(std::begin(a.outer), std::end(a.outer), b.outer).first - a.outer;
+}
 
 }  // namespace
 
@@ -20,49 +38,70 @@ StateHistory::Seen& StateHistory::find_slot(uint64_t hash) {
   return *std::min_element(first, first + kWays, [](auto& a, auto& b) { return a.last_second < b.last_second; });
 }
 
-void StateHistory::note(State state, Trail& trail, Visit& visit) {
-  ++visit.looks;
-  if (state.hash == 0) return;
-  const uint64_t hash = state.hash + salt_;
-  const bool is_same = std::exchange(trail.latest, hash) == hash;
-  const auto second = static_cast<uint32_t>(clock::now() / kSecond);
-  const Microseconds memory = std::max(settings::current().hang_time, kLeastMemory);
+StateHistory::Age StateHistory::remember(uint64_t hash, bool is_busy) {
+  hash += salt_;
+  const auto second = static_cast<uint32_t>(clock::coarse_now() / kSecond);
+  const Microseconds memory = std::max(settings::current().hang_time, is_busy ? kLeastBusyMemory : kLeastMemory);
   Seen& seen = find_slot(hash);
-  const bool is_known = seen.hash == hash && (is_same || second - seen.last_second <= memory / kSecond);
+  const bool is_known = seen.hash == hash && second - seen.last_second <= memory / kSecond;
   seen = {hash, is_known ? seen.first_visit : visits_, second};
-  visit.same_in_a_row = is_same ? visit.same_in_a_row + 1 : 0;
-  if (is_same) return;
-  const uint64_t bit = uint64_t{1} << (state.calls >> 58);
-  if (!is_known) {
-    ++visit.new_states;
-    visit.new_calls |= bit;
-  } else if (seen.first_visit != visits_) {
+  if (!is_known) return Age::kNew;
+  return seen.first_visit == visits_ ? Age::kThisVisit : Age::kOld;
+}
+
+// A loop has far fewer values than states, so it is known by those first.
+void StateHistory::note(const State& state, Trail& trail, Visit& visit) {
+  ++visit.looks;
+  if (state.whole == 0) return;
+  const State previous = std::exchange(trail.latest, state);
+  const Age of_values = remember(state.values, visit.is_busy);
+  const Age of_whole = remember(state.whole, visit.is_busy);
+  visit.same_in_a_row = state.whole == previous.whole ? visit.same_in_a_row + 1 : 0;
+  if (visit.same_in_a_row != 0) return;
+  const Age age = state.values != previous.values ? of_values : of_whole;
+  ++visit.changes;
+  visit.ends_new = age == Age::kNew;
+  visit.is_spinning |= age == Age::kThisVisit;
+
+  Loop& loop = trail.loop;
+  const auto calls = static_cast<uint32_t>(state.calls >> 32);
+  Loop::Doubt& doubt = find_doubt(loop, calls);
+  const int doubted = doubt.calls == calls ? doubt.count : 0;
+  const size_t depth = find_changed_depth(state, previous);
+  if (age == Age::kOld) {
     ++visit.returns;
-    visit.returned_calls |= bit;
-  } else {
-    visit.is_spinning = true;
+    loop.depth = std::exchange(loop.is_known, true) ? std::min(loop.depth, depth) : depth;
+    loop.evidence = visit.is_busy ? std::max(loop.evidence - 1, 0) : 0;
+    if (visit.is_busy) doubt = {calls, std::min(doubted + kDoubtOfReturn, kMostDoubt)};
+  } else if (age == Age::kNew) {
+    ++visit.new_states;
+    visit.has_left_loop |= loop.is_known && depth < loop.depth;
+    // Work whose outer loop has no variable returns too, but not within the calls that give its new states.
+    if (doubted == 0) loop.evidence += kWeightOfNew;
+    if (doubted != 0) --doubt.count;
   }
 }
 
-bool StateHistory::is_enough(const Trail& trail, const Visit& visit) {
-  constexpr int kFewLooks = 6;
-  constexpr int kManyLooks = 64;
+// Most threads are working, and get only a glance.
+bool StateHistory::is_enough(const Loop& loop, const Visit& visit) {
   constexpr Microseconds kUsualCost = 400;
-  if (visit.same_in_a_row == 3) return true;
-  if (!trail.has_returned && !visit.is_spinning) return visit.looks == kFewLooks || visit.cost > kUsualCost;
-  const bool is_settled =
-      visit.looks >= kFewLooks && visit.returns != 0 && (visit.new_calls & ~visit.returned_calls) == 0;
-  return is_settled || visit.looks == kManyLooks || visit.cost > 8 * kUsualCost;
+  if (!loop.is_known && !visit.is_spinning) {
+    return visit.looks == kFewLooks || visit.same_in_a_row == 3 || (visit.looks > 1 && visit.cost > kUsualCost);
+  }
+  const bool is_settled = visit.returns >= 4 && visit.returns > 2 * visit.new_states;
+  return is_settled || visit.looks == kManyLooks || visit.same_in_a_row == kFewLooks || visit.cost > 8 * kUsualCost;
 }
 
-// A return outweighs the new states of the same calls: those are rarer steps of the same loop. Work whose outer loop
-// has no variable also returns, but between its calls.
-bool StateHistory::conclude(Trail& trail, const Visit& visit) {
-  const bool is_new = (visit.new_calls & ~visit.returned_calls) != 0 && (visit.returns == 0 || visit.new_states > 1);
-  const bool was_pending = trail.is_pending;
-  const bool moved = is_new ? !trail.has_returned || was_pending : was_pending && visit.returns == 0;
-  trail.is_pending = is_new && !moved;
-  trail.has_returned = visit.returns != 0 || (trail.has_returned && !moved);
+bool StateHistory::conclude(Loop& loop, const Visit& visit) {
+  const bool is_away = visit.new_states != 0 && visit.returns == 0;
+  loop.visits_away = is_away ? loop.visits_away + 1 : 0;
+  const bool is_elsewhere =
+      is_away && (!loop.is_known || visit.is_spinning || loop.visits_away >= (visit.is_busy ? 5 : 2));
+  const bool is_over = is_elsewhere || (loop.is_pending && visit.changes == 0);
+  const bool moved = is_over || visit.has_left_loop || loop.evidence >= 4 * kWeightOfNew;
+  loop.is_pending = visit.ends_new && !moved;
+  if (moved) loop.evidence = 0;
+  if (is_over) loop = {};
   return moved;
 }
 

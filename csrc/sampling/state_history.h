@@ -1,20 +1,43 @@
 // Tells a thread that comes to new states from one that goes round the same ones.
+//
+// Until a thread has returned to a state, any new one is progress. After that it may be only a rarer step of the same
+// loop, and counts if it lies outside the loop, if the thread stays in it, or if more follow than a loop would give.
 #pragma once
 
 #include "safe/clock.h"
 
 namespace segvcatch::watch {
 
+// Hashes of a thread's frames. All are 0 if those could not be read.
 struct State {
-  uint64_t hash;   // of its frames, with their instructions and variables; 0 if they could not be read
-  uint64_t calls;  // of the functions alone
+  static constexpr size_t kOuterFrames = 16;
+
+  uint64_t calls;                // of the functions
+  uint64_t values;               // and their variables
+  uint64_t whole;                // and their instructions
+  uint32_t outer[kOuterFrames];  // of the variables of each of the outermost frames, from the outside in
+};
+
+// What is known of the loop that a thread has been seen to go round.
+struct Loop {
+  // Calls within which it has returned, and how many of their new states are therefore put down to the loop.
+  struct Doubt {
+    uint32_t calls;
+    int count;
+  };
+
+  bool is_known;
+  bool is_pending;  // the latest state is a new one, which counts if the thread stays there
+  size_t depth;     // the frames outside this one took no part in a return
+  int evidence;     // of work
+  int visits_away;  // in a row, with new states and no return
+  Doubt doubts[24];
 };
 
 // What is kept for each thread. It starts zeroed.
 struct Trail {
-  uint64_t latest;
-  bool has_returned;  // to an earlier state, since it last moved
-  bool is_pending;    // it came to a new state after that, which counts unless it returns again
+  State latest;
+  Loop loop;
 };
 
 class StateHistory {
@@ -26,18 +49,24 @@ class StateHistory {
   template <typename Look>
   bool has_moved(Trail& trail, bool is_busy, Look look) {
     Visit visit = {};
+    visit.is_busy = is_busy;
+    const Deadline deadline = Deadline::after(kLongestVisit);
     ++visits_;
     for (;;) {
       const Microseconds start = clock::now();
       note(look(), trail, visit);
       visit.cost += clock::now() - start;
-      if (!is_busy || is_enough(trail, visit)) return conclude(trail, visit);
-      clock::sleep(kBetweenLooks);
+      if (!is_busy || is_enough(trail.loop, visit) || deadline.passed()) return conclude(trail.loop, visit);
+      // On a crowded host, the thread may be waiting for a processor.
+      clock::sleep(kBetweenLooks << 3 * std::min(visit.same_in_a_row, 2));
     }
   }
 
  private:
-  static constexpr Microseconds kBetweenLooks = 50;  // the thread may need this processor
+  static constexpr Microseconds kBetweenLooks = 50;
+  static constexpr Microseconds kLongestVisit = 25 * kMillisecond;  // a crash waits only a moment for the readers
+
+  enum class Age : uint8_t { kNew, kThisVisit, kOld };
 
   struct Seen {
     uint64_t hash;
@@ -46,18 +75,20 @@ class StateHistory {
   };
 
   struct Visit {
-    int looks, same_in_a_row, new_states, returns;
-    uint64_t new_calls, returned_calls;  // one bit for each State::calls
-    bool is_spinning;                    // it came twice to a state that was new
+    bool is_busy;
+    int looks, same_in_a_row, changes, new_states, returns;
+    bool is_spinning;  // it came twice to a state that was new
+    bool has_left_loop, ends_new;
     Microseconds cost;
   };
 
-  void note(State state, Trail& trail, Visit& visit);
   Seen& find_slot(uint64_t hash);
-  static bool is_enough(const Trail& trail, const Visit& visit);
-  static bool conclude(Trail& trail, const Visit& visit);
+  Age remember(uint64_t hash, bool is_busy);
+  void note(const State& state, Trail& trail, Visit& visit);
+  static bool is_enough(const Loop& loop, const Visit& visit);
+  static bool conclude(Loop& loop, const Visit& visit);
 
-  Seen seen_[2048];
+  Seen seen_[4096];
   uint64_t salt_;  // clearing the table would touch its pages in every forked child
   uint32_t visits_;
 };

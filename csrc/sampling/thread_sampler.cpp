@@ -10,7 +10,7 @@
 namespace segvcatch::watch {
 namespace {
 
-constexpr int kBusyShare = 10;  // of the time that has passed; a loop that spins gets little more on a crowded host
+constexpr int kBusyShare = 20;  // of the time that has passed; a loop that spins gets little more on a crowded host
 
 // For where the kernel does not tell.
 bool seems_to_serve(const cpython::Frame& innermost, bool is_between_tasks) {
@@ -58,15 +58,16 @@ State ThreadSampler::look(const SampledThread& thread, bool is_main) {
   if (!walk(thread)) return {};
   if (has_event_loop(frames)) tasks = read_tasks(walked_state_, frames, shared, is_main);
   State state = hash_stack(frames, is_main ? &shared : nullptr);
-  mix(state.hash, tasks.hash);
-  mix(state.hash, context::count_calls_of(thread.pthread));
-  mix(state.hash, thread.id);
+  for (const uint64_t word : {tasks.hash, context::count_calls_of(thread.pthread), static_cast<uint64_t>(thread.id)}) {
+    mix(state.values, word);
+    mix(state.whole, word);
+  }
   return state;
 }
 
 bool ThreadSampler::has_moved(SampledThread& thread, bool is_main) {
   const bool is_busy = thread.used > thread.elapsed / kBusyShare;
-  const bool is_first = thread.trail.latest == 0;
+  const bool is_first = thread.trail.latest.whole == 0;
   const bool is_new = history_.has_moved(thread.trail, is_busy, [&] { return look(thread, is_main); });
   wait = find_system_wait(thread.id);
   // A side thread's first state is only what later ones are compared with.

@@ -54,6 +54,9 @@ bool ThreadTransfers::have_moved(pid_t thread, const SystemWait& wait) {
 
 // One burst may be a dump of ours, and this thread reads memory through a pipe where it must.
 bool ProcessWrites::have_moved() {
+  constexpr Microseconds kLeastCpuTime = 300;  // writing that much takes more
+  const Microseconds cpu_time = clock::cpu_time_of_process(sys::pid()) - clock::cpu_time_of_thread(sys::tid());
+  if (cpu_time - std::exchange(cpu_time_, cpu_time) < kLeastCpuTime) return were_fast_ = false;
   const int64_t written = read_counts("/proc/self/io").written - read_counts("/proc/thread-self/io").written;
   const int64_t bytes = written - std::exchange(written_, written);
   const bool are_fast = is_fast(bytes, kLeastProcessRate, std::exchange(time_, clock::now()));

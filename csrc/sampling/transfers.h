@@ -32,7 +32,7 @@ class ProcessWrites {
 
  private:
   int64_t written_;
-  Microseconds time_;
+  Microseconds time_, cpu_time_;
   bool were_fast_;
 };
 

@@ -90,6 +90,8 @@ WORKING = {
         while True:
             handle(random.getrandbits(20))
         """,
+    "generator": "sum(number * number for number in range(10**12))",
+    "timeit": "import timeit; timeit.timeit('time.sleep(0.1)', 'import time')",
     "evaluation_after_the_last_call": "segvcatch.set_context(step=1); count()",
     "coroutine": """
         async def batches():
@@ -271,7 +273,8 @@ def test_what_ticks_on_does_not_hide_a_hang(watch):
 def test_a_kernel_is_hung_only_inside_a_cell(watch):
     source = """
         from jupyter_client.manager import start_new_kernel
-        os.environ.update(SEGVCATCH_WATCH="1", SEGVCATCH_HANG_SECONDS="2", SEGVCATCH_AUTO="1", JUPYTER_RUNTIME_DIR=".", IPYTHONDIR=".")
+        os.environ.update(SEGVCATCH_WATCH="1", SEGVCATCH_HANG_SECONDS="2", SEGVCATCH_AUTO="1")
+        os.environ.update(JUPYTER_RUNTIME_DIR=".", IPYTHONDIR=".")
         manager, client = start_new_kernel()
         client.execute_interactive("pass")
         time.sleep(5)
