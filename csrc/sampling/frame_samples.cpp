@@ -12,24 +12,6 @@ namespace {
 
 using cpython::layout;
 
-// Runs `look` if its time has come, and puts the next off so that it takes a thousandth of a core. A short hang limit
-// comes first.
-template <typename Look>
-bool look_when_due(Microseconds& due, Look look) {
-  constexpr int kTimeShare = 1000;
-  constexpr int kLooksInLimit = 8;
-  constexpr Microseconds kLongestPause = 30 * kSecond;
-  const Microseconds start = clock::now();
-  if (start < due) return false;
-  const pid_t self = sys::tid();
-  const Microseconds cpu_time = clock::cpu_time_of_thread(self);
-  const bool result = look();
-  const Microseconds limit = settings::current().hang_time;
-  const Microseconds pause = std::min((clock::cpu_time_of_thread(self) - cpu_time) * kTimeShare, kLongestPause);
-  due = start + (limit != 0 ? std::min(pause, limit / kLooksInLimit) : pause);
-  return result;
-}
-
 // A forked worker has its parent's frames below its own.
 bool waits_outside_own_code(const RunningStack& frames) {
   if (count_waiting_frames(frames) == 0) return false;
@@ -50,12 +32,29 @@ bool takes_own_lock(const RunningStack& frames) {
 
 }  // namespace
 
+// A short hang limit comes before the cost.
+template <typename Look>
+bool FrameSampler::Schedule::run(Look look) {
+  constexpr int kTimeShare = 2000;
+  constexpr int kLooksInLimit = 8;
+  constexpr Microseconds kLongestPause = 15 * kSecond;
+  const Microseconds start = clock::now();
+  if (start < due) return moved;
+  const pid_t self = sys::tid();
+  const Microseconds cpu_time = clock::cpu_time_of_thread(self);
+  moved = look();
+  const Microseconds limit = settings::current().hang_time;
+  const Microseconds pause = std::min((clock::cpu_time_of_thread(self) - cpu_time) * kTimeShare, kLongestPause);
+  due = start + (limit != 0 ? std::min(pause, limit / kLooksInLimit) : pause);
+  return moved;
+}
+
 void FrameSampler::clear() {
   sampler_.clear();
   side_threads_.clear();
   main_ = {};
   writes_ = {};
-  next_look_ = next_survey_ = 0;
+  main_looks_ = surveys_ = {};
   is_idle_ = main_serves_ = side_serves_ = waits_for_own_lock_ = has_main_run_ = false;
 }
 
@@ -91,9 +90,12 @@ bool FrameSampler::have_others_moved(bool main_moved) {
 bool FrameSampler::has_moved(pid_t pid) {
   forget_kinds();
   if (std::exchange(main_.id, pid) != pid) side_threads_.update_list(main_);
-  const bool moved = look_when_due(next_look_, [&] { return has_main_moved(); });
+  // The last answer does not hold for a thread that has stopped since.
+  const Microseconds cpu_time = clock::cpu_time_of_thread(pid);
+  if (std::exchange(main_cpu_time_, cpu_time) == cpu_time && main_looks_.moved) main_looks_.due = 0;
+  const bool moved = main_looks_.run([&] { return has_main_moved(); });
   if (moved) side_serves_ = false;
-  return look_when_due(next_survey_, [&] { return have_others_moved(moved); }) || moved;
+  return surveys_.run([&] { return have_others_moved(moved); }) || moved;
 }
 
 Place FrameSampler::find_place(pid_t pid) {

@@ -22,7 +22,7 @@ class FrameSampler {
   void clear();
 
   // Whether a thread that does the job has come to a new state of its frames and variables, or has moved data. Where
-  // looking is costly, as with a thousand threads, some calls do not look.
+  // looking is costly, as with a thousand threads, some calls only repeat the last answer.
   bool has_moved(pid_t pid);
   // As of that call: the main thread waits, as on a queue, and none of the job's own code is under way.
   bool is_idle() const { return is_idle_ || is_serving(); }
@@ -36,6 +36,15 @@ class FrameSampler {
   Place find_place(pid_t pid);
 
  private:
+  // Puts off the next look by what the last one cost, and repeats its answer until then.
+  struct Schedule {
+    Microseconds due;
+    bool moved;
+
+    template <typename Look>
+    bool run(Look look);
+  };
+
   bool has_main_moved();
   bool have_others_moved(bool main_moved);
 
@@ -43,7 +52,8 @@ class FrameSampler {
   SampledThread main_;
   SideThreads side_threads_;
   ProcessWrites writes_;
-  Microseconds next_look_, next_survey_;
+  Schedule main_looks_, surveys_;
+  Microseconds main_cpu_time_;
   bool is_idle_, main_serves_, side_serves_, waits_for_own_lock_;
   bool has_main_run_;  // since the last survey of the others
 };

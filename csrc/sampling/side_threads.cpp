@@ -102,11 +102,15 @@ bool SideThreads::has_moved(ThreadSampler& sampler, AwaitedThreads awaited) {
 
 bool SideThreads::is_serving(ThreadSampler& sampler, const AwaitedThreads* joined) {
   for (Thread& thread : threads()) {
-    if (thread.serves == Serves::kNo || thread.cpu_time == 0 || !sampler.walk(thread)) continue;
+    if (thread.cpu_time == 0) continue;
     if (thread.serves == Serves::kUnknown) {
-      thread.serves = sampler.is_serving(find_system_wait(thread.id)) ? Serves::kYes : Serves::kNo;
+      // Idle threads wait for a lock by the hundred.
+      const SystemWait wait = find_system_wait(thread.id);
+      const bool serves = wait.kind != SystemWait::Kind::kLock && sampler.walk(thread) && sampler.is_serving(wait);
+      thread.serves = serves ? Serves::kYes : Serves::kNo;
     }
-    if (thread.serves == Serves::kYes && (joined == nullptr || joined->is_joined(sampler.frames))) return true;
+    if (thread.serves == Serves::kNo) continue;
+    if (joined == nullptr || (sampler.walk(thread) && joined->is_joined(sampler.frames))) return true;
   }
   return false;
 }

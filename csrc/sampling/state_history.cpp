@@ -38,7 +38,7 @@ StateHistory::Seen& StateHistory::find_slot(uint64_t hash) {
   return *std::min_element(first, first + kWays, [](auto& a, auto& b) { return a.last_second < b.last_second; });
 }
 
-StateHistory::Age StateHistory::remember(uint64_t hash, bool is_busy) {
+StateHistory::Age StateHistory::remember(uint64_t hash, const Loop& loop, bool is_busy) {
   hash += salt_;
   const auto second = static_cast<uint32_t>(clock::coarse_now() / kSecond);
   const Microseconds memory = std::max(settings::current().hang_time, is_busy ? kLeastBusyMemory : kLeastMemory);
@@ -46,7 +46,7 @@ StateHistory::Age StateHistory::remember(uint64_t hash, bool is_busy) {
   const bool is_known = seen.hash == hash && second - seen.last_second <= memory / kSecond;
   seen = {hash, is_known ? seen.first_visit : visits_, second};
   if (!is_known) return Age::kNew;
-  return seen.first_visit == visits_ ? Age::kThisVisit : Age::kOld;
+  return seen.first_visit >= loop.away_since ? Age::kRecent : Age::kOld;
 }
 
 // A loop has far fewer values than states, so it is known by those first.
@@ -54,26 +54,30 @@ void StateHistory::note(const State& state, Trail& trail, Visit& visit) {
   ++visit.looks;
   if (state.whole == 0) return;
   const State previous = std::exchange(trail.latest, state);
-  const Age of_values = remember(state.values, visit.is_busy);
-  const Age of_whole = remember(state.whole, visit.is_busy);
+  const Age of_values = remember(state.values, trail.loop, visit.is_busy);
+  const Age of_whole = remember(state.whole, trail.loop, visit.is_busy);
   visit.same_in_a_row = state.whole == previous.whole ? visit.same_in_a_row + 1 : 0;
   if (visit.same_in_a_row != 0) return;
   const Age age = state.values != previous.values ? of_values : of_whole;
   ++visit.changes;
   visit.ends_new = age == Age::kNew;
-  visit.is_spinning |= age == Age::kThisVisit;
 
   Loop& loop = trail.loop;
   const auto calls = static_cast<uint32_t>(state.calls >> 32);
   Loop::Doubt& doubt = find_doubt(loop, calls);
   const int doubted = doubt.calls == calls ? doubt.count : 0;
   const size_t depth = find_changed_depth(state, previous);
-  if (age == Age::kOld) {
+  // Work that is all inside calls comes back to the same caller between them.
+  const bool is_back_in_caller = visit.is_busy && depth < State::kOuterFrames && state.outer[depth] == 0;
+  if (age != Age::kNew && is_back_in_caller && !loop.is_known) return;
+  if (age == Age::kRecent) {
+    ++loop.repeats;
+  } else if (age == Age::kOld) {
     ++visit.returns;
     loop.depth = std::exchange(loop.is_known, true) ? std::min(loop.depth, depth) : depth;
     loop.evidence = visit.is_busy ? std::max(loop.evidence - 1, 0) : 0;
     if (visit.is_busy) doubt = {calls, std::min(doubted + kDoubtOfReturn, kMostDoubt)};
-  } else if (age == Age::kNew) {
+  } else {
     ++visit.new_states;
     visit.has_left_loop |= loop.is_known && depth < loop.depth;
     // Work whose outer loop has no variable returns too, but not within the calls that give its new states.
@@ -85,7 +89,7 @@ void StateHistory::note(const State& state, Trail& trail, Visit& visit) {
 // Most threads are working, and get only a glance.
 bool StateHistory::is_enough(const Loop& loop, const Visit& visit) {
   constexpr Microseconds kUsualCost = 400;
-  if (!loop.is_known && !visit.is_spinning) {
+  if (!loop.is_known && loop.repeats == 0) {
     return visit.looks == kFewLooks || visit.same_in_a_row == 3 || (visit.looks > 1 && visit.cost > kUsualCost);
   }
   const bool is_settled = visit.returns >= 4 && visit.returns > 2 * visit.new_states;
@@ -93,10 +97,12 @@ bool StateHistory::is_enough(const Loop& loop, const Visit& visit) {
 }
 
 bool StateHistory::conclude(Loop& loop, const Visit& visit) {
-  const bool is_away = visit.new_states != 0 && visit.returns == 0;
-  loop.visits_away = is_away ? loop.visits_away + 1 : 0;
+  constexpr int kRepeatsOfNewLoop = 3;
+  const bool is_away = visit.returns == 0 && (visit.new_states != 0 || loop.visits_away != 0);
+  if (!is_away) loop.visits_away = loop.repeats = 0;
+  if (is_away && visit.new_states != 0) ++loop.visits_away;
   const bool is_elsewhere =
-      is_away && (!loop.is_known || visit.is_spinning || loop.visits_away >= (visit.is_busy ? 5 : 2));
+      is_away && (!loop.is_known || loop.repeats >= kRepeatsOfNewLoop || loop.visits_away >= (visit.is_busy ? 3 : 2));
   const bool is_over = is_elsewhere || (loop.is_pending && visit.changes == 0);
   const bool moved = is_over || visit.has_left_loop || loop.evidence >= 4 * kWeightOfNew;
   loop.is_pending = visit.ends_new && !moved;

@@ -30,7 +30,11 @@ struct Loop {
   bool is_pending;  // the latest state is a new one, which counts if the thread stays there
   size_t depth;     // the frames outside this one took no part in a return
   int evidence;     // of work
-  int visits_away;  // in a row, with new states and no return
+  // The visits in a row that found new states and no return to an earlier one: how many, the first, and how often it
+  // came back to their own states.
+  int visits_away;
+  uint32_t away_since;
+  int repeats;
   Doubt doubts[24];
 };
 
@@ -52,6 +56,7 @@ class StateHistory {
     visit.is_busy = is_busy;
     const Deadline deadline = Deadline::after(kLongestVisit);
     ++visits_;
+    if (trail.loop.visits_away == 0) trail.loop.away_since = visits_;
     for (;;) {
       const Microseconds start = clock::now();
       note(look(), trail, visit);
@@ -66,7 +71,7 @@ class StateHistory {
   static constexpr Microseconds kBetweenLooks = 50;
   static constexpr Microseconds kLongestVisit = 25 * kMillisecond;  // a crash waits only a moment for the readers
 
-  enum class Age : uint8_t { kNew, kThisVisit, kOld };
+  enum class Age : uint8_t { kNew, kRecent, kOld };
 
   struct Seen {
     uint64_t hash;
@@ -77,13 +82,12 @@ class StateHistory {
   struct Visit {
     bool is_busy;
     int looks, same_in_a_row, changes, new_states, returns;
-    bool is_spinning;  // it came twice to a state that was new
     bool has_left_loop, ends_new;
     Microseconds cost;
   };
 
   Seen& find_slot(uint64_t hash);
-  Age remember(uint64_t hash, bool is_busy);
+  Age remember(uint64_t hash, const Loop& loop, bool is_busy);
   void note(const State& state, Trail& trail, Visit& visit);
   static bool is_enough(const Loop& loop, const Visit& visit);
   static bool conclude(Loop& loop, const Visit& visit);

@@ -70,8 +70,10 @@ bool ThreadSampler::has_moved(SampledThread& thread, bool is_main) {
   const bool is_first = thread.trail.latest.whole == 0;
   const bool is_new = history_.has_moved(thread.trail, is_busy, [&] { return look(thread, is_main); });
   wait = find_system_wait(thread.id);
+  // Loading a large library takes seconds on a crowded host.
+  const bool loads = is_busy && frames.size() != 0 && is_in_file(frames[0], "<frozen importlib");
   // A side thread's first state is only what later ones are compared with.
-  return thread.transfers.have_moved(thread.id, wait) || (is_new && (is_main || !is_first));
+  return thread.transfers.have_moved(thread.id, wait) || loads || (is_new && (is_main || !is_first));
 }
 
 bool ThreadSampler::is_serving(const SystemWait& system_wait) const {
