@@ -17,7 +17,7 @@ _AS_CAPTURED = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", re.ASCII)
 
 def seconds(text: str | None) -> float | None:
     """The moment that an ISO 8601 date or time names, in UTC unless it says otherwise; None if it names none."""
-    moment = _in_utc(text or "")
+    moment = _in_utc(text) if text else None
     return moment.timestamp() if moment else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +27,15 @@ class Stack:
     failures: dict[object, Failure] = field(default_factory=dict)  # by the kind of end, which a state does not say
 
 
+@dataclass
+class _Process:
+    """The dumps of a process follow each other, and say mostly the same of it."""
+
+    identity: list[object]
+    dump: Dump
+    failure: Failure | None = None
+
+
 class StackDecoder:
     """Its dumps serve only for `failure_of`: they lack what that does not read, and may have another's addresses."""
 
@@ -33,45 +43,63 @@ class StackDecoder:
         """Decoders may share `stacks`."""
         self._stacks, self._secrets = stacks, known_secrets()
         self._last: Stack | None = None
+        self._process: _Process | None = None  # of the last dump
 
     def failure_of_last(self, dump: Dump, path: str) -> Failure:
         """`dump` is the one that was decoded last."""
-        if not self._last or dump.event.kind in ("crash", "killed"):  # a kill goes by its memory
-            return failure_of(dump, path)
+        is_by_stack = self._last and dump.event.kind not in ("crash", "killed")  # a kill goes by its memory
+        alike = self._last.failures if self._last and is_by_stack else {}
         key = dump.event.kind, dump.event.signal, dump.event.status
-        failure = failure_of(dump, path, alike=self._last.failures.get(key))
-        self._last.failures.setdefault(key, failure)
+        failure = failure_of(dump, path, alike.get(key), self._process.failure if self._process else None)
+        alike.setdefault(key, failure)
+        if self._process:
+            self._process.failure = failure
         return failure
 
     def decode(self, document: Document, name: str) -> Dump:
         """Raises DumpError."""
-        self._last = None
+        earlier, self._last, self._process = self._process, None, None
         try:
-            document = _without_unread(document)
-            stack = self._stacks.get(key := _key(document))
+            light = _without_unread(document)
+            stack = self._stacks.get(key := _key(light))
+            identity = _identity(light)
         except (AttributeError, LookupError, TypeError):  # decoding it says what is wrong with it
             return from_document(document, name, self._secrets)
         if stack:
-            threads = [{**thread, "frames": []} for thread in document["threads"]]
-            dump = from_document({**document, "threads": threads, "modules": []}, name, self._secrets)
+            light |= {"threads": [{**thread, "frames": []} for thread in light["threads"]], "modules": []}
+        if earlier := earlier if earlier and earlier.identity == identity else None:
+            light |= {"system_info": {}, "process": {"memory": light["process"].get("memory")}}
+        dump = from_document(light, name, self._secrets)
+        if earlier:
+            memory, dump.process = dump.process.memory, copy.copy(earlier.dump.process)
+            dump.process.memory, dump.system_info = memory, earlier.dump.system_info
+        if stack:
             dump.modules = stack.dump.modules
             for thread, first in zip(dump.threads, stack.dump.threads):
                 thread.frames = first.frames
-        else:
-            dump = from_document(document, name, self._secrets)
-            if key is not None and len(self._stacks) < _MAX_STACKS:
-                stack = self._stacks[key] = Stack(dump)
+        elif key is not None and len(self._stacks) < _MAX_STACKS:
+            stack = self._stacks[key] = Stack(dump)
         self._last = stack
+        self._process = earlier or (_Process(identity, dump) if identity else None)
         return dump
 
 
 def _without_unread(document: Document) -> Document:
     light = {**document, "breadcrumbs": [], "capture": {}}
     if not _is_crash(document):
-        light["process"] = {**document.get("process", {}), "limits": {}}
+        light["process"] = {**document.get("process", {}), "limits": {}, "open_files": None}
     if document["event"].get("kind") in ("hang", "snapshot") and "watch" in document:
-        light["watch"] = {**document["watch"], "memory": []}  # a later dump of the process has it
+        light["watch"] = {**document["watch"], "memory": [], "growth": []}  # a later dump of the process has them
     return light
+
+
+def _identity(document: Document) -> list[object] | None:
+    """All that says which process a brief is of, and what its place in the job is."""
+    process = document.get("process", {})
+    if not (document.get("job", {}).get("host") and process.get("start_ticks")):
+        return None
+    role = document.get("watch", {}).get("role")
+    return [document["pid"], role, document["job"], document["system_info"], {**process, "memory": None}]
 
 
 def _is_crash(document: Document) -> bool:

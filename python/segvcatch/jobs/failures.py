@@ -130,8 +130,11 @@ class Failure:
         return self.moment, self.path
 
 
-def failure_of(dump: Dump, path: str, alike: Failure | None = None) -> Failure:
-    """`dump` must have been through `identify`. `alike` is of the same event in the same place, and saves work."""
+def failure_of(dump: Dump, path: str, alike: Failure | None = None, earlier: Failure | None = None) -> Failure:
+    """`dump` must have been through `identify`.
+
+    To save work, `alike` may be of the same event in the same place, and `earlier` of the same process and rank.
+    """
     job, event = dump.job, dump.event
     raised, stack = (alike.raised, alike.stack) if alike else _raised_and_stack(dump)
     digest, error = alike.trace if alike else trace(dump), job_error(dump) if dump.is_crash else None
@@ -146,9 +149,9 @@ def failure_of(dump: Dump, path: str, alike: Failure | None = None) -> Failure:
         is_loader_worker=job.worker_of is not None,
         trace=digest,
         fingerprint=digest if not dump.is_crash else fingerprint(dump) if is_symbolized(dump) else None,
-        lineage=lineage_of(dump),
+        lineage=earlier.lineage if earlier else lineage_of(dump),
         stack=stack,
-        placement=placement_of(dump),
+        placement=earlier.placement if earlier else placement_of(dump),
         reaction=_reaction(dump, raised, error),
         error_kind=_error_kind(error) if error else None,
         raised=raised,

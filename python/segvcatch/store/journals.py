@@ -52,7 +52,7 @@ _ENTRIES = {name.encode(): name for name in get_args(ProcessEntry)}
 _FALLBACKS = 3  # how many of a process's entries of one kind are tried, where the latest are damaged
 _IS_CHILD = re.compile(rb'"watch":\{[^{}]*"role":"child"')
 _IS_IDLE = re.compile(rb'"watch":\{[^{}]*(?:\{[^{}]*\}[^{}]*){0,20}?"idle":true')
-_MATTERS = re.compile(rb'"(?:serving":true|growth":\[\{)')
+_IS_SERVING = b'"serving":true'
 _HAS_NO_FILE = re.compile(rb'[^{]*\{[^{]*\{"file":null')
 _IS_NO_FAILURE = re.compile(rb'(?:[^{]*\{){4}"kind":"(?:snapshot|terminated|hang)"')
 _BRIEF_ID = re.compile(rb'(?:[^{]*\{){3}"format_version":1,"id":"([0-9a-f]{32})"')
@@ -119,7 +119,7 @@ class Journal(JournalHead):
         """Each brief, and for each process one dump of how it ended or where it stands, with their paths.
 
         The processes that ended come first, in that order. `is_running` is about the recorder. Without
-        `idle_children`, an idle child that neither serves nor has grown gives only a crash or an exception.
+        `idle_children`, an idle child that is no server gives only a crash or an exception.
         `is_there` finds a brief's whole dump.
         """
         for process in self.in_order():
@@ -143,7 +143,7 @@ class Journal(JournalHead):
         for brief in self.briefs(process, _IS_NO_FAILURE if only_failures else None):
             is_failure = (member(brief.document, "event", dict) or {}).get("kind", "crash") in ("crash", "exception")
             if (is_failure or not only_failures) and (dump := self.brief_dump(process, brief)):
-                if (end := self.end(process)) and _is_of_end(dump, end):
+                if dump.event.kind != "hang" and (end := self.end(process)) and _is_of_end(dump, end):
                     dump.event.end_time, has_dump_of_end = time_text(seconds(end.time) or 0), True
                 file = brief.file and os.path.join(os.path.dirname(self.path), brief.file)
                 yield file if file and is_there(file) else self.path_of(dump.id), dump
@@ -293,7 +293,7 @@ class Journal(JournalHead):
         if "identity" not in process.lines or "state" not in process.lines:
             return False
         identity, state = self._lines[process.last("identity")], self._lines[process.last("state")]
-        is_idle = _IS_IDLE.match(state, start := state.find(_WATCH)) and not _MATTERS.search(state, start)
+        is_idle = _IS_IDLE.match(state, start := state.find(_WATCH)) and state.find(_IS_SERVING, start) < 0
         return bool(is_idle and _IS_CHILD.match(identity, identity.rfind(_WATCH)))
 
     def brief_dump(self, process: Entries, brief: Brief) -> Dump | None:
@@ -304,7 +304,8 @@ class Journal(JournalHead):
             return None
         if dump.event.kind == "hang" and dump.id in self.resumed(process):
             dump.event.resumed = True
-        identify(dump)
+        if dump.job.host is None:  # the recorder has usually done it
+            identify(dump)
         return dump
 
     def _has_file(self, dump: Dump) -> bool:

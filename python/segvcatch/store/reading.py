@@ -98,7 +98,7 @@ def read_stream(stream: BinaryIO, name: str, size: int = 0) -> bytes:
     with as_dump_errors(name):
         chunks: list[bytes] = []
         total = 0
-        while chunk := stream.read(1 << 16):
+        while chunk := stream.read(1 << 16 if not chunks else 1 << 22):
             chunks.append(chunk)
             total += len(chunk)
             if max(size, total) > limits.MAX_BYTES or chunks[0].startswith(b"\x7fELF"):
