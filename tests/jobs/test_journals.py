@@ -197,3 +197,25 @@ def test_a_damaged_journal_gives_what_is_whole_and_a_note(cli, host, verdict):
     host.add(Process(), "exit", 100, status=3)
     verdict("exited", [])
     assert all("the journal is damaged" in cli("triage", *flags).out for flags in ([], ["--json"], ["--html"]))
+
+
+def test_a_child_that_crashes_before_it_reaches_its_recorder_still_works_for_its_parent(cli, host, verdict):
+    parent = Process()
+    crash = Process(parent=parent).dump("crash", 100)
+    crash.watch.role, crash.process.ancestors[0].watched = "", False
+    cli.add(crash)
+    host.add(parent, "exit", 100, status=1)
+    assert verdict("crash", []).endswith("Its parent then exited with status 1 in train (train.py:20).")
+
+
+def test_many_hosts_whose_ranks_stand_alike_keep_their_own_facts(host, verdict, monkeypatch):
+    monkeypatch.setattr(scanning, "_MANY_JOURNALS", 2)
+    hosts = [Host(f"node-{index}") for index in range(4)]
+    for rank, process in enumerate(ranks(8)):
+        frames, state = READ_SHARD if rank == 5 else ALL_REDUCE, {"context": {"step": rank}, "memory": GROWING * 3}
+        hang = process.dump("hang", 400, frames, 300, resumed=False, **state)
+        hosts[rank // 2].add(process, "signal", 700, frames, stalled=600, dumps=[hang], state=state, signal="SIGTERM")
+    assert verdict("hang", [5], *hosts) == (
+        "rank 5 on node-2 hung for 10 min at step=5: it is in read_shard (data.py:31). "
+        "The other 7 ranks wait in all_reduce."
+    )

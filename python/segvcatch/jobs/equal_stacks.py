@@ -13,6 +13,7 @@ from segvcatch.privacy.masking import known_secrets
 from segvcatch.store.reading import Document, from_document
 
 _MAX_STACKS = 1000
+_FEW_SAMPLES = 4
 # All that a verdict takes from a frame, but for the addresses, which differ from one process to the next.
 _FRAME_FIELDS = ("function", "file", "line", "source_line", "module", "module_offset", "trust")
 _EVENT_FIELDS = ("kind", "signal", "status", "exit_call")
@@ -39,9 +40,9 @@ class _Process:
 class StackDecoder:
     """Its dumps serve only for `failure_of`: they lack what that does not read, and may have another's addresses."""
 
-    def __init__(self, stacks: dict[object, Stack]) -> None:
-        """Decoders may share `stacks`."""
-        self._stacks, self._secrets = stacks, known_secrets()
+    def __init__(self, stacks: dict[object, Stack], few_samples: bool = False) -> None:
+        """Decoders may share `stacks`. With `few_samples`, a process's memory is only outlined."""
+        self._stacks, self._few_samples, self._secrets = stacks, few_samples, known_secrets()
         self._last: Stack | None = None
         self._process: _Process | None = None  # of the last dump
 
@@ -60,7 +61,7 @@ class StackDecoder:
         """Raises DumpError."""
         earlier, self._last, self._process = self._process, None, None
         try:
-            light = _without_unread(document)
+            light = _without_unread(document, self._few_samples)
             stack = self._stacks.get(key := _key(light))
             identity = _identity(light)
         except (AttributeError, LookupError, TypeError):  # decoding it says what is wrong with it
@@ -84,12 +85,14 @@ class StackDecoder:
         return dump
 
 
-def _without_unread(document: Document) -> Document:
+def _without_unread(document: Document, few_samples: bool) -> Document:
     light = {**document, "breadcrumbs": [], "capture": {}}
     if not _is_crash(document):
         light["process"] = {**document.get("process", {}), "limits": {}, "open_files": None}
     if document["event"].get("kind") in ("hang", "snapshot") and "watch" in document:
         light["watch"] = {**document["watch"], "memory": [], "growth": []}  # a later dump of the process has them
+    elif few_samples and (samples := document.get("watch", {}).get("memory")):
+        light["watch"] = {**document["watch"], "memory": samples[:: -(len(samples) // _FEW_SAMPLES + 1)][::-1]}
     return light
 
 

@@ -63,7 +63,6 @@ def _leader(dump: Dump) -> Ancestor | None:
         inherited = job.worker_of or (parent and parent.same_rank and names.TORCH_RANK in process.environment)
         return parent if process.fork and inherited else None
     if job.rank is None:
-        # A child that fails before it has reached its recorder does not know which of its ancestors are watched.
         return next((one for one in reversed(process.ancestors) if one.watched), parent if role == "child" else None)
     same_rank = list(takewhile(lambda one: one.same_rank, process.ancestors))
     # A shell or `segvcatch run` above a rank has its variables too.

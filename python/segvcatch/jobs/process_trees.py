@@ -195,7 +195,9 @@ def _ancestor_it_works_for(dump: Failure, rank_dumps: Mapping[str, Failure]) -> 
     own = dump.lineage
     is_leader = own.leader == own.process
     if is_leader and own.is_watched:
-        return None
+        # One that failed before it reached its recorder does not know which of its ancestors are watched.
+        known = (rank_dumps[key] for key in own.ancestors if key in rank_dumps and dump.rank is None)
+        return next((one.lineage.process for one in known if one.run_id and dump.run_id in (None, one.run_id)), None)
     for key in own.ancestors:
         if above := rank_dumps.get(key):
             if own.has_stated_rank and not above.lineage.has_stated_rank:

@@ -31,6 +31,7 @@ Versions = frozenset[tuple[str, str]]
 _FileKey = tuple[int, str]  # the pid and the start of the id, as a dump's name has them
 
 _DUMPS_IN_A_JOURNAL = 16  # as of a host with eight ranks
+_MANY_JOURNALS = 64  # among these, only a host with trouble of its own has its memory read in full
 
 
 @dataclass
@@ -82,7 +83,8 @@ def scan_all(
     covered: set[_FileKey] = set()
     for is_running in (False, True):
         wanted = [head.path for head in heads if (head.path in running) == is_running]
-        results = read_all(partial(_scan_journal, {}, is_running), wanted, advance, _DUMPS_IN_A_JOURNAL, is_brief=True)
+        scan = partial(_scan_journal, {}, len(heads) >= _MANY_JOURNALS, is_running)
+        results = read_all(scan, wanted, advance, _DUMPS_IN_A_JOURNAL, is_brief=True)
         for journal in _readable(results.values(), unreadable):
             scanned += journal.dumps
             covered |= journal.files
@@ -128,11 +130,12 @@ def _is_final(failure: Failure) -> bool:
     return failure.kind != "running" and not failure.is_lost
 
 
-def _scan_journal(stacks: dict[object, Stack], is_running: bool, path: str) -> _ScannedJournal:
-    journal, decoder = read_journal(path), StackDecoder(stacks)
-    journal.decode = decoder.decode
+def _scan_journal(stacks: dict[object, Stack], is_one_of_many: bool, is_running: bool, path: str) -> _ScannedJournal:
+    journal = read_journal(path)
 
     def scan(idle_children: bool) -> list[Scanned]:
+        decoder = StackDecoder(stacks, few_samples=is_one_of_many and not idle_children)
+        journal.decode = decoder.decode
         dumps = journal.dumps(is_running, idle_children)
         return [_scanned(dump, decoder.failure_of_last(dump, path)) for path, dump in dumps]
 
