@@ -15,8 +15,8 @@ from segvcatch import _arming
 from support.building import build_library
 
 PEER = "core file and pystack"
-# How many times faster than the peer the report should be, with a warm cache and with a cold one.
-GOALS = {"small script": (2, 1.2), "torch": (7, 3), "2 GB, 64 threads": (30, 10)}
+# How many times faster than the peer the report should be, with a warm cache, a cold one, and under `run`.
+GOALS = {"small script": (2, 1.2, 4), "torch": (7, 3, 7), "2 GB, 64 threads": (30, 10, 30)}
 
 
 def after_the_fault(job, contenders, rounds):
@@ -33,6 +33,7 @@ def answering():
         contenders = {
             "warm": partial(jobs.with_segvcatch, report=True, cache=cache),
             "cold": partial(jobs.with_segvcatch, report=True),
+            "run": partial(jobs.with_segvcatch, report=True, cache=cache, wrapper=[BIN / "segvcatch", "run"]),
             PEER: jobs.with_pystack,
         }
         for job, goals in GOALS.items():
@@ -40,7 +41,7 @@ def answering():
             cells = [f"{milliseconds(time)} ({peer / time:.2f}x; goal {goal}x)" for time, goal in zip(ours, goals)]
             rows.append([job, *cells, milliseconds(peer)])
     title = f"From the fault to the report (in brackets: times faster than a {PEER})"
-    table(title, ["", "Warm cache", "Cold cache", f"A {PEER}"], *rows)
+    table(title, ["", "Warm cache", "Cold cache", "Warm, under `segvcatch run`", f"A {PEER}"], *rows)
 
 
 def peers():

@@ -105,9 +105,9 @@ def bare(folder, source):
 
 
 @in_new_folder
-def with_segvcatch(folder, source, report, cache=None):
+def with_segvcatch(folder, source, report, cache=None, wrapper=()):
     env = {"SEGVCATCH_DIR": folder, "SEGVCATCH_REPORT": int(report), "XDG_CACHE_HOME": cache or folder / "cache"}
-    seconds, output = crash(folder, source, "import segvcatch", env)
+    seconds, output = crash(folder, source, "import segvcatch", env, wrapper)
     [dump] = folder.glob("*.json")
     assert "crashing_step" in output and ('"findings":[{' in dump.read_text()) == report, output
     assert "the reporter" not in output, output  # it neither failed nor was late

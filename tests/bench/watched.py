@@ -1,10 +1,13 @@
 """What watching costs a healthy job, and how long a snapshot stops it."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 from healthy import NOTES, TIMING, TRAINING
 from measuring import BIN, medians, milliseconds, run, table
@@ -15,7 +18,7 @@ from support.building import PROGRAMS, build_library
 
 STEP = "optimizer.zero_grad(); model(batch).sum().backward(); optimizer.step()"
 WITH_CONTEXT = f"segvcatch.set_context(step=step); {STEP}"
-# Watched and unwatched stretches alternate within one process. Each spans several of the watcher's rounds, and gives
+# Watched and unwatched stretches alternate within one process. Each spans several of the sensor's rounds, and gives
 # the mean of its steps, since a median would hide a rare pause.
 ALTERNATING = """
 import statistics, time, segvcatch
@@ -47,13 +50,13 @@ def memory():
 
 def cpu_seconds():
     names = pathlib.Path("/proc/self/task").glob("*/comm")
-    watcher, proxy = (name.parent for name in names if name.read_text().startswith(("sgv", "segvcatch")))
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in (watcher, proxy)) / 1e9
+    sensor, proxy = (name.parent for name in names if name.read_text().startswith("segvcatch"))
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in (sensor, proxy)) / 1e9
 
 train(1)
 memory_before = memory()
 segvcatch.configure(watch=True)
-train(1)
+train(5)
 cpu_before, start = cpu_seconds(), time.monotonic()
 train(15)
 share = (cpu_seconds() - cpu_before) / (time.monotonic() - start)
@@ -74,6 +77,39 @@ while threading.active_count() < 16:
     threading.Thread(target=wait_for_work, daemon=True).start()
 for line in sys.stdin:
     print(spinner.take_longest_gap(), flush=True)
+"""
+THREADS = """
+import threading
+for _ in range(1000):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+"""
+OPERATIONS = {
+    "`id(os)`": ("id(os)", 1_000_000),
+    "`sys._getframe()`": ("sys._getframe()", 1_000_000),
+    "A fork, its exit and the wait": ("os.fork() or os._exit(0); os.wait()", 100),
+}
+REPEATED = """
+import os, sys, time, timeit
+{first}
+time.sleep(0.5)
+print(min(timeit.repeat({statement!r}, number={count}, repeat=5, globals=globals())) / {count})
+"""
+# Its workers load a sample now and then, as a DataLoader's do.
+RANK = """
+import multiprocessing, os, time, segvcatch
+def load(tasks, samples):
+    while True:
+        samples.put(tasks.get() * 2)
+fork = multiprocessing.get_context("fork")
+queues = [(fork.SimpleQueue(), fork.SimpleQueue()) for _ in range(8)]
+for pair in queues:
+    fork.Process(target=load, args=pair, daemon=True).start()
+step = 0
+while not os.path.exists("stop"):
+    segvcatch.set_context(step=(step := step + 1))
+    tasks, samples = queues[step % 8]
+    tasks.put(step), samples.get()
+    time.sleep(0.1)
 """
 
 
@@ -96,13 +132,64 @@ def watching(folder):
 
 
 @in_new_folder
-def watcher(folder):
-    """The time and memory of the watcher and its proxy, over three periods of the record."""
+def sensor(folder):
+    """The time and memory of the sensor and its proxy, over three periods of the journal."""
+    jobs = {
+        "torch training loop with set_context": (TRAINING, WITH_CONTEXT),
+        "torch training loop with no calls, so its frames are sampled": (TRAINING, STEP),
+        "idle, with 1,000 threads": (THREADS, "time.sleep(seconds)"),
+    }
     rows = []
-    for name, step in {"with set_context": WITH_CONTEXT, "with no calls, so its frames are sampled": STEP}.items():
-        share, *sizes = json.loads(last_line(folder, ACCOUNTING.format(prepare=TRAINING, step=step)))
-        rows.append([f"torch training loop {name}", f"{share:.3%}", *(f"{size / 1e6:.2f} MB" for size in sizes)])
-    table("The watcher", ["", "Share of a core", "More resident memory", "Of that, anonymous"], *rows)
+    for name, (prepare, step) in jobs.items():
+        share, *sizes = json.loads(last_line(folder, ACCOUNTING.format(prepare=prepare, step=step)))
+        rows.append([name, f"{share:.3%}", *(f"{size / 1e6:.2f} MB" for size in sizes)])
+    table("The sensor", ["", "Share of a core", "More resident memory", "Of that, anonymous"], *rows)
+
+
+@in_new_folder
+def overheads(folder):
+    """What a watched process could be slower at. An unwatched one has no segvcatch at all."""
+    rows = []
+    for name, (statement, count) in OPERATIONS.items():
+
+        def measure(watched, statement=statement, count=count):
+            source = REPEATED.format(first="import segvcatch" * watched, statement=statement, count=count)
+            return float(last_line(folder, source, SEGVCATCH_WATCH=watched))
+
+        bare, watched = medians({switch: partial(measure, switch) for switch in (0, 1)}, 9).values()
+        rows.append([name, f"{bare * 1e6:.3f} µs", f"{watched * 1e6:.3f} µs", f"{watched / bare:.2f}"])
+    table("Audit events and forks", ["", "Bare", "Watched", "Ratio"], *rows)
+
+
+@in_new_folder
+def recorder(folder):
+    """The recorder of a steady job of 8 ranks with 8 workers each."""
+    (folder / "rank.py").write_text(RANK)
+    launch = f"for rank in 0 1 2 3 4 5 6 7; do RANK=$rank {sys.executable} rank.py & done; wait"
+    job = {"WORLD_SIZE": "8", "MASTER_ADDR": "node-1", "MASTER_PORT": "29500"}
+    env = {**os.environ, **job, "SEGVCATCH_DIR": str(folder / "dumps")}
+    with subprocess.Popen([BIN / "segvcatch", "run", "--watch", "sh", "-c", launch], cwd=folder, env=env):
+        try:
+            time.sleep(20)
+            [journal] = folder.glob("dumps/*.journal")
+            process = Path(f"/proc/{json.loads(journal.read_text().splitlines()[0])['pid']}")
+            cpu_before, start, versions = cpu_seconds(process), time.monotonic(), set()
+            while time.monotonic() - start < 60:
+                versions.add(journal.stat().st_mtime_ns)
+                time.sleep(0.05)
+            seconds = time.monotonic() - start
+            share = (cpu_seconds(process) - cpu_before) / seconds
+            peak = int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]) * 1024
+            assert journal.read_text().count('"entry":"identity"') >= 72
+            size = journal.stat().st_size
+        finally:
+            (folder / "stop").touch()
+    row = [f"{share:.2%}", f"{peak / 1e6:.0f} MB", f"{seconds / (len(versions) - 1):.1f} s", f"{size / 1e3:.0f} KB"]
+    table("The recorder, for 72 processes", ["Share of a core", "Peak memory", "Between writes", "The journal"], row)
+
+
+def cpu_seconds(process):
+    return sum(int(path.read_text().split()[0]) for path in process.glob("task/*/schedstat")) / 1e9
 
 
 @in_new_folder
@@ -127,11 +214,12 @@ def pausing(folder):
             assert "wait_for_work" in output and "spin" in output, output
 
         def request_snapshot():
+            (folder / "dumps").mkdir(exist_ok=True)
             earlier = set(folder.glob("dumps/*.json"))
             (folder / "dumps" / file_names.REQUEST).write_text(f"{time.monotonic_ns()}\n")
             deadline = time.monotonic() + 30
             while not (new := set(folder.glob("dumps/*.json")) - earlier):
-                assert time.monotonic() < deadline, "the watcher does not answer"
+                assert time.monotonic() < deadline, "the recorder does not answer"
                 time.sleep(0.1)
             dump = new.pop().read_text()
             assert "wait_for_work" in dump and dump.count('"unwound"') >= 16, dump

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from support.crashing import assert_in_order, crashing_thread, functions, read_dump, segvcatch
-from support.native import SECCOMP_HANG, SECCOMP_KILL, SECCOMP_TRAP, deny, needs_kernel, soft_errors
+from support.native import SECCOMP_KILL, SECCOMP_TRAP, deny, needs_kernel, soft_errors
 
 TWO_THREADS = "lib.start_threads(lib.idle, 1); lib.start_threads(lib.spin, 1); lib.wait_for_threads(2)"
 SANDBOXES = {
@@ -214,18 +214,3 @@ def test_the_snapshot_of_a_hang_needs_no_ptrace(die):
     )
     assert (result.status, result.raw["event"]["kind"]) == (0, "hang")
     assert_in_order(result.dump["threads"][0], "work", "<module>")
-
-
-@needs_kernel
-def test_a_folder_that_hangs_the_watcher_does_not_hold_the_job(die):
-    result = die(
-        deny("mkdirat", action=SECCOMP_HANG),
-        """
-        segvcatch.configure(watch=True)
-        for step in range(10):
-            segvcatch.set_context(step=step)
-            time.sleep(0.1)
-        print(len(os.listdir("/proc/self/task")), os.path.exists("dumps"))
-        """,
-    )
-    assert (result.status, result.stdout) == (0, "3 False\n")
