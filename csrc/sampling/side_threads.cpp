@@ -11,6 +11,7 @@ namespace {
 // A tracker uses a few percent of a core, but in bursts. So a thread may run up this share of the hang limit at once.
 constexpr int kTrackersShare = 25;
 constexpr Microseconds kLeastWindow = 4 * kSecond;
+constexpr Microseconds kLongestBurst = 5 * kSecond / 4;
 constexpr size_t kFewThreads = 64;
 constexpr int kLongestChain = 3;  // of threads that each wait for the next
 
@@ -57,10 +58,14 @@ void SideThreads::measure(ThreadSampler& sampler) {
   int shares_left = 8;
   for (Thread& thread : threads()) {
     const bool is_new = thread.time == 0;
-    if (is_new) thread.time = measured_;
+    if (is_new) thread.time = thread.last_light = measured_ != 0 ? measured_ : now - kSecond / 2;
     thread.measure(now);
     const Microseconds excess = thread.used - thread.elapsed / kTrackersShare;
-    thread.is_busy = excess > 0 && thread.excess + excess > allowance;
+    // One long interval cannot show that it ran all through.
+    if (excess <= 0 || thread.elapsed > kLongestBurst) thread.last_light = now;
+    // On a crowded host a worker gets little more than a tracker, but it gets it all the time.
+    const bool is_steady = now - thread.last_light > std::max(settings::current().hang_time / 4, kLongestBurst);
+    thread.is_busy = excess > 0 && (is_steady || thread.excess + excess > allowance);
     thread.excess = std::clamp<Microseconds>(thread.excess + excess, 0, allowance);
     if (thread.used <= 0) continue;
     thread.has_run = true;

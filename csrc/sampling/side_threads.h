@@ -25,8 +25,9 @@ class SideThreads {
   enum class Serves : uint8_t { kUnknown, kNo, kYes };
 
   struct Thread : SampledThread {
-    Microseconds excess;  // of its processor time, over what a tracker may use
-    bool has_run;         // since it was last judged
+    Microseconds excess;      // of its processor time, over what a tracker may use
+    Microseconds last_light;  // when it last used no more than that
+    bool has_run;             // since it was last judged
     bool is_busy, is_awaited;
     Serves serves;
     uint8_t times_shared;
