@@ -92,7 +92,7 @@ bool FrameSampler::has_moved(pid_t pid) {
   if (std::exchange(main_.id, pid) != pid) side_threads_.update_list(main_);
   // The last answer does not hold for a thread that has stopped since.
   const Microseconds cpu_time = clock::cpu_time_of_thread(pid);
-  if (std::exchange(main_cpu_time_, cpu_time) == cpu_time && main_looks_.moved) main_looks_.due = 0;
+  if (std::exchange(main_cpu_time_, cpu_time) == cpu_time) main_looks_.moved = false;
   const bool moved = main_looks_.run([&] { return has_main_moved(); });
   if (moved) side_serves_ = false;
   return surveys_.run([&] { return have_others_moved(moved); }) || moved;
