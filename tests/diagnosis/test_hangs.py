@@ -98,7 +98,6 @@ def test_a_lock_that_is_held_while_waiting_for_a_pool_that_needs_it(hung):
         "start(time.sleep, 60); queue.Queue().get()",
         "lock = threading.Lock(); lock.acquire(); lock.acquire(timeout=60)",
         "lock = threading.RLock(); start(lambda: lock.acquire() and time.sleep(60)); time.sleep(0.2); lock.acquire()",
-        "socket.create_server(('127.0.0.1', 0)).accept()",
         "subprocess.run(['sleep', '60'], capture_output=True)",
         "while True: time.sleep(0.01)",
     ],

@@ -34,6 +34,12 @@ def is_own_snapshot(dump: Dump) -> bool:
     return dump.event.kind == "snapshot" and not by_watcher
 
 
+def is_earlier_state(dump: Dump) -> bool:
+    """Whether its stacks were sampled some time before the event."""
+    event = dump.event
+    return event.kind in ("killed", "running") or (event.kind == "exited" and not event.exit_call)
+
+
 def outcome(dump: Dump) -> str:
     """The sentence that comes before a finding's, where the finding would not say what became of the process."""
     event = dump.event
@@ -102,7 +108,7 @@ def _by(dump: Dump, sender: Sender | None) -> str:
 
 
 def _state_age(dump: Dump) -> str:
-    if (end := time_of(dump.event.end_time)) and (seen := time_of(dump.time)):
+    if dump.event.kind == "killed" and (end := time_of(dump.event.end_time)) and (seen := time_of(dump.time)):
         return f", from {duration(max(end - seen, 0))} earlier"
     period = dump.watch.record_ms if dump.watch else 0
     return f", from up to {duration(period / 1000)} earlier" if period else ""
@@ -111,7 +117,7 @@ def _state_age(dump: Dump) -> str:
 def details(dump: Dump) -> list[tuple[str, str]]:
     """Labelled facts about the event's timing."""
     facts = []
-    if dump.event.kind in ("killed", "running"):
+    if is_earlier_state(dump):
         facts.append(("State", f"the stacks, context and memory are those of its last state{_state_age(dump)}"))
     # A crash, an exception or an exit is sudden, and its progress matters only after a stall.
     is_sudden = dump.event.kind in ("crash", "exception", "exited")

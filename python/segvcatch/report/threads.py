@@ -146,6 +146,8 @@ def thread_role(dump: Dump) -> str:
         return "took the snapshot"
     if role := {"crash": "crashed", "exception": "raised the exception"}.get(dump.event.kind):
         return role
+    if events.is_earlier_state(dump) and not (dump.event_thread and doing(dump, dump.event_thread)):
+        return "was last seen here"
     if dump.event.exit_call and dump.event.kind == "exited":
         return "made the process exit"
     activity = dump.event_thread and doing(dump, dump.event_thread)
