@@ -39,7 +39,7 @@ def _is_io(dump: Dump, thread: Thread, wait: Wait) -> bool:
     """False for a server or a worker with nothing to do, and for a wait for the job's other processes."""
     if not io_target(thread) or len(wait.files) > 1 or wait.system_call.startswith(("accept", "ioctl")):
         return False
-    if (dump.watch and dump.watch.idle) or collective_of(dump, thread):
+    if (dump.watch and dump.watch.idle and thread.thread_id == dump.pid) or collective_of(dump, thread):
         return False
     if any(path.startswith(_BETWEEN_PROCESSES) for path, _ in library_frames(thread.frames)[:1]):
         return False
