@@ -110,6 +110,13 @@ void disable() {
   arming::disable();
 }
 
+// Not through pybind11: around a fork, each page that it touches must be copied.
+PyObject* before_fork(PyObject* /*module*/, PyObject* /*unused*/) {
+  arming::before_python_forks();
+  Py_RETURN_NONE;
+}
+PyMethodDef fork_hooks[] = {{"before_fork", before_fork, METH_NOARGS, nullptr}, {}};
+
 Strings signals_taken_by_others() {
   Strings names;
   for (const int signal : signals::kFatal) {
@@ -132,11 +139,10 @@ PYBIND11_MODULE(_native, module, py::mod_gil_not_used()) {
   module.def("configure", configure);
   module.def("enable", enable);
   module.def("snapshot", take_snapshot);
-  module.def("before_fork", arming::before_python_forks);
-  module.def("after_fork_in_child", arming::in_child_of_python);
   module.def("disable", disable);
   module.def("is_enabled", arming::is_enabled);
   module.def("report_to", arming::report_to);
   module.def("signals_taken_by_others", signals_taken_by_others);
-  if (!context::add_to_module(module.ptr())) throw py::error_already_set();
+  if (PyModule_AddFunctions(module.ptr(), fork_hooks) != 0 || !context::add_to_module(module.ptr()))
+    throw py::error_already_set();
 }

@@ -37,6 +37,8 @@ bool enabled;
 bool watched;
 pid_t pid_before_fork;
 int64_t threads_before_fork;
+pthread_t python_forker;
+bool is_pythons_fork;
 
 // Runs before any other code of ours. glibc passes main's arguments to constructors.
 __attribute__((constructor(101))) void on_load(int /*count*/, char** arguments) {
@@ -56,6 +58,8 @@ void note_earlier_log() {
 void before_fork() {
   threads_before_fork = std::max<int64_t>(static_cast<int64_t>(watch::count_threads()) - sensor::count_threads(), 0);
   pid_before_fork = sys::pid();
+  is_pythons_fork = python_forker == pthread_self();
+  if (is_pythons_fork) python_forker = 0;
 }
 
 void in_forked_child() {
@@ -65,7 +69,9 @@ void in_forked_child() {
   note_earlier_log();
   alt_stack::after_fork(facts.fork);
   actions::after_fork();
+  if (!watched) return;
   sensor::after_fork();
+  if (is_pythons_fork) sensor::start_in_forked_child();
 }
 
 void before_exit(int status) {
@@ -150,10 +156,9 @@ void disable() {
 
 bool is_enabled() { return enabled; }
 
-void before_python_forks() { thread_count::hide_from_next_reading(static_cast<int>(sensor::count_threads())); }
-
-void in_child_of_python() {
-  if (watched) sensor::start_in_forked_child();
+void before_python_forks() {
+  python_forker = pthread_self();
+  thread_count::hide_from_next_reading(static_cast<int>(sensor::count_threads()));
 }
 
 void report_to(int fd) {

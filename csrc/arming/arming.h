@@ -14,9 +14,8 @@ std::string enable(bool with_hooks);
 void disable();
 bool is_enabled();
 
-// For os.register_at_fork.
+// For os.register_at_fork. Only such a child is watched: one that C code forks may not expect a second thread.
 void before_python_forks();
-void in_child_of_python();
 
 void report_to(int fd);
 

@@ -17,7 +17,6 @@ namespace {
 
 namespace protocol = shared::protocol;
 
-char own_token[33];
 char private_ending[17];
 uid_t known_user;  // of the last recorder. A process that has become another user goes on with that one
 
@@ -47,10 +46,6 @@ bool is_trusted(long fd) {
 
 }  // namespace
 
-View token() { return own_token; }
-
-void make_token() { Text(own_token, sizeof own_token).digits(random_word(), 16, 16).digits(random_word(), 16, 16); }
-
 void use_private_address() { Text(private_ending, sizeof private_ending).digits(random_word(), 16, 16); }
 
 long listen() {
@@ -75,7 +70,7 @@ long Socket::connect(View greeting) {
   long error = sys::call(SYS_connect, fd, &address.socket, address.size);
   if (error == 0 && !(is_trusted(fd) && sys::stat(fd_, status))) error = -EACCES;
   inode_ = status.st_ino;
-  if (error == 0) error = send(TextBuffer<64>(greeting).add(' ').add(token()).view());
+  if (error == 0) error = send(TextBuffer<64>(greeting).add(' ').add(facts.token).view());
   if (error == 0) return 0;
   sys::call(SYS_close, fd);
   inode_ = 0;

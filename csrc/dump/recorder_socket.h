@@ -8,10 +8,6 @@
 
 namespace segvcatch::recorder {
 
-// Tells the recorder which process a connection speaks for. A collector has its process's.
-View token();
-void make_token();
-
 // Leaves the run's usual address for one that nobody else knows, as when another user has taken that.
 void use_private_address();
 

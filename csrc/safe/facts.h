@@ -42,6 +42,7 @@ struct Facts {
   uint64_t abort_message_at, loader_state, environ_at, stack_top, arguments;
   Span abort_code;
 
+  char token[33];  // tells the recorder which process a connection speaks for; empty until the sensor starts
   ForkRecord fork;
 
   Pool<8 * kMaxPath> text;          // holds the views above

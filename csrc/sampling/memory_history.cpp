@@ -21,12 +21,9 @@ uint64_t bytes_in_shm() {
 
 }  // namespace
 
-void MemoryHistory::clear() {
+void MemoryHistory::start(bool is_forked) {
   samples_.clear();
   growth_.clear();
-}
-
-void MemoryHistory::start(bool is_forked) {
   is_forked_ = is_forked;
   inherited_ = peak_ = 0;
   next_inherited_ = 0;

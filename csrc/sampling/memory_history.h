@@ -22,7 +22,6 @@ class MemoryHistory {
     Place place;
   };
 
-  void clear();
   void start(bool is_forked);
 
   // Reads one small file. Returns by how much the process has passed its earlier peak, once that is worth noting. A

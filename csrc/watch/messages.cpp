@@ -1,9 +1,11 @@
 // What the sensor sends to the recorder, and what it does with the answers. docs/architecture.md lists the packets.
+#include "capture/environment.h"
 #include "capture/threads/system_calls.h"
 #include "cpython/interpreter.h"
 #include "cpython/process_group.h"
 #include "report/console.h"
 #include "report/terminal_text.h"
+#include "safe/crc32.h"
 #include "safe/facts.h"
 #include "sampling/proxy.h"
 #include "sampling/status.h"
@@ -24,6 +26,7 @@ using Packet = TextBuffer<3 * kMaxPath>;
 constexpr Microseconds kStatePeriod = shared::protocol::kStateSeconds * kSecond;
 constexpr Microseconds kSlowPeriod = 60 * kSecond;  // for what has not changed
 constexpr Microseconds kBetweenStates = 50 * kMillisecond;
+constexpr int kStateTimeShare = 1500;
 constexpr int kMostTornStates = 20;  // in a row
 constexpr int kMostPacketsAtOnce = 64;
 // Past this, routine packets are dropped, so that there is always room for the last one.
@@ -114,10 +117,20 @@ void Rounds::send_identity() {
     status.has_ancestors = true;
   }
   sent_rank_ = status.rank();
+  sent_settings_ = 0;
   const bool has_own_group = sent_rank_.is_known() && sent_rank_.number() != inherited_rank_.number();
   TextBuffer<64> words("identity ");
   words.number(variables_.hash).add(' ').number(has_own_group).add(' ').number(link_.has_lost_a_recorder());
   needs_identity_ = !link_.send(words.view(), state::identity());
+}
+
+// A kill or an exit is uploaded too, to a destination that the program may have set itself.
+void Rounds::send_settings() {
+  const Settings& settings = settings::current();
+  const uint32_t checksum = crc32(settings.variables.all(), 0);
+  if (!settings.uploads || facts.fork.parent != 0 || std::exchange(sent_settings_, checksum) == checksum) return;
+  const PassedVariables variables(settings);
+  if (variables.error() == 0) link_.socket().send("settings", {}, {variables.fd()});
 }
 
 void Rounds::send_memory_history() {
@@ -138,6 +151,7 @@ void Rounds::send_state(View kind, Event event) {
     if (const Rank rank = cpython::torch_rank(); rank.is_known()) status.group_rank = rank;
     if (needs_identity_ || variables_.hash != earlier_variables || status.rank().number() != sent_rank_.number())
       send_identity();
+    send_settings();
     was_importing_ = sampler_.find_place(status.process).is_importing;
     // While Python shuts down it has no frames, and the last ones that it had say more.
     if (has_state_ && !runs_python(event.thread != 0 ? event.thread : status.process.load())) return send_status();
@@ -185,17 +199,22 @@ void Rounds::keep_in_touch() {
   const bool is_due = now >= next_state_ || stage != sent_stage_ || (has_news_ && now >= last_state_ + kBetweenStates);
   if (!is_due || link_.socket().unread_bytes() > kMostUnreadBytes) return;
 
-  const bool is_unchanged = status.is_idle && was_idle_ && progress_in_state_ == status.stall.last_progress();
+  // A reader takes an idle state to hold. Any other is repeated, unless that costs much, as with thousands of threads.
+  const Microseconds lasts = status.is_idle ? kSlowPeriod : std::min(state_cost_ * kStateTimeShare, kSlowPeriod);
+  const bool is_unchanged = status.is_idle == was_idle_ && progress_in_state_ == status.stall.last_progress();
+  const bool still_holds = is_unchanged && now - last_whole_state_ < lasts && (status.is_idle || stage == sent_stage_);
   const bool is_news = std::exchange(has_news_, false);
   last_state_ = now;
   // The first state shows only imports, so the next few come sooner.
   next_state_ = now + std::clamp(now - started_, kSecond, kStatePeriod) - kSecond / 4;
   sent_stage_ = stage;
-  if (is_unchanged && !is_news && now - last_whole_state_ < kSlowPeriod) return send_status();
+  if (still_holds && !is_news) return send_status();
   had_calls_ = watch::has_calls();
   was_idle_ = status.is_idle;
   progress_in_state_ = status.stall.last_progress();
+  const Microseconds cpu_time = clock::cpu_time_of_thread(status.thread);
   send_state(is_news ? "news" : "state", {});
+  state_cost_ = clock::cpu_time_of_thread(status.thread) - cpu_time;
 }
 
 void Rounds::await_journal(View words, View body, void (*extend)(Deadline)) {

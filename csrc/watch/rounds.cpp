@@ -52,6 +52,7 @@ void Rounds::start() {
   if (is_forked) inherited_rank_ = status.rank();
   status.earlier_oom_kills = count_oom_kills();
   status.memory.start(is_forked);
+  status.has_measured = true;
   sampler_.clear();
   Event event = {};
   event.describe_calling_thread();

@@ -34,6 +34,7 @@ class Rounds {
   void keep_in_touch();
   void obey(View packet);
   void send_identity();
+  void send_settings();
   void send_memory_history();
   void send_state(View kind, Event event);
   void send_status();
@@ -45,10 +46,11 @@ class Rounds {
   watch::FrameSampler sampler_;
 
   Microseconds started_, next_poll_, next_state_, last_state_, last_whole_state_, growing_until_;
-  Microseconds last_history_, progress_in_state_;
+  Microseconds last_history_, state_cost_, progress_in_state_;
   watch::RankVariables variables_;
   Rank inherited_rank_, sent_rank_;
-  uint64_t start_ticks_;  // 0 where /proc is another namespace's
+  uint64_t start_ticks_;    // 0 where /proc is another namespace's
+  uint32_t sent_settings_;  // their checksum
   int sent_stage_;
   int torn_states_;
   bool needs_identity_, has_news_, has_grown_, has_state_, has_baseline_, has_ended_, has_warned_;

@@ -8,6 +8,7 @@
 #include "safe/crc32.h"
 #include "safe/facts.h"
 #include "safe/mapping.h"
+#include "safe/random.h"
 #include "safe/signals.h"
 #include "sampling/proxy.h"
 #include "sampling/status.h"
@@ -79,7 +80,9 @@ bool end_delay() {
   return phase == kRunning;
 }
 
-bool map_rounds() {
+bool prepare_rounds() {
+  if (facts.token[0] == '\0')
+    Text(facts.token, sizeof facts.token).digits(random_word(), 16, 16).digits(random_word(), 16, 16);
   if (std::exchange(rounds_process, sys::pid()) != sys::pid() || rounds == nullptr) rounds = map_zeroed<Rounds>();
   return rounds != nullptr;
 }
@@ -141,7 +144,7 @@ pid_t start_thread(void* (*routine)(void*)) {
 }
 
 void start_sensor_thread() {
-  const pid_t thread = map_rounds() ? start_thread(run) : 0;
+  const pid_t thread = prepare_rounds() ? start_thread(run) : 0;
   thread != 0 ? static_cast<void>(status.thread = thread) : watch::proxy::dismiss();
 }
 
@@ -197,12 +200,10 @@ bool stop_threads() {
 }
 
 void reset_status(watch::Role role) {
-  recorder::make_token();
+  facts.token[0] = '\0';
   status.role = role;
-  status.is_idle = status.is_serving = status.has_recorder = status.has_ancestors = false;
-  status.earlier_oom_kills = -1;
+  status.is_idle = status.is_serving = status.has_recorder = status.has_ancestors = status.has_measured = false;
   status.stall.restart(clock::now());
-  status.memory.clear();
   mailbox.answered = mailbox.asked.load();
   Rounds::has_sent_dump = false;
   status.process = sys::pid();
@@ -220,8 +221,11 @@ bool start() {
   const uint32_t checksum = crc32(settings::current().folder.all(), 0);
   if (std::exchange(folder_checksum, checksum) != checksum) stop();
   if (is_watching()) return true;
-  if (!map_rounds()) return false;
   reset_status(watch::Role::kUnknown);
+  if (!prepare_rounds()) {
+    status.process = 0;
+    return false;
+  }
   rounds->link().connect(true);
   return start_threads();
 }

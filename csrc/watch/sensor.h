@@ -22,7 +22,7 @@ void come_back();
 
 // The rest may be used in a signal handler, and do nothing unless this process is watched.
 
-// For a child that libc has forked. Only Python's hook starts its sensor.
+// For every child that libc has forked.
 void after_fork();
 uint32_t count_threads();
 

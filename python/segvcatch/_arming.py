@@ -164,9 +164,7 @@ def _follow_forks() -> None:
     global _follows_forks
     if not _follows_forks:
         _follows_forks = True
-        os.register_at_fork(after_in_child=_native.after_fork_in_child)
-        if sys.version_info >= (3, 12):
-            os.register_at_fork(before=_native.before_fork)
+        os.register_at_fork(before=_native.before_fork)
 
 
 def set_job(*, rank: "int | None" = None, world_size: "int | None" = None, id: "str | int | None" = None) -> None:

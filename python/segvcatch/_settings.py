@@ -138,7 +138,8 @@ _PARSERS = {
     "max_dumps": _count,
     "max_bytes": _folder_size,
 }
-URL_SETTINGS = ("upload_url", "sentry_dsn", "otlp_url", "notify_url")
+DESTINATION_SETTINGS = ("upload_url", "sentry_dsn", "otlp_url")
+URL_SETTINGS = (*DESTINATION_SETTINGS, "notify_url")
 _SECRET = (*URL_SETTINGS, "upload_token")
 
 
@@ -178,7 +179,7 @@ class Settings:
 
     @property
     def has_destination(self) -> bool:
-        return bool(self.upload_url or self.sentry_dsn or self.otlp_url)
+        return any(getattr(self, name) for name in DESTINATION_SETTINGS)
 
     def as_variables(self) -> "list[str]":
         """The NAME=value lines from which `from_environment` gives these settings again."""

@@ -83,16 +83,23 @@ import threading
 for _ in range(1000):
     threading.Thread(target=threading.Event().wait, daemon=True).start()
 """
+FORK = "os.fork() or os._exit(0); os.wait()"
 OPERATIONS = {
-    "`id(os)`": ("id(os)", 1_000_000),
-    "`sys._getframe()`": ("sys._getframe()", 1_000_000),
-    "A fork, its exit and the wait": ("os.fork() or os._exit(0); os.wait()", 100),
+    "`id(os)`": ("", "id(os)", 300_000),
+    "`sys._getframe()`": ("", "sys._getframe()", 300_000),
+    "A fork, its exit and the wait": ("", FORK, 50),
+    "The same with torch loaded": ("import torch", FORK, 10),
+    "A `multiprocessing` child": (
+        "import multiprocessing; Process = multiprocessing.get_context('fork').Process",
+        "child = Process(); child.start(); child.join()",
+        20,
+    ),
 }
 REPEATED = """
-import os, sys, time, timeit
-{first}
+import os, sys, time, timeit, segvcatch
+{prepare}
 time.sleep(0.5)
-print(min(timeit.repeat({statement!r}, number={count}, repeat=5, globals=globals())) / {count})
+print(min(timeit.repeat({statement!r}, number={count}, repeat=8, globals=globals())) / {count})
 """
 # Its workers load a sample now and then, as a DataLoader's do.
 RANK = """
@@ -148,17 +155,17 @@ def sensor(folder):
 
 @in_new_folder
 def overheads(folder):
-    """What a watched process could be slower at. An unwatched one has no segvcatch at all."""
+    """What a watched process could be slower at."""
     rows = []
-    for name, (statement, count) in OPERATIONS.items():
+    for name, (prepare, statement, count) in OPERATIONS.items():
+        source = REPEATED.format(prepare=prepare, statement=statement, count=count)
 
-        def measure(watched, statement=statement, count=count):
-            source = REPEATED.format(first="import segvcatch" * watched, statement=statement, count=count)
-            return float(last_line(folder, source, SEGVCATCH_WATCH=watched))
+        def measure(switch, source=source):
+            return float(last_line(folder, source, SEGVCATCH_WATCH=switch))
 
-        bare, watched = medians({switch: partial(measure, switch) for switch in (0, 1)}, 9).values()
-        rows.append([name, f"{bare * 1e6:.3f} µs", f"{watched * 1e6:.3f} µs", f"{watched / bare:.2f}"])
-    table("Audit events and forks", ["", "Bare", "Watched", "Ratio"], *rows)
+        unwatched, watched = medians({switch: partial(measure, switch) for switch in (0, 1)}, 9).values()
+        rows.append([name, f"{unwatched * 1e6:,.3f} µs", f"{watched * 1e6:,.3f} µs", f"{watched / unwatched:.2f}"])
+    table("Audit events and forks", ["", "Unwatched", "Watched", "Ratio"], *rows)
 
 
 @in_new_folder

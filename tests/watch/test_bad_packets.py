@@ -23,7 +23,16 @@ IDENTITY = {"format_version": 1, "pid": 7, "job": {}, "process": {"ancestors": [
 NAME = "20260301T061200-node-17-4121-9f3a5c21.json"
 REAL_PACKETS = [
     *("identity 0 0 0", "identity 5 1 0", "status 9000 1000 busy -", "state 9000 1000 idle read", "news 0 0 serving -"),
-    *("exiting 1 0 0 busy -", "memory", "end 9 exit 1", "end 9 signal 15 1 0", "end 9 exec", "end 9 left", "goes-on"),
+    *(
+        "exiting 1 0 0 busy -",
+        "memory",
+        "settings",
+        "end 9 exit 1",
+        "end 9 signal 15 1 0",
+        "end 9 exec",
+        "end 9 left",
+        "goes-on",
+    ),
     *(f"dump {kind} {NAME} {'a' * 32} 15 1 0" for kind in ("hang", "exception", "terminated", "snapshot")),
     *(f"crash 11 {'b' * 32}", "report plain 1 2", "ended 1", "sensor other", "supervisor -"),
 ]

@@ -119,6 +119,12 @@ def test_a_process_is_gone_before_its_dump_has_been_sent(tmp_path, failure):
     assert "already" in segvcatch("upload", env=env).stdout
 
 
+def test_a_destination_that_the_program_sets_gets_its_exit(watch, tmp_path):
+    source = f"recorded(); segvcatch.configure(upload_url={(tmp_path / 'sent').as_uri()!r}); sys.exit(3)"
+    watch(source, env={"SEGVCATCH_REPORT": 1})
+    assert "exited with status 3" in segvcatch("triage", tmp_path / "sent").stdout
+
+
 def test_a_long_run_keeps_its_journal_small(watch):
     result = watch("""
         for rank in range(12):  # each is news, and is written at once

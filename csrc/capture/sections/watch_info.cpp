@@ -18,12 +18,13 @@ void write_settings(Json& json, const Capture& capture) {
   if (const Microseconds limit = capture.settings.hang_time)
     json.number("hang_seconds", (limit + kSecond - 1) / kSecond);
   write_milliseconds(json, "record_ms", shared::protocol::kStateSeconds * kSecond);
-  if (status.earlier_oom_kills >= 0) json.number("earlier_oom_kills", status.earlier_oom_kills);
+  if (status.has_measured && status.earlier_oom_kills >= 0) json.number("earlier_oom_kills", status.earlier_oom_kills);
 }
 
 void write_observations(Json& json, const Event& event, size_t most_samples) {
   json.flag("idle", status.is_idle);
   json.flag("serving", status.is_serving);
+  if (!status.has_measured) return;
   write_memory_samples(json, "memory", event.began, most_samples);
   json.list("growth", [&] {
     for (const watch::MemoryHistory::Growth& growth : status.memory.growth()) {

@@ -4,8 +4,8 @@ It sets SEGVCATCH_AUTO=1, so each Python that has segvcatch installed imports it
 none does. Signals, standard streams and the exit status pass through.
 A script or a module runs under the Python that runs segvcatch.
 
-With --watch, hangs, uncaught exceptions, SIGTERM and SIGKILL are explained too. If the command fails, the last lines
-of its log say why, and which rank is to blame. SEGVCATCH_NOTIFY_URL gets that verdict, with or without --watch.
+With --watch, hangs, uncaught exceptions, exits, signals and kills are explained too. If the command fails, the last
+lines of its log say why, and which rank is to blame. SEGVCATCH_NOTIFY_URL gets that verdict, with or without --watch.
 
 examples:
   segvcatch run train.py --epochs 3

@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_PRUNINGS = 60
 class Deliveries:
     def __init__(self, storage: Storage, journal: Journal, lane: Lane, note: Callable[[str], None]) -> None:
         self._storage, self._journal, self._lane, self._note = storage, journal, lane, note
-        self._environment: Environment | None = None  # of the process that last sent a dump
+        self._environment: Environment | None = None  # a process's, with its settings
         self._due = math.inf
         self._next_pruning = 0.0
 
@@ -31,11 +31,15 @@ class Deliveries:
 
     @property
     def has_destination(self) -> bool:
-        names = (f"{_settings.PREFIX}{name.upper()}".encode() for name in ("upload_url", "sentry_dsn", "otlp_url"))
-        return any(map((self._environment or os.environb).get, names))
+        return _has_destination(self._environment or os.environb)
 
-    def request(self, environment: Environment | None = None) -> None:
-        self._environment, self._due = environment or self._environment, 0
+    def use(self, environment: Environment | None) -> None:
+        """A process that names no destination does not take away another's."""
+        if environment and (_has_destination(environment) or not self.has_destination):
+            self._environment = environment
+
+    def request(self) -> None:
+        self._due = 0
 
     def run_if_due(self, now: float) -> float:
         """Returns the seconds until it should be asked again."""
@@ -56,6 +60,11 @@ class Deliveries:
             self._note(note)
         if is_pending and not self._journal.is_closed:
             self._due = min(self._due, time.monotonic() + _RETRY_SECONDS)
+
+
+def _has_destination(environment: Environment) -> bool:
+    names = (_settings.PREFIX + name.upper() for name in _settings.DESTINATION_SETTINGS)
+    return any(environment.get(name.encode()) for name in names)
 
 
 def _deliver(path: str, is_last: bool, prunes: bool) -> tuple[list[str], bool]:

@@ -76,6 +76,8 @@ class Run:
             self._take_crash(process, packet)
         elif kind == "dump":
             self._take_dump(process, packet)
+        elif kind == "settings":
+            self.deliveries.use(packet.environment(0))
         elif kind == "goes-on" and process.end and process.end["how"] == "exec":
             process.end = None
         elif not process.identity or process.end:
@@ -195,7 +197,8 @@ class Run:
         )
 
     def _note_entry(self, dump: KeptDump) -> None:
-        self.deliveries.request(dump.environment)
+        self.deliveries.use(dump.environment)
+        self.deliveries.request()
 
     def _note_resumed(self, leader: Process, members: list[Process], seconds: float) -> None:
         was_logged = any(one.kind == "hang" and not one.is_resumed for one in self.dumps.of(leader))
