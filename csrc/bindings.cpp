@@ -22,6 +22,7 @@
 #include "safe/signals.h"
 #include "snapshot/snapshot.h"
 #include "watch/python_endings.h"
+#include "watch/sensor.h"
 
 namespace py = pybind11;
 
@@ -112,6 +113,7 @@ void disable() {
 
 // Not through pybind11: around a fork, each page that it touches must be copied.
 PyObject* before_fork(PyObject* /*module*/, PyObject* /*unused*/) {
+  if (PyDict_GetItemString(PyImport_GetModuleDict(), "torch.distributed") != nullptr) sensor::note_rank();
   arming::before_python_forks();
   Py_RETURN_NONE;
 }

@@ -60,6 +60,7 @@ struct Status {
   std::atomic<bool> is_idle, is_serving;
   std::atomic<Microseconds> signal_in_stall;  // when one came to a process that had long stood still
   Rank group_rank;                            // remembered, since a failing job often destroys its process group first
+  Rank inherited_rank;  // of a forked child, which has its parent's group without being a rank itself
   StallClock stall;
   Microseconds progress_seen;  // the latest that the sensor has noticed, and the processor time by then
   Microseconds cpu_time_at_progress;

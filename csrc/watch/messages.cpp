@@ -118,7 +118,7 @@ void Rounds::send_identity() {
   }
   sent_rank_ = status.rank();
   sent_settings_ = 0;
-  const bool has_own_group = sent_rank_.is_known() && sent_rank_.number() != inherited_rank_.number();
+  const bool has_own_group = sent_rank_.is_known() && sent_rank_.number() != status.inherited_rank.number();
   TextBuffer<64> words("identity ");
   words.number(variables_.hash).add(' ').number(has_own_group).add(' ').number(link_.has_lost_a_recorder());
   needs_identity_ = !link_.send(words.view(), state::identity());
@@ -152,6 +152,7 @@ void Rounds::send_state(View kind, Event event) {
     if (needs_identity_ || variables_.hash != earlier_variables || status.rank().number() != sent_rank_.number())
       send_identity();
     send_settings();
+    send_memory_history();
     was_importing_ = sampler_.find_place(status.process).is_importing;
     // While Python shuts down it has no frames, and the last ones that it had say more.
     if (has_state_ && !runs_python(event.thread != 0 ? event.thread : status.process.load())) return send_status();
@@ -163,7 +164,6 @@ void Rounds::send_state(View kind, Event event) {
     if (is_torn && has_state_ && event.exit_call.empty()) return send_status();
     TextBuffer<128> words(kind);
     add_status(words);
-    send_memory_history();
     has_state_ = link_.send(words.view(), text);
     last_whole_state_ = clock::now();
   });

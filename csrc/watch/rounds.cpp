@@ -48,8 +48,6 @@ void deliver_stuck_signal(bool& was_pending) {
 void Rounds::start() {
   const bool is_forked = facts.fork.parent != 0;
   started_ = clock::now();
-  // A forked child keeps its parent's rank.
-  if (is_forked) inherited_rank_ = status.rank();
   status.earlier_oom_kills = count_oom_kills();
   status.memory.start(is_forked);
   status.has_measured = true;

@@ -48,7 +48,7 @@ class Rounds {
   Microseconds started_, next_poll_, next_state_, last_state_, last_whole_state_, growing_until_;
   Microseconds last_history_, state_cost_, progress_in_state_;
   watch::RankVariables variables_;
-  Rank inherited_rank_, sent_rank_;
+  Rank sent_rank_;
   uint64_t start_ticks_;    // 0 where /proc is another namespace's
   uint32_t sent_settings_;  // their checksum
   int sent_stage_;

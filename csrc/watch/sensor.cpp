@@ -5,6 +5,7 @@
 
 #include "capture/collector.h"
 #include "capture/descriptors.h"
+#include "cpython/process_group.h"
 #include "safe/crc32.h"
 #include "safe/facts.h"
 #include "safe/mapping.h"
@@ -230,7 +231,12 @@ bool start() {
   return start_threads();
 }
 
+void note_rank() {
+  if (is_watching() && !status.rank().is_known()) with_readers([] { status.group_rank = cpython::torch_rank(); });
+}
+
 void start_in_forked_child() {
+  status.inherited_rank = status.rank();
   // Until the recorder says otherwise, it counts as any worker of a pool does.
   reset_status(status.process == facts.fork.parent ? watch::Role::kChild : watch::Role::kUnknown);
   if (!start_proxy(run_proxy_of_forked_child, kDelayed)) status.process = 0;

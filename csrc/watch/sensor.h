@@ -11,6 +11,8 @@ namespace segvcatch::sensor {
 // Does nothing if the sensor runs, but for moving to another recorder if the dump folder has changed. Returns false
 // if no thread can be made.
 bool start();
+// Before a fork, which may come before the sensor has seen a new process group.
+void note_rank();
 // Many children exec or exit at once, so this one begins a moment later.
 void start_in_forked_child();
 void stop();

@@ -1,5 +1,5 @@
 // What the sensor tells the recorder of its process, in case SIGKILL leaves no time for a dump. Nothing is stopped for
-// it. Each function needs the turn and the safe reader, and its text lasts as long as the turn.
+// it. Each function needs the turn and the safe reader, and its text lasts until the next call.
 #pragma once
 
 #include "capture/event.h"

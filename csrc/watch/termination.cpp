@@ -19,6 +19,8 @@ constexpr Microseconds kLongStall = 5 * kSecond;
 constexpr Microseconds kStallForCtrlC = 2 * kSecond;
 // Launchers and schedulers repeat the signal, and each may send its own.
 constexpr Microseconds kBetweenDumps = 10 * kSecond;
+// A handler may only pass the signal on to the default action, as a DataLoader worker's does.
+constexpr Microseconds kTimeToRaiseAgain = 100 * kMillisecond;
 
 Claim dying;
 Claim dumping;
@@ -50,7 +52,8 @@ void dump(const Termination& signal, void* context) {
     wait_until(Deadline::after(kLongestDump), [] { return !dumping.is_held() || dumping.is_ours(); });
     if (signal.has_handler || dumping.take() != Claim::Result::kTaken) return;
   }
-  if (!signal.has_handler || dumped_process != pid || clock::now() - dumped_time > kBetweenDumps) {
+  const Microseconds pause = signal.has_handler ? kBetweenDumps : kTimeToRaiseAgain;
+  if (dumped_process != pid || clock::now() - dumped_time > pause) {
     Event event = {};
     event.kind = EventKind::kTerminated;
     event.context = status.is_own_thread(pid, sys::tid()) ? 0 : memory::address_of(context);

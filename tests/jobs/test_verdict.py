@@ -210,7 +210,7 @@ def test_peers_that_abort_at_exit_after_losing_a_killed_rank_are_victims(verdict
     assert "out of memory" not in summary
 
 
-def test_without_a_watcher_aborts_at_exit_blame_no_one(verdict):
+def test_without_watching_aborts_at_exit_blame_no_one(verdict):
     a, _, c = ranks(watched=False)
     assert verdict("unknown", [], *(one.dump("crash", 102, **ABORT_AT_EXIT) for one in (a, c)))["silent_ranks"] == [1]
 
@@ -398,7 +398,7 @@ def test_a_hang_is_over_only_if_the_last_record_shows_progress(verdict, stalled,
     verdict(cause, [], *dumps)
 
 
-def test_a_helper_that_crashes_before_its_watcher_knows_its_role_is_no_rank(verdict):
+def test_a_helper_that_crashes_before_its_sensor_knows_its_role_is_no_rank(verdict):
     a, b, c = ranks()
     helper = Process(parent=a).dump("crash", 95)
     helper.watch.role = "root"

@@ -133,6 +133,10 @@ def test_a_journal_that_is_cut_off_gives_what_is_whole_and_no_kill_that_it_did_n
         assert (found, journal.notes) == (ENDS[: len(found)], [CUT_OFF])
 
 
+def test_an_entry_that_was_torn_as_the_recorder_died_is_ignored():
+    assert kinds(EVERY_END + b'{"entry":"state","process":6,"value":{"ti') == [*ENDS, (6, "killed")]
+
+
 def test_a_damaged_state_gives_way_to_the_one_before():
     journal = MadeUpJournal()
     number = journal.add(event("running", function="load"))

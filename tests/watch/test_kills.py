@@ -70,14 +70,16 @@ def test_a_thread_that_never_stops_calling_has_a_true_stack_in_every_state(watch
 
 
 @pytest.mark.wide
-def test_the_rank_of_a_process_group_is_recorded(watch):
+def test_a_process_group_makes_a_rank_of_its_process_and_not_of_a_worker_forked_at_once(watch):
     result = watch(f"""
         from torch.testing._internal.distributed.fake_pg import FakeStore, dist
         dist.init_process_group("fake", rank=1, world_size=2, store=FakeStore())
+        os.fork() or (time.sleep(0.2), os._exit(1))
+        os.wait()
         until(lambda: recorded()["identity"]["job"].get("rank") == 1)
         {KILL}
         """)
-    assert processes_of(result)[0]["identity"]["watch"]["role"] == "rank"
+    assert [process["identity"]["watch"]["role"] for process in processes_of(result)] == ["child", "rank"]
 
 
 def test_a_process_that_fills_the_memory_within_seconds_is_placed_in_the_call_that_did_it(watch):
@@ -85,7 +87,7 @@ def test_a_process_that_fills_the_memory_within_seconds_is_placed_in_the_call_th
         kept = []
         def leak():
             for _ in range(30): kept.append(b"x" * (10 << 20)); time.sleep(0.04)
-            until(lambda: recorded()["state"]["watch"]["memory"][-1]["private_bytes"] > 200 << 20)
+            until(lambda: recorded()["memory"]["samples"][-1]["private_bytes"] > 200 << 20)
             {KILL}
         recorded()
         leak()

@@ -24,7 +24,7 @@ def find_hang(ranks: Sequence[ProcessTree], world_size: int) -> Hang | None:
     since = min((one.time - one.raised.waited for one in timeouts if one.raised), default=None)
     positions = [position_of(tree, since) for tree in ranks]
     positions = [one for one in positions if not (timeouts and _failed_on_its_own(one, timeouts[0].time))]
-    # The ranks whose own watcher or collective ran out of time.
+    # The ranks whose own recorder or collective ran out of time.
     past_limit = [one for one in positions if one.dumps[0].kind == "hang" or one.dumps[0].reaction == "timeout"]
     if not (timeouts or (past_limit and not _wait_for_work(past_limit, positions)) or _all_stalled(positions)):
         return None

@@ -55,7 +55,7 @@ def _leader(dump: Dump) -> Ancestor | None:
     if role == "root":
         if not any(one.watched for one in process.ancestors):
             return None
-        role = None  # it failed before its watcher had looked at its ancestors
+        role = None  # it failed before its sensor had looked at its ancestors
     parent = process.ancestors[0] if process.ancestors else None
     if job.rank_source:
         if role:

@@ -41,6 +41,8 @@ def read_all(
         for batch in (pool.map if pool else map)(partial(_read_batch, read, is_brief), batches):
             results += batch
             advance(len(batch))
+            if pool:
+                gc.freeze()  # the results live to the end, so the collector need not walk them again and again
     return dict(zip(paths, results))
 
 

@@ -74,7 +74,7 @@ class ProcessTree:
     def end(self) -> Failure | None:
         """What ended the tree, or stopped it for good: the leader's failure, or that of a child it needed."""
         if self.leader is None:
-            # A DataLoader raises when its worker dies, and without a watcher that leaves no dump.
+            # A DataLoader raises when its worker dies, and without watching that leaves no dump.
             workers = [one for one in self.dead_children if one.is_loader_worker and not one.lineage.is_watched]
             return workers[-1] if workers else None
         return self.fatal_chain[-1].end

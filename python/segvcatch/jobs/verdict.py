@@ -94,7 +94,7 @@ def judge(run: Run, has_failed: bool = False) -> Verdict | None:
 
 
 def _is_doubtful_exit(run: Run, failure: Failure) -> bool:
-    """Without a watcher, an exception leaves no dump, and the threads that it leaves running then crash."""
+    """Without watching, an exception leaves no dump, and the threads that it leaves running then crash."""
     return failure.at_exit and failure.kind == "crash" and run.has_peers and not failure.lineage.is_watched
 
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from segvcatch import _settings, reporter
 from segvcatch.delivery import torchrun
 from segvcatch.format.codec import encode
-from segvcatch.format.model import Dump
+from segvcatch.format.model import Dump, Module
 from segvcatch.recorder.processes import put_place
 from segvcatch.store.reading import from_document, read_bytes, read_document
 from segvcatch.store.skimming import skim
 from segvcatch.store.writing import to_json
 
 NAMING_SECONDS = 4
+_SAMPLES_IN_A_BRIEF = 12
 # As for a crash's reporter.
 _BYTES_TO_NAME, _BYTES_FOR_EACH_BYTE = 48 << 20, 12
 
@@ -58,4 +59,33 @@ def _placed(data: bytes, path: str, place: Place) -> Dump:
 
 def _finished(dump: Dump, path: str) -> Finished:
     data = f"{to_json(dump)}\n".encode()
-    return Finished(data, encode(skim(data, path, brief=True)))
+    return Finished(data, encode(_brief(data, path)))
+
+
+def _brief(data: bytes, path: str) -> Dump:
+    """A large job's verdict reads two for each rank. Only a crash's findings need the rest."""
+    brief = skim(data, path, brief=True)
+    if brief.is_crash:
+        return brief
+    brief.system_info.cpu_features, brief.process.limits = None, {}
+    brief.modules = [
+        Module(
+            one.base_addr,
+            one.end_addr,
+            one.filename,
+            one.path,
+            one.code_id,
+            None,
+            one.load_bias,
+            one.package,
+            symbols=one.symbols,
+        )
+        for one in brief.modules
+    ]
+    for frame in (frame for thread in brief.threads for frame in thread.frames):
+        frame.stack_pointer = frame.anchor = frame.function_offset = None
+        frame.symbol = None if frame.function else frame.symbol
+    if brief.watch:
+        samples = brief.watch.memory
+        brief.watch.memory = samples[:: -(len(samples) // _SAMPLES_IN_A_BRIEF + 1)][::-1]
+    return brief

@@ -30,8 +30,8 @@ def title(dump: Dump) -> str:
 def is_own_snapshot(dump: Dump) -> bool:
     """Whether the program called `segvcatch.snapshot()`, so that the event's thread is the one that did."""
     thread = dump.event_thread
-    by_watcher = dump.event.request or (dump.watch and thread and thread.stopped_by != "itself")
-    return dump.event.kind == "snapshot" and not by_watcher
+    by_sensor = dump.event.request or (dump.watch and thread and thread.stopped_by != "itself")
+    return dump.event.kind == "snapshot" and not by_sensor
 
 
 def is_earlier_state(dump: Dump) -> bool:

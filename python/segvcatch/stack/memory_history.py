@@ -1,4 +1,4 @@
-"""What the watcher's samples say of a process's memory."""
+"""What the sensor's samples say of a process's memory."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def recent_growth(dump: Dump, seconds: float = math.inf) -> Grown | None:
     if not (watch and watch.memory):
         return None
     last = watch.memory[-1]
-    # The watcher puts each rise down to a line, unless an import caused it. So the rest is not the job's growth.
+    # The sensor puts each rise down to a line, unless an import caused it. So the rest is not the job's growth.
     after_imports = last.private_bytes - sum(growth.size for growth in watch.growth)
     history = [((one.age_ms - last.age_ms) / 1000, max(one.private_bytes, after_imports)) for one in watch.memory]
 
@@ -61,7 +61,7 @@ def loss_rate(watch: Watch) -> int:
 def growing_line(watch: Watch) -> Growth | None:
     """The line that grew most, if its function has most of the growth and was seen growing more than once.
 
-    The watcher only samples. It may first see one large allocation when the program is already elsewhere.
+    The sensor only samples. It may first see one large allocation when the program is already elsewhere.
     """
     by_function: dict[object, list[Growth]] = {}
     for growth in watch.growth:

@@ -328,7 +328,7 @@ class Journal(JournalHead):
             if DAMAGED in self.notes and self._may_have_lost_end(process) and not is_running_here(dump):
                 return None
             dump.event.kind = "running"
-        elif CUT_OFF in self.notes or self._may_have_lost_end(process):
+        elif not self._has_beat() or self._may_have_lost_end(process):
             return None
         else:
             dump.event.kind, dump.event.end_time = "killed", None
@@ -337,9 +337,15 @@ class Journal(JournalHead):
         identify(dump)
         return dump
 
+    def _has_beat(self) -> bool:
+        """One that was closed has a single beat, at its end. With none, this is a copy of it that was cut off."""
+        return any(is_beat(line) and parse_line(line) for line in reversed(self._lines))
+
     def _may_have_lost_end(self, process: Entries) -> bool:
         """Whether any line since its last state is damaged. Each line is looked at once, from the last one back."""
         since = max(process.last("state"), process.last("identity"))
+        if CUT_OFF in self.notes:  # a torn last entry is no damage
+            self._checked_from = min(self._checked_from, len(self._lines) - 1)
         while self._last_damage < 0 and self._checked_from > since:
             self._checked_from -= 1
             document = parse_line(self._lines[self._checked_from]) or {}
