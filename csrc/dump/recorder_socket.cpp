@@ -53,6 +53,8 @@ long listen() {
   const Address address;
   const long fd = new_socket();
   if (fd < 0) return fd;
+  const int on = 1;  // from the first packet on, the recorder must know who sent it
+  sys::call(SYS_setsockopt, fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
   long error = sys::call(SYS_bind, fd, &address.socket, address.size);
   if (error == 0) error = sys::call(SYS_listen, fd, kBacklog);
   if (error != 0) sys::call(SYS_close, fd);

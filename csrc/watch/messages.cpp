@@ -175,7 +175,10 @@ void Rounds::obey(View packet) {
   const View command = take_until(words, ' ');
   if (command == "place") note_place(words);
   if (command == "log") log(packet);
-  if (command == "hang" && !has_ended_ && stall_stage() != 0) take_dump(EventKind::kHang, {});
+  if (command == "hang" && !has_ended_ && stall_stage() != 0) {
+    take_dump(EventKind::kHang, {});
+    alert_until_ = clock::now() + kSecond;  // for the line that names the dump
+  }
   if (command == "snapshot" && !has_ended_) take_dump(EventKind::kSnapshot, words);
 }
 

@@ -16,14 +16,14 @@ using watch::status;
 
 constexpr Microseconds kMemoryPeriod = kSecond / 4;
 // A process can fill its limit within one usual period.
-constexpr Microseconds kMemoryPeriodWhileGrowing = 25 * kMillisecond;
+constexpr Microseconds kShortPeriod = 25 * kMillisecond;
 constexpr Microseconds kPollPeriod = kSecond;
 // The program's handler of a signal changes the frames of a hung thread, which is no progress. It covers two samples.
 constexpr Microseconds kSignalHandlerTime = 5 * kSecond;
 
 Microseconds poll_period() {
   const Microseconds limit = settings::current().hang_time;
-  return limit != 0 ? std::clamp(limit / 4, kMemoryPeriodWhileGrowing, kPollPeriod) : kPollPeriod;
+  return limit != 0 ? std::clamp(limit / 4, kShortPeriod, kPollPeriod) : kPollPeriod;
 }
 
 // The kernel gives a signal to a thread that is stuck in a driver as readily as to any other. With no handler, it would
@@ -61,7 +61,7 @@ void Rounds::track_memory() {
   const uint64_t grown = status.memory.measure();
   if (grown == 0) return;
   with_readers([&] { status.memory.note_growth(grown, sampler_.find_place(status.process)); });
-  growing_until_ = clock::now() + kPollPeriod / 2;
+  alert_until_ = clock::now() + kPollPeriod / 2;
   if (status.memory.needs_sample(find_memory_room())) has_grown_ = has_news_ = true;
 }
 
@@ -117,13 +117,13 @@ Microseconds Rounds::run_round() {
   status.stall.expect_sensor(clock::now(), 0);
   track_memory();
   if (clock::now() >= next_poll_) {
-    next_poll_ = clock::now() + poll_period() - kMemoryPeriodWhileGrowing / 2;
+    next_poll_ = clock::now() + poll_period() - kShortPeriod / 2;
     poll();
   }
   keep_in_touch();
   const bool awaits_welcome = !status.has_recorder && !link_.has_given_up() && clock::now() - started_ < 2 * kSecond;
-  const bool is_urgent = clock::now() < growing_until_ || has_news_ || awaits_welcome;
-  const Microseconds pause = is_urgent ? kMemoryPeriodWhileGrowing : std::min(kMemoryPeriod, poll_period());
+  const bool is_urgent = clock::now() < alert_until_ || has_news_ || awaits_welcome;
+  const Microseconds pause = is_urgent ? kShortPeriod : std::min(kMemoryPeriod, poll_period());
   status.stall.expect_sensor(clock::now(), pause);
   return pause;
 }

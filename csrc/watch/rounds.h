@@ -45,7 +45,7 @@ class Rounds {
   Link link_;
   watch::FrameSampler sampler_;
 
-  Microseconds started_, next_poll_, next_state_, last_state_, last_whole_state_, growing_until_;
+  Microseconds started_, next_poll_, next_state_, last_state_, last_whole_state_, alert_until_;
   Microseconds last_history_, state_cost_, progress_in_state_;
   watch::RankVariables variables_;
   Rank sent_rank_;

@@ -68,9 +68,10 @@ class Packet:
 
 
 class Connection:
+    """Its listener has SO_PASSCRED, since a process can drop root while it is connected."""
+
     def __init__(self, accepted: socket.socket) -> None:
         accepted.setblocking(False)
-        accepted.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)  # a process can drop root while it is connected
         self.socket = accepted
         credentials = accepted.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         self.pid, self.uid, _ = _CREDENTIALS.unpack(credentials)  # the pid is 0 outside our namespace

@@ -56,6 +56,8 @@ def split_lines(data: bytes) -> list[bytes]:
 
 def parse_line(line: bytes) -> Document | None:
     """None if it is damaged."""
+    if line.startswith(b'{"entry":"end"') and line.count(b'"how":') > 1:  # what is left of two ends can read as one
+        return None
     try:
         value = parse_json(line.decode(errors="surrogateescape")) if line.endswith(b"}") else None
     except (ValueError, Unreadable):
