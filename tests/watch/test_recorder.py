@@ -146,5 +146,7 @@ def test_under_run_a_crash_is_reported_with_no_new_interpreter(tmp_path):
         run([sys.executable, *wrapper, "job.py"], cwd=tmp_path, env={"SEGVCATCH_DIR": tmp_path})
         for wrapper in ([], ["-m", "segvcatch", "run"])
     )
-    assert ("null-dereference" in alone.stderr, "null-dereference" in supervised.stderr) == (False, True), supervised.stderr
+    assert ("null-dereference" in alone.stderr, "null-dereference" in supervised.stderr) == (False, True), (
+        supervised.stderr
+    )
     assert not list(tmp_path.glob("*.journal"))

@@ -25,7 +25,10 @@ class SupervisedRecorder:
         self._folder = folder
         self._socket = socket.socket(socket.AF_UNIX)  # not connected, so nothing is awaited
         self._seconds: float = _SECONDS_TO_START
-        with contextlib.suppress(OSError, AttributeError), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        with (
+            contextlib.suppress(OSError, AttributeError),
+            socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener,
+        ):
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
             listener.bind(address(run, os.fsencode(folder)))
             listener.listen(_BACKLOG)
