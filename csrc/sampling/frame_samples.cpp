@@ -98,6 +98,12 @@ bool FrameSampler::has_moved(pid_t pid) {
   return surveys_.run([&] { return have_others_moved(moved); }) || moved;
 }
 
+void FrameSampler::look_after_snapshot(pid_t pid) {
+  main_looks_ = surveys_ = {};
+  has_moved(pid);
+  main_looks_.moved = surveys_.moved = false;
+}
+
 Place FrameSampler::find_place(pid_t pid) {
   cpython::load_thread_states();
   const cpython::ThreadStates all = cpython::all_states();

@@ -24,6 +24,8 @@ class FrameSampler {
   // Whether a thread that does the job has come to a new state of its frames and variables, or has moved data. Where
   // looking is costly, as with a thousand threads, some calls only repeat the last answer.
   bool has_moved(pid_t pid);
+  // A snapshot wakes every thread, and one that has never been seen to run then shows a state that is no news.
+  void look_after_snapshot(pid_t pid);
   // As of that call: the main thread waits, as on a queue, and none of the job's own code is under way.
   bool is_idle() const { return is_idle_ || is_serving(); }
   // It waits for work from outside that it offers to take: a server, a kernel, a prompt. Such a process is also idle.

@@ -175,11 +175,10 @@ void Rounds::obey(View packet) {
   const View command = take_until(words, ' ');
   if (command == "place") note_place(words);
   if (command == "log") log(packet);
-  if (command == "hang" && !has_ended_ && stall_stage() != 0) {
-    take_dump(EventKind::kHang, {});
-    alert_until_ = clock::now() + kSecond;  // for the line that names the dump
-  }
-  if (command == "snapshot" && !has_ended_) take_dump(EventKind::kSnapshot, words);
+  if (has_ended_ || !(command == "snapshot" || (command == "hang" && stall_stage() != 0))) return;
+  take_dump(command == "hang" ? EventKind::kHang : EventKind::kSnapshot, words);
+  with_readers([this] { sampler_.look_after_snapshot(status.process); });
+  alert_until_ = clock::now() + kSecond;  // for the line that names the dump
 }
 
 void Rounds::keep_in_touch() {

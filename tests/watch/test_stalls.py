@@ -205,9 +205,10 @@ def test_a_thread_that_the_snapshot_wakes_is_no_progress(watch):
     result = watch(
         """
         import select
+        from concurrent.futures import ThreadPoolExecutor
         threading.Thread(target=select.epoll().poll).start()
         subprocess.run(["setsid", "-f", "sh", "-c", f"sleep 5; kill -9 {os.getpid()}"])
-        time.sleep(100)
+        ThreadPoolExecutor().submit(lambda: time.sleep(100)).result()
         """,
         hang_seconds=LIMIT,
     )

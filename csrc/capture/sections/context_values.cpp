@@ -40,7 +40,10 @@ void write_breadcrumbs(Json& json, size_t most) {
                                &writer.left);
   const auto write = [](const context::Breadcrumb& crumb, void* argument) {
     Writer& out = *static_cast<Writer*>(argument);
-    if (out.left != 0 && out.left-- > out.most) return;
+    if (out.left > out.most) {
+      --out.left;
+      return;
+    }
     out.json.object({}, [&] {
       out.json.time("time", crumb.time);
       write_masked(out.json, "message", crumb.message.view());
