@@ -127,10 +127,15 @@ os.kill(os.getpid(), 15)
     task = f"RANK=$0 SLURM_PROCID=$0 {sys.executable} -m segvcatch run --watch job.py; touch ended"
     step = {"SLURM_JOB_ID": 881, "SLURM_STEP_ID": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "localhost", "MASTER_PORT": 1}
     script = f"for rank in 0 1; do sh -c '{task}' $rank & done; wait"
+    old_note = tmp_path / "dumps/.segvcatch/printed.of-a-step-long-ago"
+    old_note.parent.mkdir(parents=True)
+    old_note.touch()
+    os.utime(old_note, (0, 0))
     log = run(["sh", "-c", script], cwd=tmp_path, env={"SEGVCATCH_DIR": tmp_path / "dumps", **step}).stderr
     assert [line.partition("): ")[2] for line in log.splitlines() if "segvcatch: Job" in line] == [
         "exception, culprit rank 1"
     ]
+    assert list(old_note.parent.glob("printed.*")) and not old_note.exists()
 
 
 @pytest.mark.parametrize("status", [0, 7])

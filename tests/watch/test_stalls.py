@@ -37,6 +37,12 @@ def test_progress_that_returns_is_recorded_and_a_second_hang_is_seen(watch):
     assert "is moving again" in result.stderr
 
 
+def test_a_hang_after_context_calls_has_the_time_since_its_frames_changed(watch):
+    result = watch("end_after_dumps()\nsegvcatch.set_context(step=1)\ntime.sleep(100)", hang_seconds=3)
+    assert result.raw["progress"]["by"] == "calls"
+    assert result.raw["progress"]["frames_stalled_ms"] == result.raw["progress"]["stalled_ms"] >= 3000
+
+
 def test_a_sigterm_handler_that_runs_during_a_hang_does_not_end_it(watch):
     result = watch(
         """
@@ -161,6 +167,30 @@ def test_a_rank_may_wait_for_as_long_as_another_works(watch, apart):
 def test_ranks_that_all_stand_still_hang_and_their_launcher_does_not(watch, apart):
     result = watch(RANKS.format(batches=5, then="wait_for_the_evaluation()", apart=apart, hangs=True), hang_seconds=2)
     assert sorted(dump["process"]["environment"].get("RANK") for dump in dumps_of(result)) == ["0", "1"]
+
+
+def test_a_rank_that_waits_for_its_own_lock_hangs_while_another_works(watch):
+    result = watch(
+        """
+        if os.environ.get("RANK") == "0":
+            for step in range(1200):
+                if files("*.json"): break
+                segvcatch.set_context(step=step)
+                time.sleep(0.05)
+        elif "RANK" in os.environ:
+            lock = threading.Lock()
+            lock.acquire()
+            end_after_dumps()
+            lock.acquire()
+        else:
+            job = {**os.environ, "WORLD_SIZE": "2", "MASTER_ADDR": "node-1", "MASTER_PORT": "29500"}
+            ranks = [subprocess.Popen([sys.executable, "job.py"], env={**job, "RANK": rank}) for rank in "01"]
+            sys.exit(ranks[0].wait() or ranks[1].wait() and 0)
+        """,
+        hang_seconds=LIMIT,
+    )
+    hangs = [dump for dump in dumps_of(result) if dump["event"]["kind"] == "hang"]
+    assert [dump["process"]["environment"]["RANK"] for dump in hangs] == ["1"]
 
 
 def test_a_rank_keeps_three_files_whatever_its_workers_and_however_often_it_hangs(watch):

@@ -109,8 +109,8 @@ void write_progress(Json& json, const Capture& capture) {
   const Pace pace = watch::has_calls() ? context::pace() : status.stall.frames;
   json.object("progress", [&] {
     json.string("by", watch::has_calls() ? "calls" : "frames");
-    write_milliseconds(json, "stalled_ms",
-                       is_watched ? status.stall.stalled_at(event.began) : event.began - pace.last());
+    const Microseconds stalled = is_watched ? status.stall.stalled_at(event.began) : event.began - pace.last();
+    write_milliseconds(json, "stalled_ms", stalled);
     json.number("steps", static_cast<int64_t>(pace.steps()));
     if (pace.steps() > 1) {
       write_milliseconds(json, "step_ms", pace.usual_gap());
@@ -120,6 +120,9 @@ void write_progress(Json& json, const Capture& capture) {
       const bool has_just_moved = status.stall.last_progress() > status.progress_seen;
       const Microseconds used = clock::cpu_time_of_process(event.pid) - status.cpu_time_at_progress;
       write_milliseconds(json, "stalled_cpu_ms", has_just_moved ? 0 : used);
+      // The frames are sampled from a second after the last call.
+      if (watch::has_calls() && event.began - pace.last() > 2 * kSecond)
+        write_milliseconds(json, "frames_stalled_ms", stalled);
     }
   });
 }

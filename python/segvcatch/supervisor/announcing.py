@@ -28,6 +28,8 @@ from segvcatch.supervisor.command_dumps import Command
 _INTERRUPTED = (-signal.SIGINT, 128 + signal.SIGINT)
 _LOCK_SECONDS = 2
 _NOTIFY_SECONDS = 10  # with its retries
+_STEP_LIST = "printed"
+_STEP_LIST_SECONDS = 7 * 86400  # a step that goes on for longer after a verdict may print it again
 
 
 class _Printed(NamedTuple):
@@ -47,7 +49,8 @@ class Announcer:
         self._folder = folder if folder in command.folders or not command.folders else command.folders[0]
         step = [os.getenv(name) for name in (SLURM_JOB, SLURM_STEP, *REQUEUES)]
         is_shared = SLURM_STEP in os.environ and command.is_watched and command.folders
-        self._step_list = os.path.join(state_folder(self._folder), f"printed.{_digest(step)}") if is_shared else None
+        name = f"{_STEP_LIST}.{_digest(step)}"
+        self._step_list = os.path.join(state_folder(self._folder), name) if is_shared else None
 
     def while_running(self) -> None:
         result = triage_scanned(self._command.dumps(), [], complete)
@@ -94,6 +97,13 @@ class Announcer:
             if self._step_list and (len(last.run_ids) > 1 or not last.is_settled):
                 note = json.dumps(_Printed(key, last.run_ids, last.is_settled))
                 write_first([f"{self._step_list}.{_digest([key, last.is_settled, last.run_ids[:1]])}"], note.encode())
+                self._remove_old_step_lists()
+
+    def _remove_old_step_lists(self) -> None:
+        for path in glob.glob(os.path.join(glob.escape(state_folder(self._folder)), f"{_STEP_LIST}.*")):
+            with contextlib.suppress(OSError):
+                if time.time() - os.path.getmtime(path) > _STEP_LIST_SECONDS:
+                    os.unlink(path)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
