@@ -16,12 +16,19 @@ struct Range {
   int32_t last;
 };
 
-Range find_loop(const Bytecode& code, int32_t current) {
+bool is_for_loop(const Bytecode& code, int64_t start) {
+  if (start < 0) return false;
+  const Instruction first = code.at(static_cast<int32_t>(start));
+  return first.opcode->jump != kNoJump && first.role() == kWritesResult;  // FOR_ITER
+}
+
+Range find_loop(const Bytecode& code, int32_t current, bool only_while) {
   Range loop = {-1, -1};
   for (int32_t start = 0; start < code.size();) {
     const Instruction instruction = code.at(start);
     const bool is_around = instruction.opcode->jump != kNoJump && instruction.target() <= current && start >= current;
-    if (is_around && instruction.target() >= loop.first) loop = {static_cast<int32_t>(instruction.target()), start};
+    if (is_around && instruction.target() >= loop.first && !(only_while && is_for_loop(code, instruction.target())))
+      loop = {static_cast<int32_t>(instruction.target()), start};
     start = instruction.next;
   }
   return loop;
@@ -64,15 +71,19 @@ NameUse use_of(const Frame& frame, const Instruction& instruction, Object previo
 
 }  // namespace
 
-void read_name_uses(const Frame& frame, CodePart part, NameUses& uses) {
+bool read_name_uses(const Frame& frame, CodePart part, NameUses& uses) {
   uses.clear();
   const Bytecode code(frame);
   const int64_t offset = instruction_offset(frame);
   const auto current = static_cast<int32_t>(offset / 2);
   Range range = {0, code.size()};
   if (part == CodePart::kLine) range = {current - kLongestLine, current};
-  if (part == CodePart::kLoop) range = find_loop(code, current);
-  const int64_t line = part == CodePart::kLine ? line_in(frame.code, offset) : 0;
+  const bool is_condition = part == CodePart::kWhileCondition;
+  if (part == CodePart::kLoop || is_condition) range = find_loop(code, current, is_condition);
+  if (range.last < 0) return false;
+  int64_t line = part == CodePart::kLine ? line_in(frame.code, offset) : 0;
+  // Python 3.10 to 3.13 test the condition at the loop's end, and the others at its start.
+  if (is_condition) line = std::min(line_in(frame.code, 2 * range.first), line_in(frame.code, 2 * range.last));
   Object previous = 0;
   for (int32_t start = 0; start <= range.last && start < code.size() && !uses.full(); start = code.at(start).next) {
     if (start < range.first || (line != 0 && line_in(frame.code, 2 * start) != line)) continue;
@@ -82,6 +93,7 @@ void read_name_uses(const Frame& frame, CodePart part, NameUses& uses) {
     if (use.name != 0) uses.add(use);
     previous = use.value;
   }
+  return true;
 }
 
 bool has_name(Object code, Object name) {

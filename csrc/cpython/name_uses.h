@@ -14,15 +14,16 @@ struct NameUse {
 };
 
 enum class CodePart : uint8_t {
-  kLine,  // the current one, as far as it has run
-  kLoop,  // the innermost that the frame is in; there may be none
+  kLine,            // the current one, as far as it has run
+  kLoop,            // the innermost that the frame is in; there may be none
+  kWhileCondition,  // the first line of the innermost `while` loop
   kWhole,
 };
 
 using NameUses = List<NameUse, 128>;
 
-// In the order of the code. It makes a Bytecode, so no other may be in use.
-void read_name_uses(const Frame& frame, CodePart part, NameUses& uses);
+// In the order of the code. It makes a Bytecode, so no other may be in use. Returns false if there is no such part.
+bool read_name_uses(const Frame& frame, CodePart part, NameUses& uses);
 
 // Whether the code has that name for a global or an attribute.
 bool has_name(Object code, Object name);

@@ -6,6 +6,7 @@
 #include "cpython/name_uses.h"
 #include "sampling/known_code.h"
 #include "sampling/state_hash.h"
+#include "sampling/timed_loop.h"
 
 namespace segvcatch::watch {
 namespace {
@@ -68,7 +69,13 @@ State ThreadSampler::look(const SampledThread& thread, bool is_main) {
 bool ThreadSampler::has_moved(SampledThread& thread, bool is_main) {
   const bool is_busy = thread.used > thread.elapsed / kBusyShare;
   const bool is_first = thread.trail.latest.whole == 0;
-  const bool is_new = history_.has_moved(thread.trail, is_busy, [&] { return look(thread, is_main); });
+  bool has_changed = false;
+  bool is_new = history_.has_moved(thread.trail, is_busy, [&] {
+    const State state = look(thread, is_main);
+    has_changed |= state.whole != 0 && state.whole != thread.trail.latest.whole;
+    return state;
+  });
+  is_new = is_new || (is_busy && is_in_timed_loop(frames) && (has_changed || is_seen_to_move(frames[0])));
   wait = find_system_wait(thread.id);
   // Loading a large library takes seconds on a crowded host.
   const bool loads = is_busy && frames.size() != 0 && is_in_file(frames[0], "<frozen importlib");

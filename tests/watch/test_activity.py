@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.delivering import needs
-from support.watching import kinds
+from support.watching import dumps_of, kinds
 
 LIMIT = 2
 PARTS = """
@@ -89,6 +89,16 @@ WORKING = {
             for digit in range(50): item = item * 3 % 1000003
         while True:
             handle(random.getrandbits(20))
+        """,
+    "loop_with_a_time_budget": """
+        def forward():
+            for layer in range(3): pass
+        def evaluate(seconds):
+            start = time.monotonic()
+            while time.monotonic() - start < seconds:
+                for repeat in range(2):
+                    forward()
+        evaluate(100)
         """,
     "generator": "sum(number * number for number in range(10**12))",
     "timeit": "import timeit; timeit.timeit('time.sleep(0.1)', 'import time')",
@@ -229,6 +239,21 @@ STUCK = {
         while "ready" + "!" not in (text := open(os.__file__).read()):
             time.sleep(0.05)
         """,
+    "spin_with_a_time_out": """
+        is_ready, end = False, time.time() + 100
+        while time.time() < end and not is_ready: pass
+        """,
+    "spin_within_a_time_budget": """
+        def step():
+            while not os.environ.get("READY"): pass
+        end = time.time() + 100
+        while time.time() < end: step()
+        """,
+    "native_spin_within_a_time_budget": """
+        libc, lock, end = ctypes.CDLL(None), ctypes.byref(ctypes.c_int()), time.time() + 100
+        libc.pthread_spin_init(lock, 0)
+        while time.time() < end: libc.pthread_spin_lock(lock)
+        """,
     "loader_that_spins": """
         shards = [[shard] for shard in range(40)]
         def stream():
@@ -261,6 +286,13 @@ def test_a_process_that_waits_for_outside_work_is_not_hung(watch):
 
 def test_a_process_that_works_is_not_hung(watch):
     assert alarms(run_all(watch, WORKING, END_LATER)) == {}
+
+
+def test_a_timed_loop_of_native_calls_is_seen_to_move(watch):
+    """On a crowded host that takes many looks, so it may pass a short limit in between."""
+    source = "signal.alarm(9); end = time.time() + 100\nwhile time.time() < end: sum(range(400))"
+    last = max(dumps_of(watch(source, hang_seconds=1)), key=lambda dump: dump["time"])
+    assert (last["event"]["signal"], last["progress"]["stalled_ms"] < 8000) == ("SIGALRM", True)
 
 
 def test_what_ticks_on_does_not_hide_a_hang(watch):

@@ -113,7 +113,7 @@ WAYS_TO_RAISE = {
 @pytest.mark.parametrize("way", WAYS_TO_RAISE.values(), ids=WAYS_TO_RAISE)
 def test_a_message_that_can_be_read_once_is_both_printed_and_dumped(watch, way):
     result = watch(READS_ONCE + way)
-    assert result.stderr.splitlines()[-1] == "ApiError: server said: quota exceeded"
+    assert result.stderr.splitlines()[-1].removeprefix("__main__.") == "ApiError: server said: quota exceeded"
     assert result.raw["event"]["exceptions"][0]["message"] == "server said: quota exceeded"
 
 

@@ -165,6 +165,13 @@ def test_a_worker_that_has_dropped_root_gets_its_dumps_into_roots_folder(watch):
     assert (result.raw["process"]["uid"], result.raw["event"]["exceptions"][0]["message"]) == (65534, "as nobody")
 
 
+@needs_root
+def test_a_process_that_has_lost_proc_is_still_one_process(watch):
+    result = watch("recorded(); os.mkdir('empty'); os.chroot('empty'); raise ValueError('in a jail')")
+    [job] = jobs_of(result)
+    assert (job["cause"], job["later_failures"]) == ("exception", [])
+
+
 def test_a_containers_first_process_finds_no_child_and_takes_no_signal(watch):
     require_namespaces()
     source = """

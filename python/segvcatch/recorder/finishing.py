@@ -11,8 +11,8 @@ from segvcatch import _settings, reporter
 from segvcatch.delivery import torchrun
 from segvcatch.format.codec import encode
 from segvcatch.format.model import Dump, Module
-from segvcatch.recorder.processes import put_place
-from segvcatch.store.reading import from_document, read_bytes, read_document
+from segvcatch.recorder.processes import put_identity, put_place
+from segvcatch.store.reading import Document, from_document, read_bytes, read_document
 from segvcatch.store.skimming import skim
 from segvcatch.store.writing import to_json
 
@@ -25,6 +25,7 @@ _BYTES_TO_NAME, _BYTES_FOR_EACH_BYTE = 48 << 20, 12
 class Place(NamedTuple):
     role: str
     watched_ancestors: list[bool]
+    identity: Document
 
 
 class Finished(NamedTuple):
@@ -53,7 +54,8 @@ def read_crash(path: str, place: Place) -> Finished:
 
 def _placed(data: bytes, path: str, place: Place) -> Dump:
     document = read_document(data, path)
-    put_place(document, *place)
+    put_identity(document, place.identity)
+    put_place(document, place.role, place.watched_ancestors)
     return from_document(document, path)
 
 

@@ -20,6 +20,7 @@ Key = tuple[object, int, object]  # the pid namespace, the pid and the start
 _SILENT_SECONDS = 2 * STATE_SECONDS
 _LONG_STALL_SECONDS = 5
 _REMEMBERED = 1000
+_FROM_PROC = {"process": {"start_ticks", "pid_namespace", "ancestors"}, "system_info": {"boot_id"}}
 
 
 def parse_object(text: bytes) -> Document:
@@ -131,6 +132,8 @@ class Processes:
         """Take in an identity. Returns the processes whose place has changed."""
         document = parse_object(packet.json_line())
         dump = from_document(document, "a sensor's identity")
+        if put_identity(document, process.document):
+            dump = from_document(document, "a sensor's identity")
         identify(dump)
         process.rank_variables, process.has_own_group = packet.number(1), bool(packet.number(2))
         process.identity, process.document = dump, document
@@ -176,6 +179,17 @@ class Processes:
                 break
             leader = ancestor
         return leader
+
+
+def put_identity(document: Document, identity: Document) -> bool:
+    """A process that has lost /proc, as by chroot, cannot tell who it is. Returns whether that had to be added."""
+    own, earlier = (one.get("process") or {} for one in (document, identity))
+    if own.get("start_ticks") or not earlier.get("start_ticks"):
+        return False
+    for section, names in _FROM_PROC.items():
+        known = identity.get(section) or {}
+        document[section] = {**(document.get(section) or {}), **{name: known[name] for name in names & set(known)}}
+    return True
 
 
 def put_place(document: Document, role: str, watched: list[bool]) -> None:
