@@ -43,6 +43,7 @@ bool FrameSampler::Schedule::run(Look look) {
   const pid_t self = sys::tid();
   const Microseconds cpu_time = clock::cpu_time_of_thread(self);
   moved = look();
+  if (std::exchange(is_baseline, false)) moved = false;
   const Microseconds limit = settings::current().hang_time;
   const Microseconds pause = std::min((clock::cpu_time_of_thread(self) - cpu_time) * kTimeShare, kLongestPause);
   due = start + (limit != 0 ? std::min(pause, limit / kLooksInLimit) : pause);
@@ -87,21 +88,29 @@ bool FrameSampler::have_others_moved(bool main_moved) {
   return side_threads_.has_moved(sampler_, awaited) || writes;
 }
 
-bool FrameSampler::has_moved(pid_t pid) {
+Microseconds FrameSampler::find_move(pid_t pid, Microseconds now) {
   forget_kinds();
   if (std::exchange(main_.id, pid) != pid) side_threads_.update_list(main_);
   // The last answer does not hold for a thread that has stopped since.
   const Microseconds cpu_time = clock::cpu_time_of_thread(pid);
-  if (std::exchange(main_cpu_time_, cpu_time) == cpu_time) main_looks_.moved = false;
+  const bool has_stopped = std::exchange(main_cpu_time_, cpu_time) == cpu_time;
+  if (has_stopped) main_looks_.moved = false;
+  if (!has_stopped || cpu_time == 0) main_ran_at_ = now;
   const bool moved = main_looks_.run([&] { return has_main_moved(); });
   if (moved) side_serves_ = false;
-  return surveys_.run([&] { return have_others_moved(moved); }) || moved;
+  if (surveys_.run([&] { return have_others_moved(moved); })) return now;
+  return moved ? main_ran_at_ : 0;  // a look that was put off finds the state long after the thread came to it
+}
+
+void FrameSampler::start_again() {
+  main_looks_.moved = surveys_.moved = false;
+  main_looks_.is_baseline = surveys_.is_baseline = true;
 }
 
 void FrameSampler::look_after_snapshot(pid_t pid) {
   main_looks_ = surveys_ = {};
-  has_moved(pid);
-  main_looks_.moved = surveys_.moved = false;
+  start_again();
+  find_move(pid, clock::now());
 }
 
 Place FrameSampler::find_place(pid_t pid) {

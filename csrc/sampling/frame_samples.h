@@ -21,9 +21,11 @@ class FrameSampler {
  public:
   void clear();
 
-  // Whether a thread that does the job has come to a new state of its frames and variables, or has moved data. Where
-  // looking is costly, as with a thousand threads, some calls only repeat the last answer.
-  bool has_moved(pid_t pid);
+  // When a thread that does the job came to a new state of its frames and variables, or moved data; 0 if none has.
+  // Where looking is costly, as with a thousand threads, some calls only repeat the last answer.
+  Microseconds find_move(pid_t pid, Microseconds now);
+  // There has been progress since the last look, so the next is only what later ones are compared with.
+  void start_again();
   // A snapshot wakes every thread, and one that has never been seen to run then shows a state that is no news.
   void look_after_snapshot(pid_t pid);
   // As of that call: the main thread waits, as on a queue, and none of the job's own code is under way.
@@ -41,7 +43,7 @@ class FrameSampler {
   // Puts off the next look by what the last one cost, and repeats its answer until then.
   struct Schedule {
     Microseconds due;
-    bool moved;
+    bool moved, is_baseline;
 
     template <typename Look>
     bool run(Look look);
@@ -55,7 +57,7 @@ class FrameSampler {
   SideThreads side_threads_;
   ProcessWrites writes_;
   Schedule main_looks_, surveys_;
-  Microseconds main_cpu_time_;
+  Microseconds main_cpu_time_, main_ran_at_;
   bool is_idle_, main_serves_, side_serves_, waits_for_own_lock_;
   bool has_main_run_;  // since the last survey of the others
 };

@@ -68,13 +68,13 @@ void Rounds::track_memory() {
 void Rounds::track_progress() {
   const Microseconds start = clock::now();
   if (watch::has_calls() && start - context::pace().last() < poll_period()) {
-    status.is_idle = status.is_serving = has_baseline_ = false;
+    status.is_idle = status.is_serving = false;
+    sampler_.start_again();
   } else {
-    const bool may_be_in_handler = start - status.signal_in_stall < kSignalHandlerTime;
     with_readers([&] {
-      // After context calls, the first sample is only what later ones are compared with.
-      const bool counts = (std::exchange(has_baseline_, true) || !watch::has_calls()) && !may_be_in_handler;
-      if (sampler_.has_moved(status.process) && counts) status.stall.frames.note_step(start);
+      const Microseconds moved_at = sampler_.find_move(status.process, start);
+      const bool may_be_in_handler = moved_at - status.signal_in_stall < kSignalHandlerTime;
+      if (moved_at > status.stall.frames.last() && !may_be_in_handler) status.stall.frames.note_step(moved_at);
       status.is_idle = sampler_.is_idle();
       status.is_serving = sampler_.is_serving();
     });

@@ -53,7 +53,7 @@ class Rounds {
   uint32_t sent_settings_;  // their checksum
   int sent_stage_;
   int torn_states_;
-  bool needs_identity_, has_news_, has_grown_, has_state_, has_baseline_, has_ended_, has_warned_;
+  bool needs_identity_, has_news_, has_grown_, has_state_, has_ended_, has_warned_;
   bool had_pending_signal_;
   bool is_alone_;
   bool has_cgroup_limit_, was_importing_, had_calls_, was_idle_;  // at the last state

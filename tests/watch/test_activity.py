@@ -241,18 +241,21 @@ STUCK = {
         """,
     "spin_with_a_time_out": """
         is_ready, end = False, time.time() + 100
-        while time.time() < end and not is_ready: pass
+        while time.time() < end and not is_ready:
+            pass
         """,
     "spin_within_a_time_budget": """
         def step():
             while not os.environ.get("READY"): pass
         end = time.time() + 100
-        while time.time() < end: step()
+        while time.time() < end:
+            step()
         """,
     "native_spin_within_a_time_budget": """
         libc, lock, end = ctypes.CDLL(None), ctypes.byref(ctypes.c_int()), time.time() + 100
         libc.pthread_spin_init(lock, 0)
-        while time.time() < end: libc.pthread_spin_lock(lock)
+        while time.time() < end:
+            libc.pthread_spin_lock(lock)
         """,
     "loader_that_spins": """
         shards = [[shard] for shard in range(40)]
@@ -290,7 +293,7 @@ def test_a_process_that_works_is_not_hung(watch):
 
 def test_a_timed_loop_of_native_calls_is_seen_to_move(watch):
     """On a crowded host that takes many looks, so it may pass a short limit in between."""
-    source = "signal.alarm(9); end = time.time() + 100\nwhile time.time() < end: sum(range(400))"
+    source = "signal.alarm(9); end = time.time() + 100\nwhile time.time() < end:\n    sum(range(400))"
     last = max(dumps_of(watch(source, hang_seconds=1)), key=lambda dump: dump["time"])
     assert (last["event"]["signal"], last["progress"]["stalled_ms"] < 8000) == ("SIGALRM", True)
 

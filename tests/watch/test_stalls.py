@@ -43,6 +43,25 @@ def test_a_hang_after_context_calls_has_the_time_since_its_frames_changed(watch)
     assert result.raw["progress"]["frames_stalled_ms"] == result.raw["progress"]["stalled_ms"] >= 3000
 
 
+def test_a_look_that_was_put_off_does_not_shorten_a_stall(watch):
+    result = watch(
+        """
+        def descend(depth, *large):
+            return descend(depth - 1, [bytes(5000) for _ in range(4)], bytes(5000)) if depth else costly_to_look_at()
+        def costly_to_look_at():
+            end = time.time() + 2.5
+            while time.time() < end:
+                pass
+        descend(90)
+        segvcatch.set_context(step=1)
+        signal.alarm(9)
+        time.sleep(100)
+        """,
+        hang_seconds=300,
+    )
+    assert result.raw["progress"]["stalled_ms"] > 7500
+
+
 def test_a_sigterm_handler_that_runs_during_a_hang_does_not_end_it(watch):
     result = watch(
         """
