@@ -80,7 +80,8 @@ bool runs_python(pid_t thread) {
 
 void describe(const Ending& ending, Text& words) {
   words.add("end ").number(clock::calendar()).add(' ');
-  if (ending.kind == Kind::kExit) words.add("exit ").number(ending.status & 0xff);
+  const pid_t side_thread = ending.thread != status.process ? ending.thread : 0;
+  if (ending.kind == Kind::kExit) words.add("exit ").number(ending.status & 0xff).add(' ').number(side_thread);
   if (ending.kind == Kind::kExec) words.add("exec");
   if (ending.kind == Kind::kLeft) words.add("left");
   if (ending.kind != Kind::kSignal) return;

@@ -34,7 +34,10 @@ Termination describe(int signal, const siginfo_t* info, bool has_handler) {
   // Otherwise the kernel raised it, as for a terminal or a limit, and those fields hold something else.
   const bool is_sent =
       info != nullptr && (info->si_code == SI_USER || info->si_code == SI_QUEUE || info->si_code == SI_TKILL);
-  return {signal, is_sent ? info->si_pid : 0, is_sent ? info->si_uid : 0, has_handler};
+  // It marks these two as sent by the process that wrote.
+  const bool is_from_write = is_sent && info->si_pid == sys::pid() && (signal == SIGPIPE || signal == SIGXFSZ);
+  if (!is_sent || is_from_write) return {signal, 0, 0, has_handler};
+  return {signal, info->si_pid, info->si_uid, has_handler};
 }
 
 // Of most processes that get such a signal, the state says enough. The recorder has the last word on what is kept.

@@ -133,3 +133,9 @@ def test_a_module_gets_all_its_arguments(tmp_path):
     (tmp_path / "show.py").write_text("import sys; print(sys.argv[1:])")
     result = segvcatch("run", "-m", "show", "--watch", "-m", "--", "x", cwd=tmp_path)
     assert (result.stdout, segvcatch("run", "-m").returncode) == ("['--watch', '-m', '--', 'x']\n", 2)
+
+
+def test_streams_that_are_closed_stay_closed_for_the_command(tmp_path):
+    job = [sys.executable, "-c", "import sys; sys.exit(3 if (sys.stdin, sys.stdout) == (None, None) else 4)"]
+    result = run(["sh", "-c", '"$@" <&- >&-', "sh", *RUN, "--watch", *job], env={"SEGVCATCH_DIR": tmp_path})
+    assert (result.returncode, "exited with status 3" in result.stderr) == (3, True)

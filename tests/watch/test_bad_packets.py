@@ -27,7 +27,7 @@ REAL_PACKETS = [
         "exiting 1 0 0 busy -",
         "memory",
         "settings",
-        "end 9 exit 1",
+        "end 9 exit 1 0",
         "end 9 signal 15 1 0",
         "end 9 exec",
         "end 9 left",

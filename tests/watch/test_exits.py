@@ -55,6 +55,35 @@ def test_the_thread_that_exits_is_named(watch):
     assert processes_of(result)[0]["state"]["event"]["thread_id"] == int(result.stdout)
 
 
+WATCHDOGS = {
+    "python": "threading.Timer(4, os._exit, [1]).start()",
+    "native": "import faulthandler; faulthandler.dump_traceback_later(4, exit=True)",
+}
+
+
+@pytest.mark.parametrize("watchdog", WATCHDOGS.values(), ids=WATCHDOGS)
+def test_a_watchdogs_exit_does_not_undo_the_hang(watch, watchdog):
+    [job] = jobs_of(watch(f"def read(): threading.Event().wait()\n{watchdog}\nread()", hang_seconds=1))
+    assert (job["cause"], "in read (" in job["summary"]) == ("hang", True)
+
+
+@pytest.mark.parametrize("ending", ["os._exit(3)", "os.kill(os.getpid(), 9)"])
+def test_a_pool_that_waits_for_ever_has_its_dead_worker_as_the_cause(watch, ending):
+    result = watch(
+        f"""
+        def work(item):
+            time.sleep(0.3)
+            {ending}
+        end_after_dumps()
+        fork.Pool(2).map(work, [1])
+        """,
+        hang_seconds=2,
+    )
+    [job] = jobs_of(result)
+    assert (job["cause"], "child" in job["summary"]) == ("exited" if "exit" in ending else "killed", True)
+    assert result.stderr.count("no progress") == 1
+
+
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
 NO_FAILURES = {
     "return": "",

@@ -68,6 +68,7 @@ def supervise_job(name: str, command: list[str], watch: bool, variables: dict[st
     from segvcatch.supervisor.run_verdict import RunVerdict
 
     segvcatch.disable()  # the crash is the child's, though we die of its signal too
+    _hold_closed_streams()
     run_name, coverage = new_run(SUPERVISED), Coverage()
     recorder = SupervisedRecorder(run_name, settings().dir)
     environment = {**os.environ, **variables, "SEGVCATCH_AUTO": "1", VARIABLE: coverage.address, RUN_VARIABLE: run_name}
@@ -94,6 +95,13 @@ def supervise_job(name: str, command: list[str], watch: bool, variables: dict[st
             verdict.print_last(status, uncovered, folders)
     recorder.wait_until_sent()
     return status
+
+
+def _hold_closed_streams() -> None:
+    """Or our sockets would get their numbers. The command still finds them closed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        continue
+    os.close(descriptor)
 
 
 def end_with(status: int) -> int:

@@ -15,6 +15,7 @@ class End(Record):
     time: str = sent("")
     how: How = sent("left")
     status: Optional[int] = sent(None)
+    thread_id: Optional[int] = sent(None)  # that exited, if it is not the main one
     signal: Optional[str] = sent(None)
     sender: Optional[Sender] = sent(None)
     oom_kill: Optional[bool] = sent(None)

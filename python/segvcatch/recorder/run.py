@@ -148,7 +148,8 @@ class Run:
             return
         leader = self.processes.leader_of(process)
         dump = KeptDump(dump_id, name, kind, process, leader, packet.environment(1), bool(packet.number(6)))
-        line = _hang_line(process) if kind == "hang" else ""
+        is_idle_child = process is not leader and process.status.activity != "busy"
+        line = _hang_line(process) if kind == "hang" and not is_idle_child else ""
         self._has_evidence = True
         self.dumps.add(dump, packet.content(0), partial(self._note_saved, dump, line))
 
@@ -175,7 +176,9 @@ class Run:
         if how == "exit" and process.exit_state and process.exit_state[0] == status:
             self.journal.put("state", process.number, process.exit_state[1], is_news=False)
         has_raised = any(one.kind == "exception" for one in self.dumps.of(process))
-        if how in ("exit", "exec", "left") and not (process.was_signalled or has_raised or _handles_failure(process)):
+        is_by_watchdog = bool(status) and "thread_id" in process.end
+        is_forced = process.was_signalled or has_raised or is_by_watchdog or _handles_failure(process)
+        if how in ("exit", "exec", "left") and not is_forced:
             self.hangs.note_progress(process, process.status.stalled_for(time.monotonic()))
         is_routine = self._is_routine(process)
         self.journal.put("end", process.number, process.end, is_news=not is_routine)
@@ -222,7 +225,7 @@ def _end_in(packet: Packet) -> dict[str, Any]:
     if how in ("exec", "left"):
         return {"how": how}
     if how == "exit":
-        return {"how": how, "status": packet.number(3)}
+        return {"how": how, "status": packet.number(3), **({"thread_id": packet.number(4)} if packet.number(4) else {})}
     if how != "signal":
         raise BadPacket("it names no end")
     sender = {"pid": packet.number(4), "uid": packet.number(5), "name": os.fsdecode(packet.body[:64]) or None}

@@ -155,6 +155,7 @@ def wait_entry(frames: Sequence[Frame]) -> Frame | None:
 def joins_child(thread: Thread) -> bool:
     """Whether it waits for a child process to end, and not for its answer."""
     return _is_in_waitpid(thread) or any(
-        frame.function in ("join", "wait", "communicate") and path.endswith(("process.py", "pool.py", "spawn.py"))
+        (frame.function in ("join", "wait", "communicate") and path.endswith(("process.py", "spawn.py")))
+        or (frame.function == "join" and path.endswith("pool.py"))  # its `wait` is for a result
         for path, frame in waiting_frames(thread.frames)
     )

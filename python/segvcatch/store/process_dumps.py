@@ -43,6 +43,7 @@ def set_end(dump: Dump, end: End) -> None:
         dump.crash_info.type, dump.crash_info.crashing_thread = end.signal or "", None
     else:
         event.kind, event.status = "exited", end.status if end.how == "exit" else None
+        event.thread_id = end.thread_id or event.thread_id
 
 
 def set_time(dump: Dump, last_known: float, history: MemoryHistory | None) -> None:
