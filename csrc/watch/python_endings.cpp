@@ -11,6 +11,7 @@
 #include "safe/sys.h"
 #include "sampling/status.h"
 #include "snapshot/snapshot.h"
+#include "watch/child_signal.h"
 #include "watch/rounds.h"
 #include "watch/sensor.h"
 
@@ -212,9 +213,13 @@ struct Builtin {
 
 PyObject* on_excepthook(PyObject* module, PyObject* const* arguments, Py_ssize_t count) {
   const bool is_last = count == 3 && is_watched_main_thread() && arguments[1] == PySys_GetObject("last_value");
-  if (is_last && is_failure(arguments[1])) await_message(arguments[1], false);
-  PyObject* nothing = Builtin<on_excepthook>::real(module, arguments, count);
-  if (!is_last) return nothing;
+  if (!is_last) return Builtin<on_excepthook>::real(module, arguments, count);
+  // A worker stands still while its crash is reported, so its parent is often reading from it when it dies, and raises
+  // just before SIGCHLD. torch's handler of that raises too, and Python would then drop the traceback.
+  const ChildSignalDeferred deferred;
+  if (is_failure(arguments[1])) await_message(arguments[1], false);
+  // If it has come already, Python prints both exceptions.
+  PyObject* nothing = PyErr_CheckSignals() == 0 ? Builtin<on_excepthook>::real(module, arguments, count) : nullptr;
   stop_awaiting_message();
   if (PyEval_GetFrame() == nullptr) {
     dump_if_ended_by_exception();

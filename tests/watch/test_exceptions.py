@@ -117,6 +117,20 @@ def test_a_message_that_can_be_read_once_is_both_printed_and_dumped(watch, way):
     assert result.raw["event"]["exceptions"][0]["message"] == "server said: quota exceeded"
 
 
+def test_a_child_that_dies_while_the_traceback_is_printed_does_not_cut_it_short(watch):
+    result = watch("""
+        def on_child(*_): raise RuntimeError("a worker has died")
+        class Reset(Exception):
+            def __str__(self):
+                signal.raise_signal(signal.SIGCHLD)
+                return "by peer"
+        signal.signal(signal.SIGCHLD, on_child)
+        raise Reset
+        """)
+    assert "Reset: by peer\n" in result.stderr
+    assert result.stderr.index("by peer") < result.stderr.index("RuntimeError: a worker has died")
+
+
 @pytest.mark.parametrize("leave", ["sys.exit(5)", "os._exit(5)"])
 def test_a_hook_that_exits_hides_nothing(watch, leave):
     result = watch(f"{FAILS}sys.excepthook = lambda *_: {leave}\nload()")
