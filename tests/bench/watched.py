@@ -19,12 +19,13 @@ from support.building import PROGRAMS, build_library
 STEP = "optimizer.zero_grad(); model(batch).sum().backward(); optimizer.step()"
 WITH_CONTEXT = f"segvcatch.set_context(step=step); {STEP}"
 # Watched and unwatched stretches alternate within one process. Each spans several of the sensor's rounds, and gives
-# the mean of its steps, since a median would hide a rare pause.
+# the mean of its steps, since a median would hide a rare pause. The best stretches count, since a machine's own
+# changes of speed are far larger than the difference.
 ALTERNATING = """
-import statistics, time, segvcatch
+import time, segvcatch
 {prepare}
 samples = {{False: [], True: []}}
-for turn in range(24):
+for turn in range(48):
     watched = turn % 4 in (1, 2)
     segvcatch.configure(watch=watched)
     step, start = 0, time.perf_counter()
@@ -32,7 +33,7 @@ for turn in range(24):
         {step}
         step += 1
     samples[watched].append(passed / step)
-print(*map(statistics.median, samples.values()))
+print(*map(min, samples.values()))
 """
 # The scheduler counts a thread's time in nanoseconds. Anonymous memory leaves out the code, which processes share.
 ACCOUNTING = """
@@ -160,10 +161,8 @@ def overheads(folder):
     for name, (prepare, statement, count) in OPERATIONS.items():
         source = REPEATED.format(prepare=prepare, statement=statement, count=count)
 
-        def measure(switch, source=source):
-            return float(last_line(folder, source, SEGVCATCH_WATCH=switch))
-
-        unwatched, watched = medians({switch: partial(measure, switch) for switch in (0, 1)}, 9).values()
+        turns = [[float(last_line(folder, source, SEGVCATCH_WATCH=switch)) for switch in (0, 1)] for _ in range(9)]
+        unwatched, watched = map(min, zip(*turns))
         rows.append([name, f"{unwatched * 1e6:,.3f} µs", f"{watched * 1e6:,.3f} µs", f"{watched / unwatched:.2f}"])
     table("Audit events and forks", ["", "Unwatched", "Watched", "Ratio"], *rows)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import time
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from segvcatch.format.model import Dump, SoftError
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 _AS_CAPTURED = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", re.ASCII)
 
 
+@lru_cache(maxsize=32)  # several parts of a triage ask for the same few times of a dump
 def seconds(text: str | None) -> float | None:
     """The moment that an ISO 8601 date or time names, in UTC unless it says otherwise; None if it names none."""
     moment = _in_utc(text) if text else None

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from segvcatch.format.file_names import ID_DIGITS, IN_JOURNAL, RECORD_SUFFIX, id_in_name, is_journal, pid_in_name
-from segvcatch.format.model import Dump, Finding, Job, Thread
+from segvcatch.format.model import Dump, Finding, Job
 from segvcatch.jobs.equal_stacks import Stack, StackDecoder
 from segvcatch.jobs.failures import Failure, failure_of
 from segvcatch.jobs.fingerprint import is_symbolized
@@ -193,7 +193,7 @@ def _without_copies(scanned: Iterable[Scanned]) -> list[Scanned]:
 
 
 def versions_of(dump: Dump) -> Versions:
-    modules = (dump.module_at(frame.instruction) for frame in (dump.crashed or Thread()).frames)
+    modules = (dump.module_at(frame.instruction) for frame in (dump.crashed.frames if dump.crashed else ()))
     packages = (module.package for module in modules if module and module.package)
     versions = {(package.name, package.version) for package in packages if package.kind != "python"}
     versions |= {("python", dump.python.version), ("gpu_driver", dump.system_info.gpu_driver)}

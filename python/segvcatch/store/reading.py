@@ -8,6 +8,7 @@ import math
 import os
 import stat
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, BinaryIO
 
 from segvcatch.format import limits
@@ -152,9 +153,14 @@ def parse_json(text: str) -> object:
     limits.check_counts(text)
     is_safe = len(text) < _SHORT_TEXT and text.isascii() and _LONG_NUMBER not in text.translate(_DIGITS_AS_ZEROS)
     try:
-        return json.loads(text, parse_int=None if is_safe else _integer, parse_float=_finite, parse_constant=str)
+        return _json_decoder(is_safe).decode(text)
     except RecursionError:
         raise limits.too_deep() from None
+
+
+@cache
+def _json_decoder(has_short_numbers: bool) -> json.JSONDecoder:
+    return json.JSONDecoder(parse_int=None if has_short_numbers else _integer, parse_float=_finite, parse_constant=str)
 
 
 def _integer(digits: str) -> int:
