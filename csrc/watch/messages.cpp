@@ -9,6 +9,7 @@
 #include "safe/facts.h"
 #include "sampling/proxy.h"
 #include "sampling/status.h"
+#include "sampling/system_wait.h"
 #include "shared/protocol.h"
 #include "snapshot/snapshot.h"
 #include "watch/readers.h"
@@ -63,11 +64,14 @@ void take_dump(EventKind kind, View request) {
   log(add_printable(line, result.problem).add('\n').view());
 }
 
-View main_system_call() {
+// Its system call, or "listener" where a root sleeps with a listening socket, as the master of a forking server does.
+View main_wait() {
   TextBuffer<32> line;
   files::read_start("/proc/self/syscall", line);
   SystemCall call;
   if (is_digit(*line.c_str())) call.number = static_cast<long>(parse_number(line.view()));
+  if (status.role == Role::kRoot && ends_with(call.name(), "nanosleep") && watch::has_listening_socket())
+    return "listener";
   return call.name().empty() ? "-" : call.name();
 }
 
@@ -102,7 +106,7 @@ void Rounds::add_status(Text& words) const {
   const bool is_still = stall_stage() != 0;
   words.add(' ').number(stalled / kMillisecond).add(' ').number(settings::current().hang_time / kMillisecond);
   words.add(' ').add(status.is_serving ? "serving" : (status.is_idle ? "idle" : "busy")).add(' ');
-  words.add(is_still && sampler_.waits_for_own_lock() ? "lock" : (is_still ? main_system_call() : "-"));
+  words.add(is_still && sampler_.waits_for_own_lock() ? "lock" : (is_still ? main_wait() : "-"));
 }
 
 void Rounds::send_status() {

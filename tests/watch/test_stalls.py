@@ -156,6 +156,23 @@ def test_the_supervisor_of_an_idle_server_is_not_hung(watch):
     assert (result.status, result.stderr, kinds(result)) == (0, "", [])
 
 
+def test_a_master_that_sleeps_while_its_workers_serve_is_not_hung(watch):
+    result = watch(
+        """
+        import socket
+        server = socket.create_server(("127.0.0.1", 0))
+        server.settimeout(6)
+        if not os.fork():
+            try: server.accept()
+            finally: os._exit(0)
+        while not os.waitpid(-1, os.WNOHANG)[0]:
+            time.sleep(0.5)
+        """,
+        hang_seconds=3,
+    )
+    assert (result.status, result.stderr, kinds(result)) == (0, "", [])
+
+
 RANKS = """
 def wait_for_the_evaluation():
     while not os.path.exists("evaluated"): time.sleep(0.05)

@@ -199,5 +199,6 @@ class Hangs:
 def _serves_through(children: list[Process], leader: Process, stack: MainStack) -> bool:
     """A server's supervisor only waits for workers that wait for requests."""
     activities = {one.status.activity for one in children}
-    only_waits = leader.status.activity == "idle" or stack.waits_for_child or leader.status.call in _CHILD_CALLS
+    status = leader.status
+    only_waits = status.activity == "idle" or stack.waits_for_child or status.call in (*_CHILD_CALLS, "listener")
     return "serving" in activities and "busy" not in activities and (only_waits or not stack.caller)

@@ -37,7 +37,7 @@ class Status:
     stalled: float = 0  # in seconds, like the next
     limit: float = 0
     activity: str = "busy"  # or "idle", or "serving"
-    call: str = "-"  # that a main thread which stands still is in, or "lock" for a lock of the job's own
+    call: str = "-"  # that a main thread which stands still is in, or "lock" or "listener": see the sensor
     heard_at: float = field(default_factory=time.monotonic)
 
     @classmethod
