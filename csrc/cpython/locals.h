@@ -22,6 +22,10 @@ inline Object first_argument(const Frame& frame) { return argument_at(frame, 0);
 inline bool runs_function(const Frame& frame, View name) {
   return frame.code != 0 && str_equals(memory::get(frame.code + layout.code.name), name);
 }
+inline bool file_ends_with(const Frame& frame, View ending) {
+  Path file;
+  return add_str(memory::get(frame.code + layout.code.file), file) && ends_with(file.view(), ending);
+}
 // Whether the frame runs that method for an instance of that class.
 inline bool runs_method(const Frame& frame, View type, View name) {
   return runs_function(frame, name) && base_named(type_of(first_argument(frame)), type) != 0;

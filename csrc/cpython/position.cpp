@@ -18,11 +18,6 @@ Counter named(Kind kind, View name, int64_t value) {
   return counter;
 }
 
-bool is_in_file(const Frame& frame, View ending) {
-  Path file;
-  return add_str(get(frame.code + layout.code.file), file) && ends_with(file.view(), ending);
-}
-
 bool calls_fork(const Frame& frame) {
   constexpr int64_t kMaxNames = 256;
   const Object names = get(frame.code + layout.code.names);
@@ -35,7 +30,7 @@ bool calls_fork(const Frame& frame) {
 // A dataset's loops are not the training's.
 bool is_loading(const Frame& frame) {
   return runs_method(frame, "_BaseDatasetFetcher", "fetch") ||
-         (runs_function(frame, "_worker_loop") && is_in_file(frame, "/_utils/worker.py"));
+         (runs_function(frame, "_worker_loop") && file_ends_with(frame, "/_utils/worker.py"));
 }
 
 // While a loop waits for an epoch's first batch, its target is still that of the epoch before. The DataLoader's
@@ -66,7 +61,7 @@ void CallChain::load_traceback(Object exception) {
 size_t Position::count_own_frames(const CallChain& chain) const {
   const Kept<Frame>& frames = chain.frames;
   for (size_t i = 0; i < frames.size(); ++i) {
-    if (runs_function(frames[i], "_bootstrap") && is_in_file(frames[i], "/multiprocessing/process.py")) return i;
+    if (runs_function(frames[i], "_bootstrap") && file_ends_with(frames[i], "/multiprocessing/process.py")) return i;
   }
   for (size_t i = 0; is_forked_ && i < frames.size(); ++i) {
     if (calls_fork(frames[i])) return i;

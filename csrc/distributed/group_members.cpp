@@ -49,9 +49,7 @@ int64_t peer_of(const Frame& frame, View in_job, View in_group) {
 }
 
 bool is_c10d_function(const Frame& frame, View name) {
-  Path file;
-  return str_equals(get(frame.code + layout.code.name), name) && add_str(get(frame.code + layout.code.file), file) &&
-         ends_with(file.view(), "/distributed_c10d.py");
+  return runs_function(frame, name) && file_ends_with(frame, "/distributed_c10d.py");
 }
 
 }  // namespace

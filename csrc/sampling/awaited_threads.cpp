@@ -47,7 +47,7 @@ bool is_pools_frame(const Frame& frame) {
 
 // Its outermost frame is Thread._bootstrap.
 Object thread_object_of(const RunningStack& frames) {
-  if (frames.size() == 0 || !is_function(frames[frames.size() - 1], "_bootstrap")) return 0;
+  if (frames.size() == 0 || !cpython::runs_function(frames[frames.size() - 1], "_bootstrap")) return 0;
   return self_of(frames[frames.size() - 1]);
 }
 
@@ -92,7 +92,7 @@ void AwaitedThreads::add_wait_of(const RunningStack& frames, bool has_run) {
   const size_t waiting = count_waiting_frames(frames);
   for (size_t i = 0; i < waiting; ++i) {
     if (has_any_base(self_of(frames[i]), kSharedTypes)) add(self_of(frames[i]));
-    non_daemons_ |= is_function(frames[i], "_shutdown");
+    non_daemons_ |= cpython::runs_function(frames[i], "_shutdown");
     pools_ |= kind_of(frames[i]) == CodeKind::kEventLoop || is_pools_frame(frames[i]);
   }
   if (waiting == frames.size()) return;
@@ -143,7 +143,7 @@ bool only_stays_alive(const RunningStack& frames) {
   const size_t waiting = count_waiting_frames(frames);
   if (waiting == frames.size()) return false;
   for (size_t i = waiting; i < frames.size(); ++i) {
-    const bool is_top = is_function(frames[i], "<module>") || is_function(frames[i], "main");
+    const bool is_top = cpython::runs_function(frames[i], "<module>") || cpython::runs_function(frames[i], "main");
     if (!is_top && (i == waiting || kind_of(frames[i]) == CodeKind::kOwn)) return false;
   }
   NameUses uses;

@@ -23,7 +23,8 @@ cpython::AsyncTasks tasks;
 
 // A task that nothing awaits, that sleeps in a loop of its own, and that has no way to wake another.
 bool is_heartbeat(Object task, const cpython::AwaitingFrames& frames) {
-  if (frames.size() < 2 || !is_function(frames[1], "sleep") || kind_of(frames[1]) != CodeKind::kEventLoop) return false;
+  if (frames.size() < 2 || !cpython::runs_function(frames[1], "sleep") || kind_of(frames[1]) != CodeKind::kEventLoop)
+    return false;
   if (cpython::has_callbacks(task)) return false;
   const Object names = memory::get(frames[0].code + cpython::layout.code.names);
   for (int64_t i = 0; i < std::min<int64_t>(cpython::size_of(names), 256); ++i) {
@@ -47,7 +48,7 @@ uint64_t hash_task(const cpython::AwaitingFrames& frames, const SharedVariables*
 
 Object find_event_loop(const RunningStack& frames) {
   for (size_t i = 0; i < frames.size(); ++i) {
-    if (is_function(frames[i], "_run_once")) return cpython::local_in_slot(frames[i], 0).value;
+    if (cpython::runs_function(frames[i], "_run_once")) return cpython::local_in_slot(frames[i], 0).value;
   }
   return 0;
 }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "context/store.h"
+#include "cpython/locals.h"
 #include "cpython/name_uses.h"
 #include "safe/settings.h"
 #include "sampling/known_code.h"
@@ -15,7 +16,7 @@ using cpython::layout;
 // A forked worker has its parent's frames below its own.
 bool waits_outside_own_code(const RunningStack& frames) {
   if (count_waiting_frames(frames) == 0) return false;
-  for (size_t i = 0; i + 1 < frames.size() && !is_function(frames[i], "_bootstrap"); ++i) {
+  for (size_t i = 0; i + 1 < frames.size() && !cpython::runs_function(frames[i], "_bootstrap"); ++i) {
     if (kind_of(frames[i]) == CodeKind::kOwn) return false;
   }
   return true;

@@ -1,5 +1,7 @@
 #include "sampling/known_code.h"
 
+#include "cpython/locals.h"
+
 namespace segvcatch::watch {
 namespace {
 
@@ -90,10 +92,6 @@ bool is_in_file(const Frame& frame, View part_of_path) {
   return kind_of(frame) != CodeKind::kOwn && contains(CodeText(frame, layout.code.file).text.view(), part_of_path);
 }
 
-bool is_function(const Frame& frame, View name) {
-  return cpython::str_equals(memory::get(frame.code + layout.code.name), name);
-}
-
 size_t count_waiting_frames(const RunningStack& frames) {
   size_t count = 0;
   while (count < frames.size() && is_machinery(kind_of(frames[count]))) ++count;
@@ -109,7 +107,7 @@ bool has_event_loop(const RunningStack& frames) {
 
 bool is_serving_place(const Frame& frame) {
   return std::any_of(std::begin(kServingPlaces), std::end(kServingPlaces), [&](const ServingPlace& place) {
-    return is_function(frame, place.function) && is_in_file(frame, place.file);
+    return cpython::runs_function(frame, place.function) && is_in_file(frame, place.file);
   });
 }
 

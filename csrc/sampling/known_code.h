@@ -26,7 +26,6 @@ void forget_kinds();
 inline bool is_machinery(CodeKind kind) { return kind == CodeKind::kWaiting || kind == CodeKind::kEventLoop; }
 
 bool is_in_file(const cpython::Frame& frame, View part_of_path);
-bool is_function(const cpython::Frame& frame, View name);
 
 // How many of the innermost frames only wait.
 size_t count_waiting_frames(const RunningStack& frames);

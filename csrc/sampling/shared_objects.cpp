@@ -104,7 +104,7 @@ void SharedObjects::add_used_by(const Frame& frame) {
   cpython::read_name_uses(frame, CodePart::kWhole, uses);
   for (size_t i = 0; i < uses.size(); ++i) add_object(uses[i].value, method_after(uses, i));
   // A module's variables are every function's.
-  if (is_function(frame, "<module>")) return;
+  if (cpython::runs_function(frame, "<module>")) return;
   cpython::Locals locals;
   cpython::read_locals(frame, locals);
   for (const cpython::Local& local : locals) {
@@ -126,7 +126,7 @@ void SharedObjects::add_held_by(const Frame& frame, const Frame* callee, bool is
     const uint64_t semaphore = cpython::semaphore_between_processes(object);
     add({semaphore != 0 ? semaphore : object, kind, {}, 0});
   }
-  if (is_function(frame, "run") && is_in_file(frame, "/concurrent/futures/thread.py"))
+  if (cpython::runs_function(frame, "run") && is_in_file(frame, "/concurrent/futures/thread.py"))
     add_object(cpython::attribute_of(cpython::local_in_slot(frame, 0).value, "future"));
 }
 
@@ -140,7 +140,7 @@ void SharedObjects::add_awaited_within(const Frame& frame) {
     constexpr View kFutures[] = {"fut", "future", "task"};
     if (cpython::is_one_of(local.name, kFutures)) add_object(local.value);
     // and likewise for concurrent.futures, whose `map` waits for one that it has taken out of them.
-    if (!cpython::str_equals(local.name, "fs") || is_function(frame, "result_iterator")) continue;
+    if (!cpython::str_equals(local.name, "fs") || cpython::runs_function(frame, "result_iterator")) continue;
     cpython::for_each_item(local.value, kMaxItems, [this](Object future) {
       if (cpython::str_equals(cpython::attribute_of(future, "_state"), "RUNNING")) add_object(future);
     });

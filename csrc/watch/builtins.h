@@ -25,6 +25,11 @@ class ErrorKept {
   PyObject* parts_[3] = {};
 };
 
+inline bool runs_function(PyFrameObject* frame, const char* name) {
+  return frame != nullptr &&
+         PyUnicode_CompareWithASCIIString(Owned<PyCodeObject>(PyFrame_GetCode(frame))->co_name, name) == 0;
+}
+
 // Puts `Replacement` behind a built-in function.
 template <auto Replacement>
 struct Builtin {

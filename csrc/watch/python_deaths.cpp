@@ -27,11 +27,6 @@ void note(watch::Deaths& deaths, View kind, cpython::Object name, cpython::Failu
   death.process = sys::pid();
 }
 
-bool is_function(PyFrameObject* frame, const char* name) {
-  return frame != nullptr &&
-         PyUnicode_CompareWithASCIIString(Owned<PyCodeObject>(PyFrame_GetCode(frame))->co_name, name) == 0;
-}
-
 PyFrameObject* catcher_of(PyObject* traceback) {
   const bool is_traceback = traceback != nullptr && PyTraceBack_Check(traceback);
   return is_traceback ? reinterpret_cast<PyTracebackObject*>(traceback)->tb_frame : nullptr;
@@ -52,8 +47,8 @@ void before_exception_is_asked_for() {
   PyErr_GetExcInfo(&handled[0], &handled[1], &handled[2]);
   PyFrameObject* catcher = catcher_of(handled[2]);
   const bool ends_thread =
-      is_function(catcher, "_bootstrap_inner") && is_function(PyEval_GetFrame(), "invoke_excepthook");
-  const bool drops_item = is_function(catcher, "_feed") && is_function(PyEval_GetFrame(), "print_exc");
+      runs_function(catcher, "_bootstrap_inner") && runs_function(PyEval_GetFrame(), "invoke_excepthook");
+  const bool drops_item = runs_function(catcher, "_feed") && runs_function(PyEval_GetFrame(), "print_exc");
   if ((ends_thread || drops_item) && is_watched()) {
     with_readers([&] {
       const cpython::Failure failure = {address_of(handled[1]), address_of(handled[2])};
@@ -109,7 +104,7 @@ void finalize_future(PyObject* future) {
   const Owned<> exception(PyObject_GetAttrString(future, "_exception"));
   const bool has_failed = exception && PyExceptionInstance_Check(exception.get()) != 0;
   const Owned<> traceback(has_failed ? PyException_GetTraceback(exception.get()) : nullptr);
-  if (!is_function(catcher_of(traceback.get()), "run") || !is_watched()) return;
+  if (!runs_function(catcher_of(traceback.get()), "run") || !is_watched()) return;
   const cpython::Failure failure = {address_of(exception.get()), address_of(traceback.get())};
   with_readers([&] { note(watch::task_deaths, "future", 0, failure); });
 }

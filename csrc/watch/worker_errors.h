@@ -95,17 +95,12 @@ inline Owned<> make_note(PyObject* exception, PyObject* traceback) {
                                to_string(note.sample_index.view()), frames.get(), pairs.get()));
 }
 
-inline bool runs(PyFrameObject* frame, const char* function) {
-  return frame != nullptr &&
-         PyUnicode_CompareWithASCIIString(Owned<PyCodeObject>(PyFrame_GetCode(frame))->co_name, function) == 0;
-}
-
 // For a call that asks which exception is being handled. It does nothing unless that is torch wrapping a worker's.
 inline void note_if_wrapped(PyObject* exception, PyObject* traceback) {
   if (traceback == nullptr || !PyTraceBack_Check(traceback)) return;
-  if (!runs(reinterpret_cast<PyTracebackObject*>(traceback)->tb_frame, "_worker_loop")) return;
+  if (!runs_function(reinterpret_cast<PyTracebackObject*>(traceback)->tb_frame, "_worker_loop")) return;
   PyFrameObject* caller = PyEval_GetFrame();
-  if (!runs(caller, "__init__") || !watch::status.is_watching(sys::pid())) return;
+  if (!runs_function(caller, "__init__") || !watch::status.is_watching(sys::pid())) return;
   const ErrorKept kept;
   const Owned<> locals(PyObject_GetAttrString(reinterpret_cast<PyObject*>(caller), "f_locals"));
   const Owned<> wrapper(locals ? PyMapping_GetItemString(locals.get(), "self") : nullptr);

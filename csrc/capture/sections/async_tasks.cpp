@@ -89,7 +89,7 @@ void write_objects(Json& json, Object task, const AwaitingFrames& frames) {
     held.add_held_by(frames[i], i + 1 < frames.size() ? &frames[i + 1] : nullptr, true);
     used.add_used_by(frames[i]);
   }
-  if (waiting != 0 && waiting + 1 == frames.size() && watch::is_function(frames[waiting], "sleep")) {
+  if (waiting != 0 && waiting + 1 == frames.size() && cpython::runs_function(frames[waiting], "sleep")) {
     awaited.clear();
     awaited.add_awaited_from(frames[waiting - 1], true);
   } else {

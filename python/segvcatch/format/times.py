@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from segvcatch.format.model import Dump, SoftError
@@ -29,25 +29,18 @@ def time_text(moment: float) -> str:
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(whole))}.{fraction:06}Z"
 
 
-@cache
-def _datetime() -> type[datetime]:
-    from datetime import datetime  # late, since most reporters never need it
-
-    return datetime
-
-
 def _in_utc(text: str) -> datetime | None:
+    from datetime import datetime, timezone  # late, since most reporters never need it
+
     if _AS_CAPTURED.fullmatch(text):
         with contextlib.suppress(ValueError):
-            return _datetime().fromisoformat(f"{text[:-1]}+00:00")
-    from datetime import timezone
-
+            return datetime.fromisoformat(f"{text[:-1]}+00:00")
     # Before Python 3.11, fromisoformat knows no Z, takes only 3 or 6 decimals, and wants the offset as +HH:MM.
     text = re.sub(r" ?(?:Z|UTC|GMT)$", "+00:00", text.strip().upper())
     text = re.sub(r"[.,](\d+)", lambda match: f".{match[1][:6]:0<6}", text)
     text = re.sub(r"(:[\d.]+) ?([+-]\d\d):?(\d\d)?$", lambda match: f"{match[1]}{match[2]}:{match[3] or '00'}", text)
     try:
-        moment = _datetime().fromisoformat(text)
+        moment = datetime.fromisoformat(text)
         return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
     except (ValueError, OverflowError):
         return None

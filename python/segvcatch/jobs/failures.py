@@ -244,13 +244,9 @@ def _reaction(dump: Dump, raised: Raised | None, error: JobError | None) -> Reac
         return raised.reaction if raised else None
     if error:
         # torch's monitor aborts the ranks that wait, whichever one they wait for.
-        return (
-            "timeout"
-            if error.kind in ("timeout", "stuck_watchdog")
-            else "lost_peer"
-            if error.kind == "lost_peer"
-            else None
-        )
+        if error.kind in ("timeout", "stuck_watchdog"):
+            return "timeout"
+        return "lost_peer" if error.kind == "lost_peer" else None
     # The finding counts only if the abort left no message: earlier releases gave it for other errors of a watchdog too.
     waited = any(finding.id == "collective-timeout" and finding.confidence != "hint" for finding in dump.findings)
     if waited and not dump.crash_info.assertion:

@@ -10,7 +10,7 @@ from segvcatch.known.launchers import RANK_LAUNCHER_FILES
 from segvcatch.known.waiting_places import BLOCKING_FILES, CHILD_WAIT_FILES, SERVICE_FILES
 from segvcatch.stack.collectives import collective_of, may_be_in_collective
 from segvcatch.stack.places import frame_label, library_frames, main_thread, native_frames, own_frames, users_frame
-from segvcatch.stack.waits import doing, io_target, joins_child, wait_entry, waiting_frames, waits_for_gpu
+from segvcatch.stack.waits import doing, io_target, joins_child, locks_file, wait_entry, waiting_frames, waits_for_gpu
 
 MAX_FRAMES = 100
 _NEAR_FRAMES = 4  # if the user's line is among this many innermost frames, it says enough by itself
@@ -66,7 +66,6 @@ def main_stack_of(dump: Dump, traceback: Sequence[Frame] = ()) -> MainStack:
     else:
         place = frame_label(next((frame for path, frame in library if path not in BLOCKING_FILES), frames[0]))
     wait, polled = thread.wait or Wait(), thread.polled_file
-    locks_file = wait.system_call in ("flock", "fcntl")
     return MainStack(
         frames=labels[::-1],
         place=place or next((frame.function for frame in natives if frame.function), ""),
@@ -81,8 +80,8 @@ def main_stack_of(dump: Dump, traceback: Sequence[Frame] = ()) -> MainStack:
         waits_for_child=not collective and (joins or any(path.startswith(CHILD_WAIT_FILES) for path, _ in waiting)),
         joins_child=joins,
         awaited_pid=wait.owner_process,
-        waits_for_file=locks_file or bool(polled),
-        file_holder=polled.holder if polled else wait.owner_process if locks_file else None,
+        waits_for_file=locks_file(wait) or bool(polled),
+        file_holder=polled.holder if polled else wait.owner_process if locks_file(wait) else None,
         is_idle=bool(dump.watch and dump.watch.idle) or (bool(waiting) and not has_users_code and not joins),
         is_serving=bool(dump.watch and dump.watch.serving),
         is_service=any(path.startswith(SERVICE_FILES) for path, _ in library),

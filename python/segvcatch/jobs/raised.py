@@ -14,7 +14,7 @@ from segvcatch.phrases import clip
 from segvcatch.stack.exceptions import failing_chain, message_line, relayed_frames
 from segvcatch.stack.failed_ranks import checkpoint_error, failed_ranks_of_job
 from segvcatch.stack.glibc_messages import MAX_MESSAGE
-from segvcatch.stack.job_errors import exception_meaning, seconds_waited, without_torch_stack
+from segvcatch.stack.job_errors import exception_meaning, without_torch_stack
 from segvcatch.stack.places import library_frames, own_frames, users_frame
 
 # Why a failure is not the process's own: it gave up waiting for its peers, lost one, learned that a child had died,
@@ -42,7 +42,6 @@ class Raised:
     message: str  # one line
     place: str
     reaction: Reaction | None = None
-    waited: float = 0  # the seconds of a time-out, if its message has them
     ends_the_program: bool = True  # false for a handled one that the program may well get over
     in_loader_worker: bool = False
     failed_ranks: list[int] = field(default_factory=list)  # that the error names; any other rank has a `reaction`
@@ -64,8 +63,6 @@ def raised_in(dump: Dump) -> tuple[Raised, PythonException] | None:
     raised.in_loader_worker = is_workers
     if failed and dump.job.rank is not None and dump.job.rank not in failed:
         raised.reaction = raised.reaction or "lost_peer"
-    if raised.reaction == "timeout":
-        raised.waited = seconds_waited(one.message[:MAX_MESSAGE])
     if chain[0].relation == "handled" and _ROUTINE.search(outer.type):
         # The frames that the handler has called are those below the outermost frame of the traceback.
         handler = f"{one.frames[-1].function} " if one.frames else ""

@@ -138,7 +138,7 @@ class _Graph:
                 if issued < sequence:
                     shared.missing.append(member)
                     fewest = min(fewest, issued)
-            elif member and (member in self._finished or not (member.may_wait or member.awaited)):
+            elif member and (member in self._finished or not member.may_wait):
                 shared.missing.append(member)
             else:
                 shared.unknown.append(rank)
@@ -155,12 +155,13 @@ class _Graph:
         ]
         made = {(position.tree.rank, one.operation, peer) for position, one, peer in transfers}
         for position, one, peer in transfers:
+            if peer is None:
+                continue
             shared = SharedCall(one.source, one.call, one.group_name, one.issued_at, [position], size=2)
             if (peer, "recv" if one.operation == "send" else "send", position.tree.rank) not in made:
                 member = self.members.by_rank.get(peer)
-                shared.missing, shared.unknown = ([member], []) if member else ([], [] if peer is None else [peer])
-            if peer is not None:
-                yield shared
+                shared.missing, shared.unknown = ([member], []) if member else ([], [peer])
+            yield shared
 
     def _rendezvous(self) -> Iterator[SharedCall]:
         facts = {one: one.dumps[0].distributed for one in self.positions if one.is_in_collective}
@@ -287,11 +288,8 @@ class _Graph:
         if lacking := [shared for shared in ends if shared.unknown]:
             return RankWaits("incomplete", [], lacking[:1])
         for shared in ends:
-            if (
-                0
-                < len(behind := [one for one in shared.waiters if _has_not_started(one, shared)])
-                < len(shared.waiters)
-            ):
+            behind = [one for one in shared.waiters if _has_not_started(one, shared)]
+            if 0 < len(behind) < len(shared.waiters):
                 return RankWaits("not_started", behind, [shared])
         return RankWaits("all_issued", [], ends[:1]) if ends else None
 

@@ -171,6 +171,10 @@ def is_joining_at_exit(thread: Thread) -> bool:
     return any(path == "threading.py" and one.function == "_shutdown" for path, one in library_frames(thread.frames))
 
 
+def locks_file(wait: Wait) -> bool:
+    return wait.system_call in ("flock", "fcntl")
+
+
 def _is_waitpid(wait: Wait | None) -> bool:
     return wait is not None and wait.system_call in ("wait4", "waitid")
 

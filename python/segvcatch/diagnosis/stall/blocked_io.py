@@ -11,7 +11,7 @@ from segvcatch.stack.places import library_frames
 from segvcatch.stack.stalls import cpu_share
 from segvcatch.stack.wait_chains import Chain
 from segvcatch.stack.wait_graph import Node
-from segvcatch.stack.waits import fills_pipe, io_target, io_verb, waits_for_gpu
+from segvcatch.stack.waits import fills_pipe, io_target, io_verb, locks_file, waits_for_gpu
 
 # A process that used more of a core than this did other things too during the stall.
 MAX_IDLE_SHARE = 0.02
@@ -26,7 +26,7 @@ def find_blocked_io(chain: Chain, seconds: float | None) -> Claim | None:
     dump, share = node.dump, cpu_share(node.dump)
     is_plain = node is chain.nodes[0] and not wait.has_timeout and share is not None and share < MAX_IDLE_SHARE
     link = Link.PROOF if is_plain else Link.CALL
-    holder = f", which process {wait.owner_process} holds" if wait.owner_process and _is_file_lock(wait) else ""
+    holder = f", which process {wait.owner_process} holds" if wait.owner_process and locks_file(wait) else ""
     timeout = "has a time-out" if wait.has_timeout else "has no time-out of its own"
     evidence = [f"Its system call, {wait.system_call}, {timeout}."] if wait.system_call else []
     evidence += stall_evidence(dump, seconds, chain, node)
@@ -34,10 +34,6 @@ def find_blocked_io(chain: Chain, seconds: float | None) -> Claim | None:
 
 
 blocked_io = stall_cause("blocked-io", find_blocked_io)
-
-
-def _is_file_lock(wait: Wait) -> bool:
-    return wait.system_call in ("flock", "fcntl")
 
 
 def _is_io(node: Node, wait: Wait) -> bool:
@@ -61,7 +57,7 @@ def _is_io(node: Node, wait: Wait) -> bool:
 
 def _advice(wait: Wait) -> str:
     file = wait.files[0] if wait.files else ""
-    if _is_file_lock(wait):
+    if locks_file(wait):
         return (
             "See what the lock's holder is doing; `lslocks` lists it. On a network file system it may be on any host."
         )

@@ -8,7 +8,7 @@ from segvcatch.jobs.memory_use import MemoryUse
 from segvcatch.phrases import count, size
 
 
-def growth(dump: Failure, evidence: MemoryEvidence) -> str:
+def growth(dump: Failure) -> str:
     use = dump.memory or MemoryUse(sizes=[0])
     place = f", mostly {use.growth_place}" if use.growth_place else ""
     return f"had grown from {size(use.sizes[-1] - use.grown_bytes)} to {size(use.sizes[-1])}{place}"

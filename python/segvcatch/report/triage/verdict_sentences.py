@@ -134,7 +134,7 @@ class Narrator:
         first, memory = self.first, self.verdict.memory or MemoryEvidence(ran_out=False)
         if self.verdict.culprit_survived:
             cause = "most likely used up the memory of its host or container"
-            return f"{self._who(first)} {cause}{self._context_of_first()}: it {growth(first, memory)}."
+            return f"{self._who(first)} {cause}{self._context_of_first()}: it {growth(first)}."
         how = "was killed or lost with its host or container" if first.is_lost else "was killed by SIGKILL"
         if memory.ran_out:
             whose = "it" if memory.largest_growth in (None, first) else "its host or container"
@@ -150,7 +150,7 @@ class Narrator:
             text = f"The whole job {how}. No rank stands out.{self._first_to_go()}"
             text += f" When it was last seen ({when}) {self._who(first)} was {place}."
         if largest := memory.largest_growth:
-            text += f" {'It' if largest is first else capital(self._who(largest))} {growth(largest, memory)}."
+            text += f" {'It' if largest is first else capital(self._who(largest))} {growth(largest)}."
         return f"{text} {copying(memory)}".rstrip()
 
     def _first_to_go(self) -> str:
