@@ -42,7 +42,8 @@ add_library(capture OBJECT ${capture_sources} csrc/safe/arch_${SEGVCATCH_ARCH}.c
 target_compile_options(capture PRIVATE -fno-exceptions -fno-rtti)
 
 pybind11_add_module(_native NO_EXTRAS csrc/bindings.cpp csrc/context/python_api.cpp csrc/watch/python_endings.cpp
-                    csrc/watch/python_deaths.cpp csrc/cpython/layout.c csrc/cpython/probe.c)
+                    csrc/watch/python_deaths.cpp csrc/saving/python_copy.cpp csrc/cpython/gil.c
+                    csrc/cpython/layout.c csrc/cpython/probe.c)
 # pybind11 shares its state, and its exception translators, among extensions that give the same compiler type.
 # With a C++ library of our own, we must not join torch's.
 target_compile_definitions(_native PRIVATE "PYBIND11_COMPILER_TYPE=\"segvcatch\"")

@@ -14,7 +14,7 @@ LAYERS = (
     ("crash",),
     ("watch",),
     ("snapshot",),
-    ("report",),
+    ("report", "saving"),
     ("capture",),
     ("hooks", "sampling", "distributed", "hunt"),
     ("cpython", "unwind", "context", "dump"),

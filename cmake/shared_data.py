@@ -12,7 +12,10 @@ import runpy
 import sys
 from pathlib import Path
 
-MODULES = ("format/file_names", "format/limits", "format/protocol", "format/variables", "privacy/secret_names")
+MODULES = (
+    *("format/call_file", "format/file_names", "format/limits", "format/protocol", "format/variables"),
+    "privacy/secret_names",
+)
 
 
 def declaration(name: str, value: object) -> str:

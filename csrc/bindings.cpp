@@ -20,6 +20,7 @@
 #include "safe/facts.h"
 #include "safe/settings.h"
 #include "safe/signals.h"
+#include "saving/python_copy.h"
 #include "snapshot/snapshot.h"
 #include "watch/python_deaths.h"
 #include "watch/python_endings.h"
@@ -67,8 +68,9 @@ void join_run(const std::string& run, const Strings& recorder) {
 }
 
 void configure(const std::string& folder, const Strings& spare_folders, const Strings& variables, double timeout,
-               size_t stack_bytes, int locals, bool report, bool uploads, bool watch, double hang_seconds,
-               const Job& job) {
+               size_t stack_bytes, uint64_t inputs, int locals, bool report, bool uploads, bool watch,
+               double hang_seconds, const Job& job) {
+  if (inputs != 0 && cpython::is_attached()) python_copy::install();
   const std::lock_guard lock(settings_mutex);
   election::wait_if_crashing();  // a second change would overwrite the copy that the crash is reading
   settings::change([&](Settings& settings) {
@@ -77,6 +79,7 @@ void configure(const std::string& folder, const Strings& spare_folders, const St
     fill(settings.variables, variables);
     settings.timeout = static_cast<Microseconds>(timeout * kSecond);
     settings.stack_bytes = stack_bytes;
+    settings.inputs = inputs;
     settings.locals = static_cast<LocalsMode>(locals);
     settings.report = report;
     settings.uploads = uploads;

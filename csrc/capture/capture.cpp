@@ -141,6 +141,7 @@ bool send_to_recorder(const Capture& capture, View id) {
 void Capture::survey() {
   files::access = {!avoids_files, false};
   workspace.json.clear();
+  workspace.callers.clear();
   workspace.names.clear();
   workspace.sources.clear();
   workspace.path[0] = '\0';

@@ -30,7 +30,8 @@ struct Workspace {
   Hunted hunted;
   Stack event_stack;  // of the thread that the event is about
   View event_stopped_by;
-  Stack other_stack;  // of each other thread in turn
+  Stack other_stack;       // of each other thread in turn
+  List<pid_t, 3> callers;  // the threads that may have given the crashing code its input
   Names names;
   Sources sources;
   Json json;

@@ -1,4 +1,4 @@
-// CPython's internal headers, for the two C files that need them.
+// CPython's internal headers, for the C files that need them.
 #pragma once
 
 #define Py_BUILD_CORE_MODULE 1

@@ -88,6 +88,21 @@ class Operation {
     if (role == kAssigns) add_with_arrays(input(0), name(0), operands);
   }
 
+  void describe(Object keywords, Call& call) const {
+    const OpcodeRole role = instruction_.role();
+    const int32_t first = instruction_.opcode->detail;
+    if (!is_call(instruction_) || is_slot_lent() || may_be_replaced(first)) return;
+    call.callable = callable();
+    if (role == kCallsUnpacked) {
+      call.more_arguments = input(first);
+      call.more_keywords = first + 1 < count_ ? input(first + 1) : 0;
+      return;
+    }
+    const int32_t end = role == kCallsWithKeywords ? count_ - 1 : count_;
+    call.keywords = role == kCallsWithKeywords ? input(end) : keywords;
+    for (int32_t i = has_self_slot() ? 1 : first; i < end; ++i) call.arguments.add(input(i));
+  }
+
  private:
   Object input(int32_t index) const { return get(address_ + index * sizeof(Object)) & ~layout.reference_tag_bits; }
   const Expression& expression(int32_t index) const { return expressions_.in_slot(bottom_ + index); }
@@ -193,16 +208,40 @@ class Operation {
   const Expressions expressions_;
 };
 
+// Returns false unless the frame is at an instruction whose inputs can be read.
+bool find_operation(const Bytecode& bytecode, Instruction& current) {
+  if (!bytecode.find_current(current)) return false;
+  const int32_t count = count_inputs(current);
+  return count > 0 && count <= std::min(kMaxInputs, bytecode.depth_at(current.start));
+}
+
+// In 3.11 and 3.12 an instruction before the call names them.
+Object named_keywords(const Frame& frame, const Bytecode& bytecode, const Instruction& call) {
+  for (int32_t at = call.start - 1; at >= 0; --at) {
+    if (bytecode.depth_at(at) == Bytecode::kNone) continue;
+    const Instruction earlier = bytecode.at(at);
+    if (earlier.role() == kNamesKeywords) return item_of(get(frame.code + layout.code.constants), earlier.argument);
+    if (earlier.role() != kPreparesCall) break;
+  }
+  return 0;
+}
+
 }  // namespace
 
 void read_operands(const Frame& frame, bool is_busy, NameTest is_secret, Operands& operands) {
   const Bytecode bytecode(frame);
   Instruction current = {};
-  if (!bytecode.find_current(current)) return;
-  const int32_t count = count_inputs(current);
-  if (count <= 0 || count > std::min(kMaxInputs, bytecode.depth_at(current.start))) return;
+  if (!find_operation(bytecode, current)) return;
   const Operation operation(frame, bytecode, current, is_secret);
   if (operation.is_under_way(is_busy)) operation.list(operands);
+}
+
+void read_call(const Frame& frame, Call& call) {
+  const Bytecode bytecode(frame);
+  Instruction current = {};
+  if (!find_operation(bytecode, current)) return;
+  const Operation operation(frame, bytecode, current, [](View /*name*/) { return false; });
+  if (operation.is_under_way(true)) operation.describe(named_keywords(frame, bytecode, current), call);
 }
 
 }  // namespace segvcatch::cpython

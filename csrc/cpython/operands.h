@@ -28,4 +28,14 @@ struct Operands {
 // it does to wait for the GIL.
 void read_operands(const Frame& frame, bool is_busy, NameTest is_secret, Operands& operands);
 
+// The same operation as it would be made again, if it is a call.
+struct Call {
+  Object callable;                       // 0 if it is unknown
+  List<Object, 256> arguments;           // a method's object comes first
+  Object keywords;                       // the names of the last arguments, or 0
+  Object more_arguments, more_keywords;  // of f(*args, **kwargs)
+};
+
+void read_call(const Frame& frame, Call& call);
+
 }  // namespace segvcatch::cpython

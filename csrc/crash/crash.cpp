@@ -14,6 +14,7 @@
 #include "safe/signals.h"
 #include "safe/soft_errors.h"
 #include "sampling/status.h"
+#include "saving/saving.h"
 #include "shared/limits.h"
 #include "snapshot/snapshot.h"
 #include "snapshot/turn.h"
@@ -82,7 +83,9 @@ class Response {
     capture_.write_dump();
     dump_tried_ = true;
     tell_recorder();
-    if (reserved.workspace.is_saved() && wants_reporter_) run_reporter();
+    if (!reserved.workspace.is_saved()) return;
+    if (capture_.settings.inputs != 0) saving::save_call(capture_);
+    if (wants_reporter_) run_reporter();
   }
 
   void tell_recorder() const {

@@ -70,6 +70,7 @@ void add_ending(Text& out, const Workspace& workspace) {
     if (entry.stage == "reporter" || entry.stage == "folder") {
       add_name(out.add("segvcatch: "), entry.message).add('\n');
     }
+    if (entry.stage == "inputs") add_name(out.add("segvcatch: the call was "), entry.message).add('\n');
   }
   if (!workspace.is_saved()) return static_cast<void>(out.add("No dump could be written.\n"));
   add_shell_word(out.add("Full report: segvcatch symbolize "), workspace.path);

@@ -111,6 +111,10 @@ void set_system_call_result(ucontext_t& context, long result);
 uint64_t thread_pointer();
 bool is_under_valgrind();
 
+// Overwrites writable code with a jump that keeps a call's arguments.
+constexpr size_t kJumpBytes = 16;  // at most; functions start at least this far apart
+void write_jump(char* code, uint64_t target);
+
 // These two are in assembly, and take their arguments in the order that suits it.
 extern "C" void segvcatch_call_on_stack(void* argument, void* stack_top, void (*function)(void*));
 extern "C" long segvcatch_clone(int (*function)(void*), void* stack_top, long flags, void* cleared_at_exit,

@@ -244,4 +244,10 @@ bool is_under_valgrind() {
   return depth != 0;
 }
 
+void write_jump(char* code, uint64_t target) {
+  const uint64_t words[] = {0xd61f0200'58000050, target};  // ldr x16, .+8; br x16
+  std::memcpy(code, words, sizeof words);
+  __builtin___clear_cache(code, code + sizeof words);
+}
+
 }  // namespace segvcatch::arch

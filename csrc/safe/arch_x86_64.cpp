@@ -217,6 +217,12 @@ uint64_t thread_pointer() {
   return pointer;
 }
 
+void write_jump(char* code, uint64_t target) {
+  constexpr uint8_t kJump[] = {0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0};  // movabs $target, %rax; jmp *%rax
+  std::memcpy(code, kJump, sizeof kJump);
+  std::memcpy(code + 2, &target, sizeof target);
+}
+
 // Valgrind takes four rotations that cancel out, and an exchange that does nothing, as a request.
 bool is_under_valgrind() {
   const uint64_t request[6] = {kValgrindQuery};

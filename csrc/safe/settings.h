@@ -31,6 +31,7 @@ class Rank {
 struct Settings {
   Microseconds timeout;
   size_t stack_bytes;
+  uint64_t inputs;  // the most that a saved call may take; 0 for none
   LocalsMode locals;
   bool report;
   bool uploads;

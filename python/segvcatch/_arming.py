@@ -135,6 +135,7 @@ def _apply_settings() -> None:
         _encoded(_current.as_variables()),
         _current.timeout,
         _current.stack_bytes,
+        _current.inputs,
         _settings.LOCALS_MODES.index(_current.locals),
         _current.report,
         _current.has_destination,

@@ -8,6 +8,7 @@ def configure(
     variables: list[bytes],
     timeout: float,
     stack_bytes: int,
+    inputs: int,
     locals_mode: int,
     report: bool,
     uploads: bool,

@@ -7,6 +7,7 @@ import os
 
 PREFIX = "SEGVCATCH_"
 RUN_VARIABLE = "SEGVCATCH_RUN"  # no setting: it names the run, and so the recorder
+WHY_VARIABLE = "SEGVCATCH_WHY"  # nor is this: in a run of `segvcatch why`, it is INPUTS:FOLDER
 MAX_STACK_BYTES = 64 << 20
 _SECONDS_IN = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 LOCALS_MODES = ("none", "types", "values")  # in the order of the extension's enum
@@ -82,6 +83,13 @@ def _stack_size(value: object) -> int:
     return size
 
 
+def _inputs_size(value: object) -> int:
+    # Someone who takes it for a switch would save nothing.
+    if (size := parse_size(value)) and not 4096 <= size <= 1 << 40:
+        raise ValueError("it must be 0, or a size from 4KiB to 1TiB, such as 64MB")
+    return size
+
+
 def _folder_size(value: object) -> int:
     if not (size := parse_size(value)):
         raise ValueError("it must be above 0")
@@ -129,6 +137,7 @@ _PARSERS = {
     "timeout": parse_timeout,
     "stack_bytes": _stack_size,
     "locals": _locals_mode,
+    "inputs": _inputs_size,
     "upload_url": _upload_url,
     "upload_token": _word,
     "upload_memory": _flag,
@@ -153,6 +162,7 @@ class Settings:
     timeout: float = 23.0
     stack_bytes: int = 65536
     locals: str = "types"
+    inputs: int = 0
     upload_url: str = ""
     upload_token: str = ""
     upload_memory: bool = False
@@ -176,6 +186,13 @@ class Settings:
                 raise TypeError(f"segvcatch has no setting {name!r}; it has {', '.join(_PARSERS)}")
             parsed[name] = getattr(Settings(), name) if value is None else _parse(name, name, value)
         vars(self).update(parsed)
+        self.defer_to_why()
+
+    def defer_to_why(self) -> None:
+        """A run of `segvcatch why` sends nothing and leaves the dump folder alone, whatever the job asks for."""
+        inputs, _, folder = os.environ.get(WHY_VARIABLE, "").partition(":")
+        if folder and inputs.isdecimal():
+            vars(self).update(dict.fromkeys(_SECRET, ""), dir=folder, inputs=int(inputs), report=False, watch=False)
 
     @property
     def has_destination(self) -> bool:
@@ -204,6 +221,7 @@ def from_environment() -> "tuple[Settings, list[str]]":
                 setattr(settings, name, _parse(name, variable, value))
             except ValueError as error:
                 problems.append(f"{error}; using the default")
+    settings.defer_to_why()
     return settings, problems
 
 

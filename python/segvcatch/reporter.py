@@ -16,8 +16,9 @@ from typing import NoReturn
 
 from segvcatch import _settings
 from segvcatch.delivery import kubernetes, torchrun
+from segvcatch.format.file_names import call_path
 from segvcatch.format.job import identify
-from segvcatch.format.model import Dump
+from segvcatch.format.model import Dump, SavedCall
 from segvcatch.format.printable import printable
 from segvcatch.pipeline import complete
 from segvcatch.report.text import log_report, stack_text, summary
@@ -95,6 +96,11 @@ def explain(dump: Dump, path: str, deadline: float) -> list[str]:
     with _step("finding the job's command", notes):
         if dump.is_crash:
             note_job_command(dump)
+    with _step("looking for a saved call", notes):
+        if dump.is_crash and os.path.exists(call := call_path(path)):
+            from segvcatch.store.saved_calls import read_summary
+
+            dump.saved_call = SavedCall(call, outcome) if (outcome := read_summary(call, dump.id)) else None
     with _step("naming the frames", notes):
         complete(dump, Options(deadline=deadline))
     with _step("telling torchrun", notes):

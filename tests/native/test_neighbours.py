@@ -78,7 +78,7 @@ def test_a_crash_while_another_thread_changes_the_settings_finds_a_folder(die, a
     crash = die(
         """
         settings = (os.path.abspath("dumps").encode(), [b"x" * 100] * 100, [b"X=" + b"x" * 100] * 200, 23, 0, 0, 0, 0)
-        settings += (False, 0, (-1, 0, []))
+        settings += (False, False, 0, (-1, 0, []))
         lib.start_threads(lib.fault_soon, 1)
         while True:
             segvcatch._native.configure(*settings)

@@ -189,6 +189,25 @@ def test_the_reporter_starts_only_with_room_in_memory(die, tmp_path, megabytes, 
     assert "in work\n" in crash.stderr
 
 
+@pytest.mark.parametrize(
+    ("megabytes", "words"),
+    [
+        (30, "not saved: it needs 64 MB of memory, and 30 MB are left"),
+        (66, "`data` (it would pass the limit of"),
+        (4000, "with `data`"),
+    ],
+)
+def test_the_call_is_saved_only_within_the_memory_that_is_left(die, tmp_path, megabytes, words):
+    require_namespaces()
+    (tmp_path / "meminfo").write_text(f"MemTotal: 9999999 kB\nMemAvailable: {megabytes << 10} kB\n")
+    source = (
+        f"os.system('mount --bind {tmp_path}/meminfo /proc/meminfo')\n(lambda data: lib.fault(data))(bytes(5 << 20))"
+    )
+    crash = die(source, wrapper=OWN_MOUNTS, env={"SEGVCATCH_INPUTS": "64MB"})
+    assert (crash.status, len(crash.paths)) == (-signal.SIGSEGV, 1)
+    assert words in crash.stderr
+
+
 def test_a_collector_killed_during_the_report_loses_nothing(die, tmp_path):
     before = fake_reporter(tmp_path, "kill -KILL $PPID; exec sleep 100")
     crash = die(WITH_A_THREAD, "fault()", before=before, env={"SEGVCATCH_REPORT": 1})

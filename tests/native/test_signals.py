@@ -136,7 +136,8 @@ def test_an_exception_that_was_dealt_with_is_not_blamed(die):
 
 @needs_kernel
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
-def test_the_core_file_shows_the_fault_and_not_the_handler(die):
+@pytest.mark.parametrize("inputs", [0, "1MB"])
+def test_the_core_file_shows_the_fault_and_not_the_handler(die, inputs):
     if Path("/proc/sys/kernel/core_pattern").read_text().strip() != "core":
         pytest.skip("this system does not write core files to the working directory")
 
@@ -148,7 +149,7 @@ def test_the_core_file_shows_the_fault_and_not_the_handler(die):
             lib.wait_for_threads(2)
             lib.write_at(ctypes.c_void_p(0x1230))
             """,
-            env={"SEGVCATCH": armed},
+            env={"SEGVCATCH": armed, "SEGVCATCH_INPUTS": inputs},
         )
         questions = [
             "p $_siginfo.si_code",

@@ -111,6 +111,7 @@ void write_thread(Json& json, const Capture& capture, const ThreadToWrite& threa
     json.number("thread_id", thread.id);
     name.size() != 0 ? write_masked(json, "thread_name", name.view()) : json.null("thread_name");
     VariableWriter variables(capture, thread.stack, thread.variable_budget);
+    if (variables.is_caller()) capture.workspace.callers.add(thread.id);
     const bool has_all_frames = write_frames(json, capture, thread, variables, deadline);
     write_masked_if_any(json, "kernel_name", kernel_name.view());
     json.flag("holds_gil", holds_gil);

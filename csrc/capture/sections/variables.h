@@ -28,6 +28,8 @@ class VariableWriter {
   VariableWriter(const Capture& capture, const Stack& stack, VariableBudget& budget);
 
   bool has_values() const { return mode_ == LocalsMode::kValues; }
+  // Whether the crashing code may have had its input from this thread.
+  bool is_caller() const { return elements_ != nullptr; }
   size_t bytes_written() const { return bytes_written_; }
 
   // Takes each Python frame in turn, innermost first.

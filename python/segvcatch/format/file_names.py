@@ -12,6 +12,7 @@ ID_DIGITS = 8
 SUFFIX = ".json"
 PARTIAL_SUFFIX = ".part"  # follows the name of a file that is still being written
 JOURNAL_SUFFIX = ".journal"  # in place of SUFFIX; the pid is the recorder's
+CALL_SUFFIX = ".call"  # in place of SUFFIX: the failing call that was saved with that dump
 IN_JOURNAL = "#"  # JOURNAL#ID is the path of a dump that only a journal holds
 RECORD_SUFFIX = ".record"  # what earlier releases kept of a killed process
 # Asks the watched processes for a snapshot. It holds an id, and then the pids that are meant, or none for all.
@@ -41,6 +42,18 @@ def id_in_name(name: str) -> str | None:
 
 def is_dump_name(name: str) -> bool:
     return pid_in_name(name) is not None
+
+
+def call_path(dump_path: str) -> str:
+    return dump_path.removesuffix(".gz").removesuffix(SUFFIX) + CALL_SUFFIX
+
+
+def dump_of_call(path: str) -> str:
+    return path.removesuffix(CALL_SUFFIX) + SUFFIX
+
+
+def is_call_name(name: str) -> bool:
+    return name.endswith(CALL_SUFFIX) and is_dump_name(dump_of_call(name))
 
 
 def is_journal_name(name: str) -> bool:

@@ -12,6 +12,7 @@ from itertools import takewhile
 from typing import ClassVar, Literal, NewType, Optional, Union
 
 from segvcatch.format.base import Record, Send, record, sent
+from segvcatch.format.call_file import SAVED
 from segvcatch.format.collectives import Distributed
 from segvcatch.format.filesystems import Descriptors, Filesystem
 from segvcatch.format.position import Position
@@ -753,6 +754,19 @@ class Capture(Record):
 
 
 @record
+class SavedCall(Record):
+    """What SEGVCATCH_INPUTS saved beside the dump."""
+
+    ALWAYS = ("path", "summary")
+    path: str = ""
+    summary: str = ""  # "saved: …" or "not saved: …"
+
+    @property
+    def is_saved(self) -> bool:
+        return self.summary.startswith(SAVED)
+
+
+@record
 class Dump(Record):
     """One process at one event."""
 
@@ -776,6 +790,7 @@ class Dump(Record):
     progress: Optional[Progress] = sent(None)
     watch: Optional[Watch] = sent(None)  # None unless the process was watched
     hunt: Optional[Hunt] = sent(None)  # None unless the process ran under `segvcatch hunt`
+    saved_call: Optional[SavedCall] = None  # added by the reporter
     breadcrumbs: list[Breadcrumb] = sent(list)  # oldest first
     findings: list[Finding] = sent(list)  # best first
     modules: list[Module] = sent(list)

@@ -71,6 +71,7 @@ def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) ->
     head += _labelled("Last events", crumbs)
     head += _facts(events.details(dump))
     head += _memory(dump, LOG_SAMPLES) if dump.event.kind == "killed" else []
+    head += _saved_call(dump)
     head += _labelled("Incomplete", _at_most(gaps(dump), LOG_GAPS), "warning")
 
     best = dump.findings[:1]
@@ -122,7 +123,7 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
     lines: list[Line] = [[("segvcatch: ", "strong"), (headline(dump, with_context=False), _emphasis(dump))], BLANK]
     lines += _facts([("Dump", os.fspath(path)), *run_details(dump), *versions(dump)])
     lines += _labelled("Last events", [breadcrumb_text(crumb) for crumb in dump.breadcrumbs])
-    lines += _libraries(dump, unfold)
+    lines += _saved_call(dump) + _libraries(dump, unfold)
 
     def stack(group: list[Thread], role: str | None) -> list[Line]:
         return titled(threads.title(group, role), stack_lines(dump, group[0], unfold=unfold))
@@ -169,6 +170,10 @@ def _emphasis(dump: Dump) -> Style:
         event.kind in ("snapshot", "running") or event.resumed or (event.kind == "exited" and not event.status)
     )
     return "strong" if is_harmless else "alarm"
+
+
+def _saved_call(dump: Dump) -> list[Line]:
+    return _labelled("Inputs", [clip(dump.saved_call.summary, LOG_WIDTH)] if dump.saved_call else [])
 
 
 def _missing_thread(dump: Dump) -> list[Line]:
