@@ -2,9 +2,9 @@
 
 A run goes whole, with its journals and dumps, so no verdict changes. Damaged files and snapshots go first, then runs
 that ended well, unwatched crashes that are delivered or repeats, and the oldest failed runs. The newest failure, a run
-that is going on, the only undelivered dump of an unwatched crash and files that are not ours always stay. The limits
-hold for each folder by itself, so a subfolder is pruned only if it is named. The exit status is 1 if a file could not
-be removed.
+that is going on, the only undelivered dump of an unwatched crash and files that are not ours always stay. A saved call
+goes with its dump, or sooner if the dumps need the room. The limits hold for each folder by itself, so a subfolder is
+pruned only if it is named. The exit status is 1 if a file could not be removed.
 
 examples:
   segvcatch prune --dry-run

@@ -15,10 +15,10 @@ from segvcatch.delivery import destinations
 from segvcatch.delivery.inventory import StoredFile, inventory
 from segvcatch.delivery.state import Ledger, locked, state_folder, write_first
 from segvcatch.delivery.stored_runs import StoredRun, stored_runs
-from segvcatch.format.file_names import REQUEST, SUFFIX
+from segvcatch.format.file_names import REQUEST, SUFFIX, call_path, dump_of_call
 from segvcatch.jobs.failures import Failure
 from segvcatch.phrases import count
-from segvcatch.store.folder import may_be_over
+from segvcatch.store.folder import may_be_over, own_calls
 from segvcatch.store.writing import remove_file
 
 OVER_LIMITS = (
@@ -137,7 +137,23 @@ def _prune(
         for dump_id in {each for stored in files for each in stored.contents.ids} - left:
             ledger.forget(dump_id)
     result.is_over = is_over()
+    if not only_snapshots:
+        _prune_calls(folder, settings.max_bytes, {*map(call_path, keep)}, dry_run, result)
     return result
+
+
+def _prune_calls(folder: str, max_bytes: int, keep: set[str], dry_run: bool, result: Pruned) -> None:
+    """A saved call goes with its dump. The calls get only the room that the dumps leave, but the newest stays."""
+    statuses = sorted(own_calls(folder).items(), key=lambda pair: pair[1].st_mtime_ns)
+    sizes = {os.path.join(folder, name): status.st_size for name, status in statuses}
+    orphans = [path for path in sizes if dump_of_call(path) in result.removed or not os.path.exists(dump_of_call(path))]
+    older = [path for path in sizes if path not in orphans][:-1]
+    result.size += sum(sizes.values())
+    for path in [*orphans, *(path for path in older if path not in keep)]:
+        if (path in orphans or result.size > max_bytes) and (dry_run or remove_file(path)):
+            result.removed[path] = "saved call"
+            result.freed_bytes += sizes[path]
+            result.size -= sizes[path]
 
 
 def _is_whole(stored: StoredFile) -> bool:

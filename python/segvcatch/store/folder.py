@@ -13,6 +13,7 @@ from segvcatch.format.file_names import (
     READABLE_SUFFIXES,
     RECORD_SUFFIX,
     SUFFIX,
+    is_call_name,
     is_journal,
     is_journal_name,
     is_partial_name,
@@ -81,21 +82,32 @@ def _is_full(folder: str) -> bool:
 
 def own_files(folder: str) -> dict[str, os.stat_result]:
     """By name, this user's files directly in `folder` that may be dumps or journals, whole or partial. No links."""
+    return _own(
+        folder, lambda name: name.endswith((SUFFIX, RECORD_SUFFIX)) or is_journal_name(name) or is_partial_name(name)
+    )
+
+
+def own_calls(folder: str) -> dict[str, os.stat_result]:
+    """Likewise, the saved calls."""
+    return _own(folder, is_call_name)
+
+
+def _own(folder: str, is_wanted: Callable[[str], bool]) -> dict[str, os.stat_result]:
     found = {}
     with contextlib.suppress(FileNotFoundError):
-        for name in sorted(os.listdir(folder)):
-            if name.endswith((SUFFIX, RECORD_SUFFIX)) or is_journal_name(name) or is_partial_name(name):
-                with contextlib.suppress(OSError):
-                    status = os.lstat(os.path.join(folder, name))
-                    if stat.S_ISREG(status.st_mode) and (not hasattr(os, "geteuid") or status.st_uid == os.geteuid()):
-                        found[name] = status
+        for name in filter(is_wanted, sorted(os.listdir(folder))):
+            with contextlib.suppress(OSError):
+                status = os.lstat(os.path.join(folder, name))
+                if stat.S_ISREG(status.st_mode) and (not hasattr(os, "geteuid") or status.st_uid == os.geteuid()):
+                    found[name] = status
     return found
 
 
 def may_be_over(folder: str, max_dumps: int, max_bytes: int) -> bool:
     """Whether the folder can be over its limits, judged without opening a file."""
     files = own_files(folder)
-    return len(files) > max_dumps or sum(status.st_size for status in files.values()) > max_bytes
+    statuses = [*files.values(), *own_calls(folder).values()]
+    return len(files) > max_dumps or sum(status.st_size for status in statuses) > max_bytes
 
 
 def spares_in_use() -> list[str]:
