@@ -23,6 +23,10 @@ def start() -> None:
                 from segvcatch import _hunting
 
                 _hunting.start()
+            if "SEGVCATCH_WHY" in os.environ:
+                from segvcatch.replay import startup
+
+                startup.start()
         elif word not in ("", "0", "false", "no", "off"):
             raise ValueError("it must be 0 or 1")
     except Exception as error:

@@ -38,7 +38,7 @@ def test_section_has_its_table_and_nothing_of_the_next_and_fits_the_terminal():
 
 def test_command_in_a_section_stays_on_one_line():
     text = segvcatch("explain", "heap-corruption", env={"COLUMNS": 40}).stdout
-    assert "\n    segvcatch hunt python job.py     # the report gives the job" in text
+    assert "\n    segvcatch hunt python job.py     # `segvcatch why` does" in text
 
 
 @pytest.mark.parametrize(

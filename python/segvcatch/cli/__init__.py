@@ -20,6 +20,7 @@ COMMANDS = {
     "triage": "say why each job failed and which rank is to blame, and group dumps by bug",
     "run": "run a command, and catch the crashes of every Python process below it",
     "hunt": "run a command, and stop at the access that corrupts its memory",
+    "why": "turn a crash into a short reproducer, and prove its cause",
     "snapshot": "ask the processes of a watched job where they stand",
     "upload": "send the dumps that are waiting",
     "prune": "bring the dump folder within its limits",

@@ -19,6 +19,7 @@ examples:
   segvcatch run train.py --epochs 3       catch a job's crashes without changing its code
   segvcatch symbolize                     explain the newest dump
   segvcatch symbolize --all dump.json     every frame of every thread
+  segvcatch why train.py                  a short reproducer, and a cause that was tested
   segvcatch snapshot                      where a watched job's ranks stand now
   segvcatch triage /shared/dumps          which rank failed first, and why
 

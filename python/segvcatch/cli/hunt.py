@@ -25,12 +25,11 @@ from segvcatch.cli.environment import option
 from segvcatch.doctor.child import require_extension
 from segvcatch.format.errors import UserError
 from segvcatch.report.terminal import warn
-from segvcatch.supervisor.cgroup import memory_limit
+from segvcatch.supervisor.hunt_environment import LEAST_BUDGET, Hunt, default_budget
 
-DEFAULT_BUDGET, LEAST_BUDGET, MOST_BUDGET = 1 << 30, 1 << 20, 1 << 40
+MOST_BUDGET = 1 << 40
 MOST_SAMPLE = 1_000_000_000
 MOST_SLACK = 4096
-_SHARE_OF_MEMORY = 8  # the default budget is at most this part of it
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +52,6 @@ def run(options: argparse.Namespace) -> int:
     require_extension()
     plan = _make_plan(options)
     from segvcatch.supervisor.child_process import NOT_EXECUTABLE, NOT_FOUND
-    from segvcatch.supervisor.hunt_environment import Hunt
 
     plan.folder = tempfile.mkdtemp(prefix="segvcatch-hunt-")
     try:
@@ -69,8 +67,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _make_plan(options: argparse.Namespace) -> _hunting.Plan:
     plan = _hunting.Plan()
-    default_budget = max(min(DEFAULT_BUDGET, memory_limit() // _SHARE_OF_MEMORY), LEAST_BUDGET)
-    plan.budget = _size("--budget", options.budget, default_budget, LEAST_BUDGET, MOST_BUDGET)
+    plan.budget = _size("--budget", options.budget, default_budget(), LEAST_BUDGET, MOST_BUDGET)
     plan.min_size = _size("--min-size", options.min_size, plan.min_size, 0, plan.max_size)
     plan.max_size = _size("--max-size", options.max_size, plan.max_size, plan.min_size, plan.max_size)
     plan.slack = _size("--slack", options.slack, plan.slack, 0, MOST_SLACK)

@@ -32,10 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--watch", action="store_true", help="also explain hangs, exceptions and kills; print a verdict"
     )
+    add_command_arguments(parser, "a program or a script, and its arguments")
+
+
+def add_command_arguments(parser: argparse.ArgumentParser, help: str) -> None:
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
-    parser.add_argument(
-        "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="a program or a script, and its arguments"
-    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=help)
 
 
 def run(options: argparse.Namespace) -> int:

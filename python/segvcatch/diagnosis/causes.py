@@ -53,7 +53,10 @@ CAUSES = (
     *(concurrent_use, earlier_error, exit_race, forked_child, gil_not_held, interpreter_shutdown, limit_reached),
     *(blocked_io, busy_loop, dead_worker, deadlock, polled_file),
 )
+# Only an experiment of `segvcatch why` can show these.
+TESTED_IDS = ("array-layout", "odd-value", "import-order", "instruction-set", "thread-pool")
 FINDING_IDS = {
+    *TESTED_IDS,
     *(cause.id for cause in CAUSES if cause.id),
     *(meaning.finding for meaning in MEANINGS),
     *SYMPTOM_IDS,

@@ -131,7 +131,7 @@ def _call_key(dump: Dump, site: Site, call: Call | None) -> list[str]:
         return []
     if call.function:
         # Only its arguments tell one binding's template from another's.
-        return [call.function if is_glue(call) else _bare(call.function)]
+        return [call.function if is_glue(call) else function_key(call.function)]
     frames = [each.frame for each in site.natives[site.natives.index(call) :] if not each.inlined]
     return [next(_native_keys(dump, frames, inlines=False))]
 
@@ -258,7 +258,7 @@ def _names(dump: Dump, frame: Frame, inlines: bool) -> Iterator[str]:
     """With its inlined calls, a frame reads the same however much the compiler inlined."""
     names = [inline.function for inline in frame.inlines] if inlines else []
     for name in filter(None, [*names, frame.function]):
-        if not (bare := _bare(name)).startswith(_LANGUAGE_HELPERS):
+        if not (bare := function_key(name)).startswith(_LANGUAGE_HELPERS):
             yield bare
     if not frame.function:
         yield _library(dump, frame)
@@ -285,5 +285,6 @@ def _library(dump: Dump, frame: Frame) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _bare(function: str) -> str:
+def function_key(function: str) -> str:
+    """The same for a function however it was built."""
     return _BUILD_DETAIL.sub("", short_name(function))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from segvcatch.diagnosis.next_command import without_command
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.format.model import Dump, Finding, Frame, Inline, Thread
 from segvcatch.format.printable import printable
 from segvcatch.phrases import base_name, clip
-from segvcatch.privacy.sending import for_sending
+from segvcatch.privacy.masking import known_secrets, mask_text
+from segvcatch.privacy.sending import for_sending, mask
 from segvcatch.report import events, memory_table, quotes, threads
 from segvcatch.report.blocks import block_lines
 from segvcatch.report.conclusion import is_verdict, unexplained, verdict_lines
@@ -39,7 +41,14 @@ _SPECIAL = r"[\\`*\[\]<>|#&~$!]|(?<!\w)_|_(?![^\W_])"
 Scrub = Callable[[str], str]
 
 
-def bug_report(dump: Dump) -> str:
+class Reproduction(NamedTuple):
+    """What `segvcatch why` found."""
+
+    script: str
+    notes: Sequence[str]
+
+
+def bug_report(dump: Dump, reproduction: Reproduction | None = None) -> str:
     """It leaves out secrets, home folders, the values of locals, the host, the command line and the context."""
     scene = Scene(dump)  # whom to tell may depend on the faulting code, which the copy lacks
     dump = for_sending(dump, keep_memory=False)
@@ -55,6 +64,8 @@ def bug_report(dump: Dump) -> str:
     tasks = join([line for one in task_groups(dump) for line in titled(one.title, stack_lines(dump, one.stack))][1:])
     title, *rest = verdict_lines(dump)
     project = scene.words.report_to if scene.facts.origin in ("fault", "raise") else ""
+    maker = "why" if reproduction else "symbolize --markdown"
+    script = mask_text(reproduction.script.rstrip(), known_secrets(), is_source=True) if reproduction else ""
     parts = [
         f"## {_inline(scrub(f'{event(dump)}: {title}'))}",
         _inline(scrub(" ".join(rest))),
@@ -78,9 +89,11 @@ def bug_report(dump: Dump) -> str:
         _table(("Part", "Version"), versions(dump), scrub),
         _table(("Library", "Package", "Build id"), _libraries(dump), scrub),
         "### To reproduce",
-        "<!-- Add the smallest script that shows this, and say how often it does. -->",
-        "Made by `segvcatch symbolize --markdown`. `segvcatch explain FINDING` says what a finding means.",
-        _inline(scrub(without_command(unexplained(dump)))),
+        _fenced(scrub(script), "python")
+        or "<!-- Add the smallest script that shows this, and say how often it does. -->",
+        *(_inline(scrub(mask(note))) for note in (reproduction.notes if reproduction else ())),
+        f"Made by `segvcatch {maker}`. `segvcatch explain FINDING` says what a finding means.",
+        "" if reproduction else _inline(scrub(without_command(unexplained(dump)))),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -170,9 +183,9 @@ def _quote(lines: Sequence[str]) -> str:
     return clip("\n".join(map(printable, lines)), MAX_MESSAGE)
 
 
-def _fenced(text: str) -> str:
+def _fenced(text: str, language: str = "text") -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}text\n{text}\n{fence}" if text else ""
+    return f"{fence}{language}\n{text}\n{fence}" if text else ""
 
 
 def _inline(text: str) -> str:

@@ -91,7 +91,7 @@ def supervise(
     parent, environment = os.getpid(), for_deepspeed(command, environment)
     if not (child := os.fork()):
         try:
-            _die_with_parent(parent)
+            die_with_parent(parent)
             signal.signal(signal.SIGCHLD, on_child)
             # Python ignores these two for itself, and catches SIGINT.
             interrupt = [signal.SIGINT] if callable(signal.getsignal(signal.SIGINT)) else []
@@ -136,7 +136,7 @@ def _next_signal(numbers: Iterable[int], seconds: float) -> int | None:
     return received.si_signo if received else None
 
 
-def _die_with_parent(parent: int) -> None:
+def die_with_parent(parent: int) -> None:
     """The parent cannot forward SIGKILL, so ask the kernel to send it when the parent dies."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))

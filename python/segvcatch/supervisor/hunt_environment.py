@@ -12,14 +12,21 @@ from typing import NamedTuple
 import segvcatch
 from segvcatch import _hunting
 from segvcatch.format.errors import UserError
+from segvcatch.supervisor.cgroup import memory_limit
 
 LIBRARY = "libsegvcatch_hunt.so"
+USUAL_BUDGET, LEAST_BUDGET = 1 << 30, 1 << 20
+_SHARE_OF_MEMORY = 8  # the default budget is at most this part of it
 _OTHER_ALLOCATOR = re.compile(r"lib(jemalloc|tcmalloc|mimalloc|tbbmalloc_proxy|snmalloc|hoard|rpmalloc)")
 _SANITIZER = re.compile(r"lib(clang_rt\.)?(hwa|[altm])san")
 # Each makes a library take its blocks from malloc. A value that the user has set stays.
 _POOL_SWITCHES = {_hunting.ARROW_POOL: "system", "GLIBCXX_FORCE_NEW": "1", "G_SLICE": "always-malloc"}
 # Each release of a block interrupts every processor that runs a thread of the process, so idle ones should sleep soon.
 _OPENMP_SPINS = "1000"
+
+
+def default_budget() -> int:
+    return max(min(USUAL_BUDGET, memory_limit() // _SHARE_OF_MEMORY), LEAST_BUDGET)
 
 
 class Counts(NamedTuple):
