@@ -46,13 +46,13 @@ def test_cause_is_not_asked_about_a_symptom_that_it_cannot_explain(monkeypatch):
 
 @pytest.mark.parametrize(
     ("link", "start"),
-    [(Link.NONE, "The cause is not known. To see"), (Link.CLUE, "The cause is not known. It is odd. To see")],
+    [(Link.NONE, "The cause is not known. To get"), (Link.CLUE, "The cause is not known. It is odd. To get")],
 )
 def test_symptom_with_no_cause_says_so_and_names_a_command(monkeypatch, link, start):
     monkeypatch.setattr(diagnosis, "CAUSES", [claiming("odd", link)])
     unexplained = diagnosed(made_up.null_read()).findings[0].unexplained
     assert unexplained.startswith(start)
-    assert unexplained.endswith("`SEGVCATCH_LOCALS=values python train.py`.")
+    assert unexplained.endswith("`segvcatch why python train.py`.")
 
 
 def test_explained_symptom_asks_for_no_rerun(monkeypatch):

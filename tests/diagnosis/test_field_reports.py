@@ -53,7 +53,9 @@ def test_crash_during_an_import_on_a_release_candidate(run, site):
     diagnose(dump)
     sentence = last_sentence(log_report(dump, crashed.path))
     assert "The cause is not known. This Python, 3.11.0rc1, is a pre-release." in sentence
-    assert sentence.endswith("run `python -c 'import toolkit'`.")
+    assert (
+        "run `python -c 'import toolkit'`. To get a reproducer and test for the cause, run `segvcatch why " in sentence
+    )
 
 
 @pytest.mark.skipif(not shutil.which("dpkg") or not ctypes.util.find_library("lzma"), reason="needs Debian's liblzma")

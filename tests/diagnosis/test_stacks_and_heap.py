@@ -78,7 +78,7 @@ def test_double_free_warns_that_the_stack_may_be_innocent(explain):
     assert stated(dump) == ["heap-corruption"]
     assert "double free" in said(dump, "heap-corruption")
     assert "may be innocent" in dump.findings[0].summary
-    assert "`segvcatch hunt " in dump.findings[0].unexplained
+    assert "`segvcatch why " in dump.findings[0].unexplained
 
 
 def test_fault_inside_free_is_likely_heap_corruption(explain):

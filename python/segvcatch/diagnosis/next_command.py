@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from segvcatch.format.file_names import ID_DIGITS, dump_of_call
 from segvcatch.format.model import Dump, Hunt
 from segvcatch.phrases import count
 from segvcatch.privacy.dump_masking import mask_command
@@ -12,8 +13,8 @@ from segvcatch.stack.commands import job_command, shell_text
 
 # The log's report cuts a longer line, and half a command is worse than none.
 MAX_COMMAND = 300
-_HUNT, _VALUES = "segvcatch hunt", "SEGVCATCH_LOCALS=values"
-_COMMAND = rf"`({_HUNT}|{_VALUES}) [^`]+`"
+_HUNT, _WHY = "segvcatch hunt", "segvcatch why"
+_COMMAND = rf"`({_HUNT}|{_WHY}) [^`]+`"
 _STARTERS = {"mpi": "mpirun or srun", "slurm": "srun"}
 
 
@@ -22,12 +23,13 @@ def hunt_advice(dump: Dump, purpose: str) -> str:
     return _what_hunt_missed(dump.hunt) if dump.hunt else _rerun(dump, purpose, _HUNT)
 
 
-def values_advice(dump: Dump) -> str:
-    """For a crash that the call's arguments decide."""
-    frames = dump.crashed.frames if dump.crashed else []
-    if any(local.value is not None for frame in frames for local in (*frame.locals, *frame.operands)):
-        return "To report it, paste what `segvcatch symbolize --markdown` prints."
-    return _rerun(dump, "To see the values that the call is given", _VALUES)
+def why_advice(dump: Dump) -> str:
+    missed = f"{_what_hunt_missed(dump.hunt)} " if dump.hunt else ""
+    purpose = f"{missed}To get a reproducer and test for the cause"
+    if dump.saved_call and dump.saved_call.is_saved:
+        path = shell_text([dump_of_call(dump.saved_call.path)])
+        return f"{purpose}, run `{_WHY} {path if len(path) <= MAX_COMMAND else dump.id[:ID_DIGITS]}`."
+    return _rerun(dump, purpose, _WHY)
 
 
 def _rerun(dump: Dump, purpose: str, prefix: str) -> str:
@@ -37,7 +39,7 @@ def _rerun(dump: Dump, purpose: str, prefix: str) -> str:
     if not text or len(text) > MAX_COMMAND:
         return f"{purpose}, put `{prefix}` before {_starter(dump)}."
     starter = _STARTERS.get(dump.job.launcher or "") if (dump.job.world_size or 0) > 1 else None
-    if starter and prefix != _HUNT:  # a launcher runs a program, and not a line of the shell
+    if starter and prefix != _HUNT:  # it must see every rank, and run the job again
         return f"{purpose}, put `{prefix}` before the command of {starter}."
     action = f"have {starter} run" if starter else "run"
     return f"{purpose}, {action} `{prefix} {text}`{f', with each {MASK} filled in' * (MASK in text)}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from segvcatch.diagnosis.cause import Claim, Link, cause
+from segvcatch.diagnosis.next_command import why_advice
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.diagnosis.symptom import OWN_CRASH, Symptom
 from segvcatch.diagnosis.wording import line_of
@@ -40,7 +41,9 @@ def library_load(scene: Scene) -> Claim | None:
     inside = f", in a call into {library_label(met)}" if met else ""
     package = next(iter(chain), "").partition(".")[0]
     alone = f"import {package}" if package.isidentifier() else f"import ctypes; ctypes.CDLL({module and module.path!r})"
-    command = f"To see whether it crashes by itself, run `{shell_text(['python', '-c', alone])}`."
+    command = (
+        f"To see whether it crashes by itself, run `{shell_text(['python', '-c', alone])}`. {why_advice(scene.dump)}"
+    )
     summary = f"The crash came while {library} was loading{importing}{origin}{inside}."
     return Claim(Link.PHASE, summary, [stage, *evidence, *scene.words.fault_evidence()], _ADVICE, command=command)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segvcatch.diagnosis.next_command import hunt_advice, values_advice
+from segvcatch.diagnosis.next_command import why_advice
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.diagnosis.symptom import TERMINATES, THROWS
 from segvcatch.diagnosis.symptoms.description import Description
@@ -29,7 +29,7 @@ def cxx_exception(scene: Scene) -> Description:
         evidence,
         "Fix the error in the message. " * bool(message)
         + f"Native code should catch it and raise a Python exception, so report the abort to {scene.words.report_to}.",
-        None if quote else values_advice(scene.dump),
+        None if quote else why_advice(scene.dump),
         is_certain=bool(facts.native_named(*THROWS, *TERMINATES)),
     )
 
@@ -56,7 +56,7 @@ def assertion(scene: Scene) -> Description:
     if _is_glibcs_own(scene):
         evidence = [f"The check is the C library's own, in a call from {describe(site)}."] if site else []
         advice = "What the C library was handed, such as a mutex, had probably been freed or overwritten, so"
-        command = hunt_advice(scene.dump, "To see who freed or overwrote it")
+        command = why_advice(scene.dump)
     # The C++ library prints its condition, and keeps no record of it.
     ending, printed = (".", []) if facts.message else (facts.output.ending, facts.output.evidence)
     advice += f" report it to {scene.words.report_to}."
@@ -81,7 +81,7 @@ def abort(scene: Scene) -> Description:
         advice = f"Fix what the message names. If it names nothing in your hands, report it to {scene.words.report_to}."
         return Description(summary, evidence, advice)
     advice = f"Read the log before this report for the reason. If it gives none, report it to {scene.words.report_to}."
-    return Description(summary, evidence, advice, values_advice(scene.dump))
+    return Description(summary, evidence, advice, why_advice(scene.dump))
 
 
 def _manner(scene: Scene) -> tuple[str, list[str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from segvcatch.diagnosis.facts import NULL_ZONE, is_canonical, signed
-from segvcatch.diagnosis.next_command import hunt_advice, values_advice
+from segvcatch.diagnosis.next_command import why_advice
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.diagnosis.symptoms.description import Description
 from segvcatch.diagnosis.wording import MAX_NAME, describe
@@ -14,7 +14,6 @@ from segvcatch.stack.glibc_messages import heap_complaint
 
 # A loop that runs off a buffer faults within one vector of the first page that is missing.
 _VECTOR = 64
-_OVERRUN_OR_FREED = "To see whether a block of the heap was overrun or freed"
 
 
 def null_pointer(scene: Scene) -> Description:
@@ -35,7 +34,7 @@ def null_pointer(scene: Scene) -> Description:
         evidence,
         "Check that call's arguments for an object that is empty, closed, released or not yet set up. "
         f"Native code should raise an error instead, so report it to {scene.words.report_to}.",
-        values_advice(scene.dump),
+        why_advice(scene.dump),
         is_certain=0 <= offset < NULL_ZONE,
     )
 
@@ -66,7 +65,7 @@ def unmapped(scene: Scene) -> Description:
         [*evidence, *scene.words.fault_evidence()],
         "Look for a buffer that was freed, closed or unmapped while an array still pointed to it, and for an index far "
         f"out of range. If the input is valid, report it to {scene.words.report_to}.",
-        hunt_advice(scene.dump, _OVERRUN_OR_FREED),
+        why_advice(scene.dump),
     )
 
 
@@ -80,7 +79,7 @@ def protected(scene: Scene) -> Description:
     if any(has_trait(module, Trait.GPU_DRIVER) for module in scene.dump.modules):
         advice += " GPU memory looks like this to the CPU, so check that no GPU buffer goes to code for the CPU."
     summary = f"{scene.words.access_phrase} memory that is reserved or a guard page {scene.words.where}."
-    return Description(summary, _within_mapping(scene), advice, hunt_advice(scene.dump, _OVERRUN_OR_FREED))
+    return Description(summary, _within_mapping(scene), advice, why_advice(scene.dump))
 
 
 def read_only(scene: Scene) -> Description:
@@ -97,7 +96,7 @@ def read_only(scene: Scene) -> Description:
     advice = (
         f"The target is a string literal, or the pointer or the index is wrong. Report it to {scene.words.report_to}."
     )
-    return Description(summary, _within_mapping(scene), advice, hunt_advice(scene.dump, _OVERRUN_OR_FREED))
+    return Description(summary, _within_mapping(scene), advice, why_advice(scene.dump))
 
 
 def _within_mapping(scene: Scene) -> list[str]:
@@ -140,7 +139,7 @@ def wild_jump(scene: Scene) -> Description:
         "Look for a ctypes or cffi callback that was garbage-collected, an object used after it was freed, or a "
         f"library that was unloaded. If none is yours, report it to {scene.words.report_to}."
     )
-    command = hunt_advice(scene.dump, "To see whether the pointer came from a freed block")
+    command = why_advice(scene.dump)
     return Description(f"Call through {pointer} {scene.words.where}.", evidence, advice, command)
 
 
@@ -173,6 +172,6 @@ def heap_damaged(scene: Scene) -> Description:
         f"the allocator noticed it {scene.words.where}.",
         evidence,
         "Suspect the native calls just before this one, and the indexes and shapes that they were given.",
-        hunt_advice(scene.dump, "To stop at the code that does the damage"),
+        why_advice(scene.dump),
         is_certain=bool(complaint),
     )

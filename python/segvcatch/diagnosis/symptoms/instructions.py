@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segvcatch.diagnosis.next_command import hunt_advice, values_advice
+from segvcatch.diagnosis.next_command import why_advice
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.diagnosis.symptom import trap_instruction
 from segvcatch.diagnosis.symptoms.description import Description
@@ -15,7 +15,7 @@ def illegal(scene: Scene) -> Description:
         [*([f"The instruction is {instruction.text}."] if instruction else []), *scene.words.fault_evidence()],
         "It is newer than the CPU, or privileged, or the code is damaged. "
         "Try the job on a newer CPU, and install the library again.",
-        hunt_advice(scene.dump, "To see whether a freed pointer led there"),
+        why_advice(scene.dump),
     )
 
 
@@ -27,7 +27,7 @@ def trap(scene: Scene) -> Description:
         [*evidence, *scene.words.fault_evidence(), *output.evidence],
         "Compilers put it where a check fails or in code that should be unreachable. "
         f"Report it to {scene.words.report_to}.",
-        None if output.error else values_advice(scene.dump),
+        None if output.error else why_advice(scene.dump),
     )
 
 
@@ -44,7 +44,7 @@ def arithmetic(scene: Scene) -> Description:
         evidence,
         "Look for a size, a step or a count of zero in what that call is given, such as an empty batch. "
         f"Native code should raise an error instead, so report it to {scene.words.report_to}.",
-        values_advice(scene.dump),
+        why_advice(scene.dump),
     )
 
 
@@ -71,5 +71,5 @@ def other_fault(scene: Scene) -> Description:
         f"{scene.facts.signal} {scene.words.where}".rstrip() + ".",
         [f"The signal is {scene.facts.crash.type}.", *scene.words.fault_evidence()],
         f"If the call's input is valid, report it to {scene.words.report_to}.",
-        hunt_advice(scene.dump, "To see whether a block of the heap was overrun or freed"),
+        why_advice(scene.dump),
     )

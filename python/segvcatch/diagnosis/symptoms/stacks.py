@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from segvcatch.diagnosis.fault.recursion import Recursion, find_recursion, progress_of, where_it_recursed
-from segvcatch.diagnosis.next_command import values_advice
+from segvcatch.diagnosis.next_command import why_advice
 from segvcatch.diagnosis.scene import Scene
 from segvcatch.diagnosis.symptoms.description import Description
 from segvcatch.diagnosis.wording import MAX_NAME, describe
@@ -57,7 +57,7 @@ def _by_recursion(scene: Scene, recursion: Recursion, room: int, evidence: list[
     if progress == "countdown" or (room < SMALL_STACK and progress is None):
         return Description(f"{summary}.", evidence, f"Bound the depth. {_enlarge(scene, room, 'For a larger stack')}")
     advice = "Nothing shows that the recursion would end, so find why its last case is never reached."
-    return Description(f"{summary}.", evidence, advice, values_advice(scene.dump))
+    return Description(f"{summary}.", evidence, advice, why_advice(scene.dump))
 
 
 def _largest_frame(scene: Scene) -> tuple[int, str]:

@@ -1,4 +1,4 @@
-"""A crash that damage to the heap may explain advises the command that hunts the same job."""
+"""A crash whose cause is not known advises the command that runs the same job under `segvcatch why`."""
 
 import json
 import re
@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from segvcatch.diagnosis.next_command import hunt_advice
 from segvcatch.format import model
 from segvcatch.privacy.sending import for_sending
 from segvcatch.report.markdown import bug_report
@@ -31,7 +32,7 @@ def advice(dump):
 
 
 def advised(text):
-    return re.search(r"`segvcatch hunt ([^`]+)`", text)[1]
+    return re.search(r"`segvcatch why ([^`]+)`", text)[1]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def advised(text):
     ],
 )
 def test_a_shell_reads_the_printed_command_back_word_for_word(command):
-    line = next(line for line in log_report(corrupted(command), "a.json").splitlines() if "segvcatch hunt" in line)
+    line = next(line for line in log_report(corrupted(command), "a.json").splitlines() if "segvcatch why" in line)
     printer = shlex.join([sys.executable, "-c", "import json, sys; print(json.dumps(sys.argv[1:]))"])
     assert json.loads(run(["bash", "-c", f"{printer} {advised(line)}"]).stdout) == command
 
@@ -50,12 +51,12 @@ def test_a_shell_reads_the_printed_command_back_word_for_word(command):
 def test_secrets_are_masked_and_the_command_survives_sending():
     dump = corrupted(["python", "train.py", "--hf-token", "hunter 22", "--password=hunter22", "--lr", "3"])
     for text in (advice(dump), advice(for_sending(dump, keep_memory=False))):
-        assert "`segvcatch hunt python train.py --hf-token '***' '--password=***' --lr 3`, with each ***" in text
+        assert "`segvcatch why python train.py --hf-token '***' '--password=***' --lr 3`, with each ***" in text
 
 
 def test_public_bug_report_leaves_the_command_out():
     report = bug_report(corrupted(["python", "train.py", "--customer", "acme", "--token=x"]))
-    assert "`segvcatch hunt COMMAND`." in report
+    assert "`segvcatch why COMMAND`." in report
     assert "acme" not in report
 
 
@@ -78,20 +79,21 @@ def test_rank_on_one_host_gets_a_torchrun_command_even_without_the_reporter():
 )
 def test_no_command_is_given_where_it_would_not_run_the_job(command, environment, job, words):
     text = advice(corrupted(command, environment, job=model.Job(**job)))
-    assert "put `segvcatch hunt` before" in text
+    assert "put `segvcatch why` before" in text
     assert words in text
 
 
-def test_task_of_srun_is_to_be_hunted_below_it():
+def test_task_of_srun_is_hunted_below_it_and_asked_about_above_it():
     dump = corrupted(["python", "a.py"], job=model.Job(launcher="slurm", world_size=8))
-    assert "have srun run `segvcatch hunt python a.py`" in advice(dump)
+    assert "have srun run `segvcatch hunt python a.py`" in hunt_advice(dump, "To see")
+    assert "put `segvcatch why` before the command of srun" in advice(dump)
 
 
 @pytest.mark.parametrize(("unguarded", "words"), [(0, "a library's own pool"), (1500, "1,500 blocks of 2,000")])
 def test_run_that_was_hunted_is_told_what_hunting_missed(unguarded, words):
     text = advice(corrupted(["python", "a.py"], hunt=model.Hunt(500, unguarded)))
     assert words in text
-    assert "a.py" not in text
+    assert "`segvcatch hunt" not in text
 
 
 WORKERS = """
