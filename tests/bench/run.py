@@ -7,6 +7,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import crashing
+import explaining
 import healthy
 import hunting
 import triage_scale
@@ -29,6 +30,8 @@ BENCHMARKS = {
     "scaling": crashing.scaling,
     "hunting": hunting.hunting,
     "valgrind": hunting.valgrind,
+    "saving": explaining.saving,
+    "replaying": explaining.replaying,
     "triage": triage_scale.main,
 }
 
