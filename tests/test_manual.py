@@ -34,7 +34,7 @@ def test_the_readmes_program_and_commands_run(tmp_path):
     assert job.stderr.splitlines()[-2].startswith("Null pointer read")
 
     commands = re.findall(r"^segvcatch .*", "".join(blocks("README.md", "sh")[:2]), re.MULTILINE)
-    assert len(commands) == 6
+    assert len(commands) == 7
     answers = {"demo": "Null pointer write", "doctor": "would be caught"}
     for command in commands:
         result = run(["sh", "-c", command], cwd=tmp_path, env=env)
