@@ -59,6 +59,14 @@ void copy_to_stack(const char* bytes, long count) {
   for (long i = count - 1; i >= 0; i -= 512) copy[i] = bytes[i];
 }
 
+void fault_if_long(long count) {
+  if (count > 5000) fault();
+}
+
+void fault_unless_set(const char* variable) {
+  if (getenv(variable) == nullptr) fault();
+}
+
 void not_thread_safe() {
   static int* volatile shared;
   int own = 0;

@@ -1,6 +1,7 @@
 """`segvcatch why` finds the cause of real crashes, and claims nothing that it has not shown."""
 
 import random
+import re
 import signal
 import sys
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from segvcatch.why import proof
 from segvcatch.why.experiments.experiment import Experiment
 from segvcatch.why.setups import Outcome, Raised
 from segvcatch.why.shrink_data import shrink_length
+from support.building import PROGRAMS, build_library
 from support.crashing import run
 from support.why import ask, first_crash, write_job
 
@@ -77,6 +79,25 @@ def test_a_stack_that_is_too_small(why):
     assert (asked.finding, asked.proved) == ("stack-overflow", True)
     assert "ulimit -s" in asked.workaround
     assert asked.reproduce() == -signal.SIGSEGV
+
+
+def test_a_size_is_proved_with_all_the_data_in_pieces(why):
+    asked = why("data = bytes(40_000)\nlib.fault_if_long(len(data))")
+    assert (asked.finding, asked.proved) == ("oversized-input", True)
+    assert re.search(r"when `data` has about 5,\d{3} characters or more", asked.summary)
+    assert asked.tally("with all of `data` in pieces") == (0, 10)
+
+
+@pytest.mark.parametrize(
+    ("variable", "finding"), [("OPENBLAS_NUM_THREADS", "thread-pool"), ("OPENBLAS_CORETYPE", "instruction-set")]
+)
+def test_a_switch_of_the_library_that_ends_the_crash(tmp_path, monkeypatch, variable, finding):
+    monkeypatch.delenv(variable, raising=False)
+    build_library(PROGRAMS / "unchecked.cpp", tmp_path / "libopenblas.so")
+    write_job(tmp_path, f"import ctypes\nctypes.CDLL('./libopenblas.so').fault_unless_set({variable.encode()})")
+    asked = ask(tmp_path, "job.py")
+    assert (asked.finding, asked.proved) == (finding, True)
+    assert asked.workaround.startswith(f"Set {variable}=")
 
 
 def test_threads_that_must_not_run_at_once(why):
