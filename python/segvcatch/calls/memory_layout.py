@@ -31,6 +31,12 @@ def storage_bytes(tensor: Any) -> int:
     return int(storage.size() * storage.element_size())
 
 
+def is_released(tensor: Any) -> bool:
+    """Whether its storage was resized to less than its elements need."""
+    needed = (tensor.storage_offset() + reach(tensor.shape, tensor.stride(), 1)[1]) * tensor.element_size()
+    return bool(tensor.numel() and needed > storage_bytes(tensor))
+
+
 def is_dense(tensor: Any) -> bool:
     """Whether its storage, shape and strides are all there is to it."""
     torch = sys.modules["torch"]

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import cloudpickle
 
 from segvcatch.calls import packages
-from segvcatch.calls.memory_layout import is_dense, is_read_only_mapping, reach, storage_bytes, storage_of
+from segvcatch.calls.memory_layout import is_dense, is_read_only_mapping, is_released, reach, storage_bytes, storage_of
 
 PROTOCOL = 5
 _LARGEST_ALIGNMENT = 64
@@ -83,8 +83,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _tensor(self, tensor: Any, is_parameter: bool) -> Any:
         device, item = str(tensor.device), tensor.element_size()
         size = reach(tensor.shape, [step * item for step in tensor.stride()], item)[1]
-        offset, held = tensor.storage_offset(), storage_bytes(tensor)
-        is_whole = not size or offset * item + size <= held
+        held, is_whole = storage_bytes(tensor), not is_released(tensor)
         if device not in ("cpu", "meta"):
             self.devices.add(device)
         memory = self._memory(tensor.data_ptr(), size if is_whole and device == "cpu" else 0)

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import ast
 import platform
-import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from segvcatch.calls.syntax import DEFINITIONS, unparse
 from segvcatch.format.printable import printable
 from segvcatch.phrases import count
 from segvcatch.why.case import Case
@@ -66,7 +63,7 @@ class Checker:
     def _choices(self, case: Case, larger: Sequence[Script]) -> Iterator[tuple[Script, bool]]:
         is_hunted = bool(case.setup.conditions.hunt)
         yield case.script, False
-        yield from [(_repeated(case.script), False)] if is_hunted else []
+        yield from [(case.script.in_loop(f"for _ in range({_REPEATS})"), False)] if is_hunted else []
         yield from ((script, False) for script in larger if script != case.script)
         yield from [(case.script, True)] if is_hunted else []
 
@@ -102,10 +99,3 @@ class Checker:
         comments = [printable(what), printable(f"{', '.join(versions)}, on Linux {platform.machine()}")]
         texts = (script.text(comments, is_spaced) for is_spaced in (True, False))
         return next((text for text in texts if len(text.splitlines()) <= MAX_LINES), None)
-
-
-def _repeated(script: Script) -> Script:
-    definitions = [each for each in script.statements if isinstance(each, DEFINITIONS)]
-    body = unparse(each for each in script.statements if not isinstance(each, DEFINITIONS))
-    loop = ast.parse(f"for _ in range({_REPEATS}):\n{textwrap.indent(body, '    ')}").body
-    return replace(script, code=unparse([*definitions, *loop]))

@@ -7,6 +7,7 @@ import builtins
 import os
 import re
 import shutil
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -66,6 +67,14 @@ class Script:
         imports = [line for line in self.imports if bound_names([ast.parse(line)]) & mentioned_names(statements)]
         variables = {name: value for name, value in self.variables.items() if name in free}
         return replace(self, code=unparse(statements), variables=variables, imports=imports)
+
+    def in_loop(self, header: str) -> Script:
+        """With all but the definitions as the body of a loop, such as `for _ in range(9)`."""
+        statements = self.statements
+        definitions = [each for each in statements if isinstance(each, DEFINITIONS)]
+        body = unparse(each for each in statements if not isinstance(each, DEFINITIONS))
+        loop = ast.parse(f"{header}:\n{textwrap.indent(body, '    ')}").body
+        return replace(self, code=unparse([*definitions, *loop]))
 
     def preamble(self) -> list[str]:
         """The statements that set the process up and import."""

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from segvcatch.calls.memory_layout import is_dense, reach, storage_bytes
+from segvcatch.calls.memory_layout import is_dense, is_released, reach, storage_bytes
 from segvcatch.replay.values import numbers
 from segvcatch.replay.values.kind import (
     MAX_LITERAL_CHARACTERS,
@@ -27,11 +27,6 @@ def _torch() -> Any:
     return sys.modules["torch"]
 
 
-def _is_released(tensor: Any) -> bool:
-    needed = (tensor.storage_offset() + reach(tensor.shape, tensor.stride(), 1)[1]) * tensor.element_size()
-    return bool(tensor.numel() and needed > storage_bytes(tensor))
-
-
 def _like(tensor: Any, data: Any) -> Any:
     if isinstance(tensor, _torch().nn.Parameter):
         return _torch().nn.Parameter(data, tensor.requires_grad)
@@ -47,7 +42,7 @@ class Tensor(Kind):
         if isinstance(value, _torch().dtype):
             return str(value)
         shape, data = tuple(value.shape), value.detach()
-        if _is_released(value):
+        if is_released(value):
             writer.follow_with(f".untyped_storage().resize_({storage_bytes(value)})")
             data = data.new_ones(shape)
         if data.is_contiguous():
@@ -77,7 +72,7 @@ class Tensor(Kind):
         return f"torch.load({name!r})"
 
     def shape(self, value: Any) -> Sequence[int]:
-        return () if isinstance(value, _torch().dtype) or _is_released(value) else value.shape
+        return () if isinstance(value, _torch().dtype) or is_released(value) else value.shape
 
     def take(self, value: Any, axis: int, spans: list[slice]) -> Any:
         pieces = [value.detach()[(slice(None),) * axis + (span,)] for span in spans]
@@ -92,7 +87,7 @@ class Tensor(Kind):
         if isinstance(value, _torch().dtype):
             return
         data = value.detach()
-        if _is_released(value):
+        if is_released(value):
             oddity, change = f"the storage of {label} is smaller than its shape", f"with a storage that fits {label}"
             remedy = f"find the `resize_` that left {label} so, and restore its storage before the call"
             yield Oddity("dangling-buffer", oddity, change, remedy, _like(value, data.new_ones(data.shape)))

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import textwrap
-from dataclasses import replace
-
-from segvcatch.calls.syntax import DEFINITIONS, unparse
 from segvcatch.phrases import listing
 from segvcatch.why.experiments.experiment import Experiment
 from segvcatch.why.setups import Setup
@@ -21,16 +16,13 @@ def in_pieces(whole: Setup, threshold: Threshold) -> Experiment | None:
     length = script.variables[names[0]].shape[0] if script else 0
     if not script or not threshold.is_for_any_values or length > piece * _MOST_PIECES:
         return None
-    definitions = [each for each in script.statements if isinstance(each, DEFINITIONS)]
-    body = unparse(each for each in script.statements if not isinstance(each, DEFINITIONS))
     listed = ", ".join(names) + ","
     pieces = f"[[_whole[_at : _at + {piece}] for _whole in ({listed})] for _at in range(0, {length}, {piece})]"
-    loop = ast.parse(f"for {listed} in {pieces}:\n{textwrap.indent(body, '    ')}").body
     label = listing([f"`{name}`" for name in names])
     return Experiment(
         "oversized-input",
         f"with all of {label} in pieces of {piece:,} {threshold.unit}",
-        whole.with_script(replace(script, code=unparse([*definitions, *loop]))),
+        whole.with_script(script.in_loop(f"for {listed} in {pieces}")),
         f"when {label} {'has' if len(names) == 1 else 'have'} {threshold.amount} or more",
         f"pass {label} in pieces of {piece:,} {threshold.unit}",
         names,
