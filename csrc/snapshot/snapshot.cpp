@@ -9,6 +9,7 @@
 #include "safe/guard.h"
 #include "safe/signals.h"
 #include "safe/soft_errors.h"
+#include "snapshot/awake_threads.h"
 #include "snapshot/scratch.h"
 #include "snapshot/turn.h"
 
@@ -19,6 +20,7 @@ using Outcome = Collector::Outcome;
 
 constexpr size_t kThreadBytes = Scratch::kBufferBytes / 4 * 3;
 constexpr int kSignalsToTry = 8;
+constexpr int kMostStops = 6;  // to find every thread of a stalled process asleep
 
 // On a thread that is taking a snapshot, such a signal could get no dump of its own, and would kill the one under way.
 class EndingSignalsBlocked {
@@ -35,6 +37,11 @@ class EndingSignalsBlocked {
 Collector collector;  // static, since a crash can ask for it at any moment
 Parking parking;
 Deadline parked_until;
+
+void open_parking(Deadline deadline) {
+  parked_until = deadline;
+  parking.open();
+}
 
 void on_stop_signal(int /*signal*/, siginfo_t* /*info*/, void* context) {
   parking.park(memory::address_of(context), parked_until);
@@ -95,15 +102,27 @@ class Snapshot {
   void prepare_to_park_for_good() {
     // A sandbox may refuse us the handler, and without one the signal kills.
     method_.signal = signals::set_handler(signals::kStop, on_stop_signal) ? signals::kStop : 0;
-    parked_until = Deadline::after(3 * capture_.settings.timeout);
-    parking.open();
+    open_parking(Deadline::after(3 * capture_.settings.timeout));
+  }
+
+  void stop_threads() {
+    const Budget& budget = capture_.budget;
+    StoppedThreads& threads = capture_.workspace.threads;
+    const Deadline last_stop = budget.end.at_most(budget.capture / 10);
+    const bool may_repeat = is_worth_stopping_again(capture_);
+    for (int stops = 1;; ++stops) {
+      if (capture_.resumes_threads && method_.signal != 0) open_parking(budget.end.at_most(budget.capture));
+      // A thread that is stuck in a driver never stops, and the others wait for it.
+      threads.stop(capture_.event, parking, method_, budget.end.at_most(budget.capture / 10));
+      if (!may_repeat || stops == kMostStops || last_stop.passed() || !has_awake_thread(capture_)) return;
+      threads.resume();
+      wait_until_asleep(capture_, last_stop);
+    }
   }
 
   void work() {
-    const Budget& budget = capture_.budget;
     StoppedThreads& threads = capture_.workspace.threads;
-    // A thread that is stuck in a driver never stops, and the others wait for it.
-    threads.stop(capture_.event, parking, method_, budget.end.at_most(budget.capture / 10));
+    stop_threads();
     was_ptrace_refused_ = method_.by_ptrace && method_.signal == 0 && threads.was_ptrace_refused();
     if (was_ptrace_refused_) return;
     const bool keeps_stopped = !capture_.resumes_threads && method_.signal != 0;
@@ -144,11 +163,7 @@ class Snapshot {
   void work_in_this_thread() {
     method_.by_ptrace = capture_.in_collector = false;
     std::optional<StopSignal> signal;
-    if (capture_.resumes_threads) {
-      method_ = {false, signal.emplace().number(), true, false};
-      parked_until = capture_.budget.end.at_most(capture_.budget.capture);
-      parking.open();
-    }
+    if (capture_.resumes_threads) method_ = {false, signal.emplace().number(), true, false};
     guard::adopt_this_thread();
     arch::call_on_stack(work_for, this, scratch_.stack + sizeof scratch_.stack);  // the thread's own may be small
   }

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.crashing import assert_in_order, segvcatch
+from support.native import deny, needs_kernel
 from support.watching import dumps_of, kinds, processes_of
 
 LIMIT = 1
@@ -296,3 +297,22 @@ def test_triage_finds_the_cycle_of_a_parent_that_joins_before_it_reads_the_queue
     [job] = json.loads(segvcatch("triage", "--json", result.folder).stdout)["jobs"]
     assert (job["cause"], [finding["id"] for finding in job["findings"]]) == ("hang", ["deadlock"])
     assert "Deadlocked" in job["summary"]
+
+
+@needs_kernel
+@pytest.mark.parametrize("sandbox", ["", deny("ptrace")], ids=["by_ptrace", "by_signal"])
+def test_a_loop_that_mostly_sleeps_is_dumped_asleep(watch, prelude, sandbox):
+    result = watch(
+        """
+        def build(lock):
+            while not os.path.exists(lock):
+                sum(range(1_000_000))
+                time.sleep(0.06)
+        ask = f"SEGVCATCH_WATCH=0 {sys.executable} -m segvcatch snapshot >/dev/null"
+        after_dumps(f"for turn in 1 2 3 4 5 6 7; do {ask}; done; kill -9 {os.getpid()}")
+        build("ready")
+        """,
+        before=prelude + sandbox,
+        hang_seconds=LIMIT,
+    )
+    assert [dump["threads"][0].get("polled_file", {}).get("path") for dump in dumps_of(result)] == ["ready"] * 8

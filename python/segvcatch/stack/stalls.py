@@ -16,6 +16,8 @@ MIN_SECONDS, MIN_SECONDS_IF_ABORTED, MIN_SECONDS_IF_KILLED = 5, 2, 30
 # A first step, such as loading a model, can take any time. It counts only if other ranks wait for it this long, or the
 # owner does, who then presses Ctrl-C.
 MIN_SECONDS_IN_FIRST_STEP = 10
+# A loop that polls and sleeps uses less of a core than this, and one that spins gets more even on a crowded machine.
+MIN_BUSY_SHARE = 0.05
 
 
 def stall_seconds(dump: Dump) -> float | None:
@@ -51,6 +53,12 @@ def cpu_share(dump: Dump) -> float | None:
     if progress is None or progress.stalled_cpu_ms is None or progress.stalled_ms <= 0:
         return None
     return progress.stalled_cpu_ms / progress.stalled_ms
+
+
+def is_mostly_asleep(dump: Dump) -> bool:
+    """Whether it used too little of a core in its stall for any thread to have been computing."""
+    share = cpu_share(dump)
+    return share is not None and share < MIN_BUSY_SHARE
 
 
 def duration(seconds: float) -> str:

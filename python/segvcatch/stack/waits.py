@@ -20,6 +20,7 @@ from segvcatch.phrases import clip
 from segvcatch.stack.calls import Call
 from segvcatch.stack.collectives import collective_frame, collective_of
 from segvcatch.stack.places import library_frames, native_calls, python_frames
+from segvcatch.stack.stalls import is_mostly_asleep, stall_seconds
 from segvcatch.store.skimming import AUTOGRAD_THREADS
 
 _FUTEX_WORDS: dict[FutexKind, str] = {
@@ -69,7 +70,8 @@ def doing(dump: Dump, thread: Thread) -> str:
     if waits_for_gpu(dump, thread):
         return "waiting for the GPU"
     if wait is None:
-        return "computing" if thread.running else ""
+        is_awake_by_chance = is_mostly_asleep(dump) and stall_seconds(dump) is not None
+        return ("between two waits" if is_awake_by_chance else "computing") if thread.running else ""
     if thread.polled_file:
         return f"polling {clip(thread.polled_file.path, 200)}"
     if autograd_threads(dump, thread):

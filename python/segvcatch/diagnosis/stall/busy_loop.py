@@ -10,12 +10,10 @@ from segvcatch.format.model import Dump, Thread
 from segvcatch.stack.calls import Call
 from segvcatch.stack.collectives import collective_of
 from segvcatch.stack.places import library_frames, native_calls, place, python_frames
-from segvcatch.stack.stalls import cpu_share
+from segvcatch.stack.stalls import cpu_share, is_mostly_asleep
 from segvcatch.stack.wait_chains import Chain
 from segvcatch.stack.waits import waits_for_gpu
 
-# A loop that polls and sleeps uses less of a core than this, and one that spins gets more even on a crowded machine.
-MIN_SHARE = 0.05
 # A state from a journal does not say which threads ran, so the time must speak for itself.
 MIN_SHARE_OF_STATE = 0.5
 _REGEX = "A regular expression with nested repeats can backtrack for ever. Simplify it, or limit its input's length."
@@ -71,4 +69,4 @@ def is_computing(dump: Dump, thread: Thread) -> bool:
         is_alone = sum(bool(python_frames(one.frames)) for one in dump.threads) == 1
         return (is_alone or thread.holds_gil) and share is not None and share >= MIN_SHARE_OF_STATE
     # A thread that takes a snapshot runs for that very reason.
-    return thread.running and thread.stopped_by != "itself" and (share is None or share >= MIN_SHARE)
+    return thread.running and thread.stopped_by != "itself" and not is_mostly_asleep(dump)
