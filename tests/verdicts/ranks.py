@@ -390,6 +390,30 @@ CASES = [
         says=("all_reduce 5", "stopped or frozen"),
     ),
     Case(
+        "rank_is_stopped_until_the_job_is_ended",
+        "Rank 1 is stopped by a signal, and the job is ended long before the limit for a hang.",
+        """
+        def cancel_later():
+            pid = os.getpid()
+            os.system(f"setsid -f sh -c 'sleep 18; kill -TERM {pid}; sleep 2; kill -KILL {pid}' 2>/dev/null")
+
+        dist.init_process_group("gloo")
+        dist.barrier()
+        cancel_later()
+        if RANK == 1:
+            time.sleep(0.5)
+            segvcatch.set_context(step=1)
+            time.sleep(1)
+            os.kill(os.getpid(), signal.SIGSTOP)
+        dist.all_reduce(torch.ones(1))
+        """,
+        culprits=(1,),
+        says=("all_reduce", "stopped or frozen"),
+        never=("still at work",),
+        hangs=False,
+        env={"SEGVCATCH_HANG_SECONDS": 600},
+    ),
+    Case(
         "world_size_is_too_large",
         "The job asks for three ranks, and two were started.",
         "dist.init_process_group('gloo', rank=RANK, world_size=3)",

@@ -143,8 +143,12 @@ class Failure:
     def fell_silent(self) -> bool:
         """Its states stopped while its recorder went on, as when it is stopped or frozen. So this one is outdated."""
         is_moving = self.timing is not None and self.timing.stalled < self.record_seconds
-        silence = (self.end_time or self.journal_time) - self.time
-        return self.kind in ("running", "killed") and is_moving and silence > 2 * self.record_seconds
+        return self.kind in ("running", "killed") and is_moving and self.silence > 2 * self.record_seconds
+
+    @property
+    def silence(self) -> float:
+        """Of a process's last state: for how long its recorder heard no more of it."""
+        return (self.end_time or self.journal_time) - self.time
 
     @property
     def moment(self) -> float:

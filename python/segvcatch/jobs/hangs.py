@@ -136,6 +136,8 @@ def is_stalled(position: Position, signal: str, peers_wait: bool) -> bool:
         return signal == "SIGABRT"
     if position.dumps[0].is_lost and peers_wait:
         stall += position.dumps[0].record_seconds / 2  # its last state is that old, on average
+    if position.dumps[0].fell_silent and peers_wait:
+        stall += position.dumps[0].silence
     return stall >= shortest_stall(timing.step_ms, timing.longest_step_ms, signal, peers_wait=peers_wait)
 
 

@@ -185,8 +185,10 @@ class Narrator:
         if not (waits and waits.kind == "late" and (shared := waits.calls[0]).seconds >= MIN_SECONDS):
             return ""
         late = waits.culprits[0]
-        state = "waiting for input" if late.innermost.stack.is_serving else "still at work"
         waited = f"the others had waited {duration(shared.seconds)} for it in {shared.operation}"
+        if late.dumps[0].fell_silent:
+            return f"{capital(self._who(late.dumps[0]))} was stopped or frozen, and {waited}."
+        state = "waiting for input" if late.innermost.stack.is_serving else "still at work"
         return f"Nothing shows a hang: {self._who(late.dumps[0])} was {state} {where(late)}, and {waited}."
 
     def _unknown(self) -> str:

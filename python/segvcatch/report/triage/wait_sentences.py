@@ -69,12 +69,8 @@ class WaitStory:
         self.named |= {*shared.waiters, culprit}
         waiters, waited = self._waiters(shared, len(late)), self._waited(shared)
         if culprit.dumps[0].fell_silent:
-            lead = (
-                f"{capital(waiters)} waited {waited} in {call_name(shared)} for {subject}, which is stopped or frozen"
-            )
-            return [
-                f"{lead}: it has recorded nothing since it was {where(culprit)}{self._naming.context(*culprit.dumps)}."
-            ]
+            lead = f"{capital(waiters)} waited {waited} in {call_name(shared)} for {subject}"
+            return [f"{lead}, which {self._silence(culprit)}"]
         if culprit in shared.too_late:
             return [f"{subject} issued {call_name(shared)} too late: {waiters} given up, after {waited}."]
         if shared.operation == RENDEZVOUS:
@@ -218,6 +214,8 @@ class WaitStory:
     def _odd_one(self, culprit: Position) -> list[str]:
         assert self._hang
         self.named.add(culprit)
+        if culprit.dumps[0].fell_silent:
+            return [f"{self._naming.who(culprit.dumps[0])} {self._silence(culprit)}"]
         stuck, stall = self._look_into(culprit), stall_of(culprit)
         who, context = self._naming.who(culprit.dumps[0]), self._context(culprit, stuck)
         place = f"{'it' if stuck.dump is culprit.dumps[0] else f'its {child_name(stuck.dump)}'} is {_where(stuck)}."
@@ -238,6 +236,10 @@ class WaitStory:
         if self._was_moving(culprit):
             return [capital(f"{context} {subject} was still at work, {_where(stuck)}.".lstrip())]
         return [capital(f"{context} {subject} is {_where(stuck)}.".lstrip()), stuck.reason, _caveat(culprit)]
+
+    def _silence(self, culprit: Position) -> str:
+        context = self._naming.context(*culprit.dumps)
+        return f"is stopped or frozen: it has recorded nothing since it was {where(culprit)}{context}."
 
     def _look_into(self, position: Position) -> StuckRank:
         stuck = look_into(position)
