@@ -83,10 +83,12 @@ def test_no_command_is_given_where_it_would_not_run_the_job(command, environment
     assert words in text
 
 
-def test_task_of_srun_is_hunted_below_it_and_asked_about_above_it():
+def test_task_of_srun_is_hunted_below_it_and_saves_its_call_for_why():
     dump = corrupted(["python", "a.py"], job=model.Job(launcher="slurm", world_size=8))
     assert "have srun run `segvcatch hunt python a.py`" in hunt_advice(dump, "To see")
-    assert "put `segvcatch why` before the command of srun" in advice(dump)
+    assert "with SEGVCATCH_INPUTS=64MB, and give the dump of its crash to `segvcatch why`" in advice(dump)
+    unsaved = corrupted(["python", "a.py"], job=dump.job, saved_call=model.SavedCall("", "not saved: too large"))
+    assert "run the job on one host" in advice(unsaved)
 
 
 @pytest.mark.parametrize(("unguarded", "words"), [(0, "a library's own pool"), (1500, "1,500 blocks of 2,000")])

@@ -29,7 +29,17 @@ def why_advice(dump: Dump) -> str:
     if dump.saved_call and dump.saved_call.is_saved:
         path = shell_text([dump_of_call(dump.saved_call.path)])
         return f"{purpose}, run `{_WHY} {path if len(path) <= MAX_COMMAND else dump.id[:ID_DIGITS]}`."
-    return _rerun(dump, purpose, _WHY)
+    if not _remote_starter(dump):
+        return _rerun(dump, purpose, _WHY)
+    # `why` sees only the processes of its own host, and a rank cannot run again without the others.
+    if dump.saved_call:
+        return f"{purpose}, run the job on one host, and put `{_WHY}` before its command."
+    return f"{purpose}, run the job with SEGVCATCH_INPUTS=64MB, and give the dump of its crash to `{_WHY}`."
+
+
+def _remote_starter(dump: Dump) -> str | None:
+    """What started this rank, if that may start others on other hosts."""
+    return _STARTERS.get(dump.job.launcher or "") if (dump.job.world_size or 0) > 1 else None
 
 
 def _rerun(dump: Dump, purpose: str, prefix: str) -> str:
@@ -38,9 +48,7 @@ def _rerun(dump: Dump, purpose: str, prefix: str) -> str:
     text = shell_text(mask_command(command)) if command else ""
     if not text or len(text) > MAX_COMMAND:
         return f"{purpose}, put `{prefix}` before {_starter(dump)}."
-    starter = _STARTERS.get(dump.job.launcher or "") if (dump.job.world_size or 0) > 1 else None
-    if starter and prefix != _HUNT:  # it must see every rank, and run the job again
-        return f"{purpose}, put `{prefix}` before the command of {starter}."
+    starter = _remote_starter(dump)
     action = f"have {starter} run" if starter else "run"
     return f"{purpose}, {action} `{prefix} {text}`{f', with each {MASK} filled in' * (MASK in text)}."
 
