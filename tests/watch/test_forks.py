@@ -22,7 +22,8 @@ def test_a_forked_child_has_its_own_sensor_and_the_fork_gives_no_warning(watch):
         """,
         env=WARNINGS,
     )
-    child, parent = processes_of(result)
+    # A kill has the time at which the recorder saw it, which may be after the parent's exit.
+    child, parent = sorted(processes_of(result), key=lambda one: one["identity"]["watch"]["role"] == "root")
     assert (result.stdout, result.stderr) == (f"{child['identity']['pid']} 3\n", "")
     assert (child["identity"]["watch"]["role"], child["end"]["how"], parent["end"]["how"]) == ("child", "kill", "exit")
     assert child["identity"]["process"]["ancestors"][0]["watched"]
