@@ -20,6 +20,7 @@ SOURCE = r"""
     void start_own_thread(void) { pthread_t id; pthread_create(&id, 0, (void*)grow, 0); }
     int read_at(int* volatile address) { return *address; }
     int report(int depth) { volatile char text[200] = {0}; return report(depth + 1) + text[0]; }
+    int log_error(void) { char* volatile text = malloc(40); return log_error() + text[0]; }
     void search_on_pool(void) { pthread_t id; pthread_create(&id, 0, (void*)search, 0); pthread_join(id, 0); }
 """
 SCRIPT = """
@@ -61,6 +62,13 @@ def test_race_does_not_erase_a_stack_overflow(overlap):
     dump = overlap("compute", "store.report(0)", "libnetcdf.so")
     assert (stated(dump), dump.findings[0].confidence) == (["stack-overflow"], "certain")
     assert "concurrent-use" in hints(dump)
+
+
+def test_a_recursion_is_not_blamed_on_its_input_where_a_race_may_have_started_it(overlap):
+    best = overlap("compute", "store.log_error()", "libnetcdf.so").findings[0]
+    assert best.summary.endswith("Each level has other data.")
+    assert "libnetcdf is not thread-safe" in best.unexplained
+    assert "segvcatch why" in best.unexplained
 
 
 @pytest.mark.parametrize(("other", "name"), [("idle", "libnetcdf.so"), ("compute", "libstore.so")])

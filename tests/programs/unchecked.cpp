@@ -76,6 +76,16 @@ void not_thread_safe() {
   shared = nullptr;
 }
 
+// Its race overflows the stack until the file exists, and then gives a null pointer.
+void not_thread_safe_either(const char* marker) {
+  static volatile long calls;
+  const long own = calls = calls + 1;
+  usleep(500);
+  if (calls == own) return;
+  if (access(marker, F_OK) == 0) fault();
+  for (;;) *static_cast<volatile char*>(alloca(512)) = 0;
+}
+
 // With a second thread, glibc holds its arena's lock when it aborts.
 void free_twice() {
   void* volatile block = malloc(5000);

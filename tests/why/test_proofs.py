@@ -32,6 +32,15 @@ def step(labels):
 for _ in range(1000):
     step([3, 1, LABEL, 4, 2, 0])
 """
+RACE = """
+import threading
+def work():
+    for _ in range(30):
+        lib.CALL
+threads = [threading.Thread(target=work) for _ in range(4)]
+[thread.start() for thread in threads]
+[thread.join() for thread in threads]
+"""
 
 
 def test_the_first_crash_is_enough_for_a_proof_a_reproducer_and_a_bug_report(tmp_path, unchecked):
@@ -101,17 +110,19 @@ def test_a_switch_of_the_library_that_ends_the_crash(tmp_path, monkeypatch, vari
 
 
 def test_threads_that_must_not_run_at_once(why):
-    asked = why("""
-        import threading
-        def work():
-            for _ in range(30):
-                lib.not_thread_safe()
-        threads = [threading.Thread(target=work) for _ in range(4)]
-        [thread.start() for thread in threads]
-        [thread.join() for thread in threads]
-    """, "--time", "40s")  # fmt: skip
+    asked = why(RACE.replace("CALL", "not_thread_safe()"), "--time", "40s")
     assert (asked.finding, asked.proved) == ("concurrent-use", True)
     assert asked.tally("one at a time")[0] == 0
+
+
+def test_a_race_is_proved_although_its_first_crash_was_a_stack_overflow(tmp_path, unchecked):
+    marker = tmp_path / "marker"
+    write_job(tmp_path, unchecked, RACE.replace("CALL", f"not_thread_safe_either({bytes(marker)!r})"))
+    dump = first_crash(tmp_path)
+    marker.touch()
+    asked = ask(tmp_path, dump, "--time", "40s")
+    assert (asked.finding, asked.proved) == ("concurrent-use", True)
+    assert "overflows the stack" in asked.summary
 
 
 CONTROLS = {

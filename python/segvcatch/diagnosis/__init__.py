@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
+from segvcatch.diagnosis.cause import Link
 from segvcatch.diagnosis.causes import CAUSES, FINDING_IDS
 from segvcatch.diagnosis.ranking import rank
 from segvcatch.diagnosis.scene import Scene
@@ -34,8 +35,10 @@ def diagnose(dump: Dump) -> None:
 
     symptom = attempt("of the symptom", lambda scene: classify(scene.facts)) or Symptom.NONE
     scene.symptom = symptom
-    claims = [(cause, attempt(cause.id, cause.find)) for cause in CAUSES if symptom & cause.explains]
-    findings = rank(attempt("of the symptom", describe_symptom), [(cause, claim) for cause, claim in claims if claim])
+    asked = (cause for cause in CAUSES if symptom & cause.explains)
+    claims = [(cause, claim) for cause in asked if (claim := attempt(cause.id, cause.find))]
+    has_clue = any(claim.link >= Link.CLUE for _, claim in claims)
+    findings = rank(attempt("of the symptom", lambda scene: describe_symptom(scene, has_clue)), claims)
     if not (dump.findings and _is_partial(dump) and _says_no_more(findings, dump.findings)):
         dump.findings = findings + [finding for finding in dump.findings if finding.id not in FINDING_IDS]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from segvcatch.diagnosis.scene import Scene
-from segvcatch.diagnosis.symptom import BAD_MEMORY, BAD_STATE, Symptom, classify
+from segvcatch.diagnosis.symptom import BAD_MEMORY, BAD_STATE, OWN_CRASH, Symptom, classify
 from segvcatch.diagnosis.symptoms.table import SYMPTOM_IDS
 from segvcatch.format.model import Dump, Finding, Thread
 from segvcatch.jobs.fingerprint import function_key
@@ -103,7 +103,7 @@ class Fault:
         return bool(self._functions & other._functions)
 
     def is_like(self, other: Fault) -> bool:
-        """Whether `other`, of a later run, is this fault again. Damage to the heap and races show in many places."""
+        """Whether `other`, of a later run, is this fault again. Damage to the heap and races show in many ways."""
         symptoms = self.symptom | other.symptom
         is_in_same_package = bool(self.packages & other.packages) or self.packages == other.packages
         if self.is_hunted:
@@ -118,7 +118,9 @@ class Fault:
             return bool(may_be_victim or (self.symptom & BAD_STATE and is_in_same_package))
         if is_wild and symptoms & Symptom.HEAP_DAMAGED and not symptoms & ~BAD_MEMORY:
             return is_in_same_package or self.symptom is other.symptom
-        if self.is_shared_with_threads and len(other.python_threads) > 1 and not symptoms & ~BAD_STATE:
+        both = (self, other)
+        is_race = any(one.is_shared_with_threads for one in both) and all(len(one.python_threads) > 1 for one in both)
+        if is_race and not symptoms & ~OWN_CRASH:
             return is_in_same_package
         is_same_kind = self.symptom is other.symptom or not symptoms & ~BAD_MEMORY
         return is_same_kind and self.is_at_place_of(other) and _thrown(self.dump) == _thrown(other.dump)

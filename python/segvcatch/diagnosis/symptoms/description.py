@@ -11,3 +11,4 @@ class Description(NamedTuple):
     advice: str
     command: str | None = None  # the sentence that names what to run next; None if the symptom explains itself
     is_certain: bool = True
+    usual_cause: str = ""  # a sentence that takes the command's place, unless a fact points to another cause

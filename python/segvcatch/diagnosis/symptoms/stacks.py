@@ -52,8 +52,14 @@ def _by_recursion(scene: Scene, recursion: Recursion, room: int, evidence: list[
             "If the input refers to itself, the recursion has no end. If it is only deep or long, flatten or split it."
         )
         purpose = "If it has an end, a larger stack lets it finish"
-        remark = ". Each level has other data, so the depth follows how deeply nested or how long the input is."
-        return Description(summary + remark, evidence, f"{advice} {_enlarge(scene, room, purpose, ':')}")
+        # A level may also have allocated that data itself.
+        return Description(
+            f"{summary}. Each level has other data.",
+            evidence,
+            f"{advice} {_enlarge(scene, room, purpose, ':')}",
+            why_advice(scene.dump),
+            usual_cause="Most likely the depth follows how deeply nested or how long the input is.",
+        )
     if progress == "countdown" or (room < SMALL_STACK and progress is None):
         return Description(f"{summary}.", evidence, f"Bound the depth. {_enlarge(scene, room, 'For a larger stack')}")
     advice = "Nothing shows that the recursion would end, so find why its last case is never reached."

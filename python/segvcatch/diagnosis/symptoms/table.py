@@ -36,9 +36,11 @@ DESCRIPTIONS: dict[Symptom, tuple[str, Callable[[Scene], Description]]] = {
 SYMPTOM_IDS = {id for id, _ in DESCRIPTIONS.values()}
 
 
-def describe_symptom(scene: Scene) -> Finding | None:
+def describe_symptom(scene: Scene, has_clue: bool) -> Finding | None:
     if scene.symptom not in DESCRIPTIONS:
         return None
     id, describe = DESCRIPTIONS[scene.symptom]
-    summary, evidence, advice, command, is_certain = describe(scene)
+    summary, evidence, advice, command, is_certain, usual_cause = describe(scene)
+    if usual_cause and not has_clue:
+        summary, command = f"{summary} {usual_cause}", None
     return Finding(id, "certain" if is_certain else "likely", summary, evidence, advice, command)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from segvcatch.diagnosis.symptom import BAD_STATE
+from segvcatch.diagnosis.symptom import BAD_STATE, OWN_CRASH
 from segvcatch.stack.owners import installed_name
 from segvcatch.stack.places import python_frames
 from segvcatch.why.case import Case
@@ -12,11 +12,13 @@ from segvcatch.why.experiments.experiment import Experiment, Promise
 
 
 def promise(case: Case) -> Promise:
-    if len(case.fault.python_threads) < 2 or not case.original.symptom & BAD_STATE:
+    if len(case.fault.python_threads) < 2:
         return Promise.NONE
-    return (
-        Promise.FIRST if case.original.is_shared_with_threads or case.fault.is_shared_with_threads else Promise.LIKELY
-    )
+    if case.original.symptom & OWN_CRASH and (
+        case.original.is_shared_with_threads or case.fault.is_shared_with_threads
+    ):
+        return Promise.FIRST
+    return Promise.LIKELY if case.original.symptom & BAD_STATE else Promise.NONE
 
 
 def propose(case: Case) -> Iterator[Experiment]:
