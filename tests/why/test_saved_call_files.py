@@ -10,6 +10,7 @@ import pytest
 
 from segvcatch.store.saved_calls import read_scripts
 from support.crashing import segvcatch
+from support.diagnosing import library_from
 from support.servers import Receiver
 from support.why import ask, first_crash, write_job
 
@@ -108,6 +109,26 @@ def test_a_released_call_still_gives_a_reproducer(tmp_path):
     (tmp_path / "dumps/crash.call").chmod(0o600)
     asked = ask(tmp_path, "dumps/crash.json")
     assert asked.reproduce() == -signal.SIGSEGV
+
+
+@pytest.mark.parametrize("is_updated", [True, False])
+def test_a_stripped_library_that_crashes_at_another_offset_counts_only_after_an_update(tmp_path, is_updated):
+    def build(padding):
+        source = f"""
+            #include <unistd.h>
+            static int* volatile nowhere;
+            __attribute__((noinline)) static void before(void) {{ *nowhere = 1; asm(".skip {padding}"); }}
+            __attribute__((noinline)) static void after(void) {{ *nowhere = 2; }}
+            void work(void) {{ (access("{tmp_path}/later", F_OK) ? before : after)(); }}
+        """
+        return library_from(source, tmp_path / "libold.so", "-s", "-fno-toplevel-reorder", "-foptimize-sibling-calls")
+
+    write_job(tmp_path, f"import ctypes\nctypes.CDLL({str(build(9000))!r}).work()")
+    dump = first_crash(tmp_path)
+    (tmp_path / "later").touch()
+    if is_updated:
+        build(20000)
+    assert bool(ask(tmp_path, dump).reproducer) is is_updated
 
 
 @pytest.mark.wide

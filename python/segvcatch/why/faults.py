@@ -68,17 +68,19 @@ class Fault:
         return len(self.python_threads) > 1 and (is_in_same or self.has_finding("concurrent-use"))
 
     @cached_property
-    def _functions(self) -> set[str]:
-        """Those at the fault. A recursion's stack may end in any of its own."""
+    def _functions(self) -> dict[str, Call]:
+        """Those at the fault, by their keys. A recursion's stack may end in any of its own."""
         natives, site = self.scene.facts.natives, self.scene.blame.site
         inner = [call for call in natives if call.role in ("library", "interpreter") and not call.frame.is_guess]
         own = natives[natives.index(site) :] if site and site in natives else natives
-        keys: list[str] = []
+        functions: dict[str, Call] = {}
         for calls in (inner, own):
             telling = (call for call in calls if not (call.is_dispatch or is_language_helper(call) or is_glue(call)))
-            found = dict.fromkeys(_key(call) for call in telling if call.module is calls[0].module)
-            keys += list(found)[: None if self.symptom is Symptom.STACK_OVERFLOW else _FUNCTIONS_COMPARED]
-        return set(keys) or {_key(call) for call in natives[:1]}
+            found = {_key(call): call for call in telling if call.module is calls[0].module}
+            functions.update(
+                list(found.items())[: None if self.symptom is Symptom.STACK_OVERFLOW else _FUNCTIONS_COMPARED]
+            )
+        return functions or {_key(call): call for call in natives[:1]}
 
     @property
     def _has_other_cause(self) -> bool:
@@ -100,7 +102,18 @@ class Fault:
         )
 
     def is_at_place_of(self, other: Fault) -> bool:
-        return bool(self._functions & other._functions)
+        return bool(self._functions.keys() & other._functions.keys())
+
+    def _is_in_other_build_of(self, other: Fault) -> bool:
+        """After an update, a function with no name is at another offset, and only its library can be compared."""
+        builds = {module.code_id or module.content_id for module in other.dump.modules}
+        unnamed = (call.module for call in self._functions.values() if call.module and not call.function)
+        is_other_build = any((module.code_id or module.content_id) not in builds for module in unnamed)
+        return is_other_build and self._library == other._library
+
+    @property
+    def _library(self) -> str | None:
+        return next((library_stem(call.module) for call in self.scene.facts.natives[:1] if call.module), None)
 
     def is_like(self, other: Fault) -> bool:
         """Whether `other`, of a later run, is this fault again. Damage to the heap and races show in many ways."""
@@ -123,7 +136,8 @@ class Fault:
         if is_race and not symptoms & ~OWN_CRASH:
             return is_in_same_package
         is_same_kind = self.symptom is other.symptom or not symptoms & ~BAD_MEMORY
-        return is_same_kind and self.is_at_place_of(other) and _thrown(self.dump) == _thrown(other.dump)
+        is_at_place = self.is_at_place_of(other) or (is_in_same_package and self._is_in_other_build_of(other))
+        return is_same_kind and is_at_place and _thrown(self.dump) == _thrown(other.dump)
 
 
 def _packages(calls: list[Call]) -> set[str]:
