@@ -66,3 +66,13 @@ def test_a_variable_that_the_crash_needs_is_set_and_others_are_not(why):
     )
     assert "OMP_NUM_THREADS" not in asked.script
     assert asked.reproduce() == -signal.SIGSEGV
+
+
+def test_a_call_that_only_made_an_argument_is_not_said_to_crash(why):
+    asked = why("""
+        def step(codes):
+            copy = (ctypes.c_ubyte * len(codes))(*codes)
+            lib.erase_then_fault(copy)
+        step(list(b"!data"))
+    """)
+    assert asked.summary.endswith("It still happens with `codes` of shape (1,).")

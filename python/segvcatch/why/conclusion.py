@@ -77,7 +77,10 @@ def input_clue(facts: Facts) -> str:
     if facts.threshold or not call:
         return _size_clue(facts)
     shapes = listing([f"`{name}` of shape {tuple(value.shape)}" for name, value in arrays.items()], 3)
-    return f"{_full_name(call.func, script)} still does so with {_with_spellings(shapes, script)}."
+    # An earlier call only made what the failing one was given.
+    is_failing = call.lineno >= ast.parse(script.code).body[-1].lineno
+    subject = f"{_full_name(call.func, script)} still does so" if is_failing else "It still happens"
+    return f"{subject} with {_with_spellings(shapes, script)}."
 
 
 def _size_clue(facts: Facts) -> str:
