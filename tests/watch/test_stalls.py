@@ -315,4 +315,26 @@ def test_a_loop_that_mostly_sleeps_is_dumped_asleep(watch, prelude, sandbox):
         before=prelude + sandbox,
         hang_seconds=LIMIT,
     )
-    assert [dump["threads"][0].get("polled_file", {}).get("path") for dump in dumps_of(result)] == ["ready"] * 8
+    # Without ptrace a sleeping thread is not stopped, so it may wake while it is read.
+    steady = [dump for dump in dumps_of(result) if "it ran while it was read" not in str(dump["soft_errors"])]
+    assert len(steady) >= (4 if sandbox else 8)
+    assert {dump["threads"][0].get("polled_file", {}).get("path") for dump in steady} == {"ready"}
+
+
+@needs_kernel
+def test_a_main_thread_that_wakes_while_it_is_read_is_marked(watch, prelude):
+    result = watch(
+        """
+        def build(lock):
+            while not os.path.exists(lock):
+                time.sleep(0.0003)
+        ask = f"SEGVCATCH_WATCH=0 {sys.executable} -m segvcatch snapshot >/dev/null"
+        after_dumps(f"for turn in 1 2 3; do {ask}; done; kill -9 {os.getpid()}")
+        build("ready")
+        """,
+        before=prelude + deny("ptrace"),
+        hang_seconds=LIMIT,
+    )
+    marked = [dump for dump in dumps_of(result) if "it ran while it was read" in str(dump["soft_errors"])]
+    assert marked
+    assert not any(dump["threads"][0].get("running") and dump["threads"][0]["stopped_by"] == "proc" for dump in marked)

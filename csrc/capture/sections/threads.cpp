@@ -123,6 +123,9 @@ void write_thread(Json& json, const Capture& capture, const ThreadToWrite& threa
     write_dependencies(json, capture, thread.id, thread.stack, time_for_dependencies);
     variables.write_sample_index(json);
   });
+  if (capture.workspace.threads.has_woken(thread.id)) {
+    soft_errors::add("threads", "it ran while it was read, so its frames may be wrong", thread.id);
+  }
 }
 
 void write_other_thread(Json& json, const Capture& capture, const StoppedThreads::Thread& thread, size_t end,
@@ -136,9 +139,6 @@ void write_other_thread(Json& json, const Capture& capture, const StoppedThreads
     soft_errors::add("threads", "it could not be stopped, so it has no native frames", thread.id);
   workspace.other_stack.capture(thread.id, registers, deadline);
   write_thread(json, capture, {thread.id, workspace.other_stack, stopped_by, end, variable_budget}, deadline);
-  if (workspace.threads.has_woken(thread)) {
-    soft_errors::add("threads", "it ran while it was read, so its frames may be wrong", thread.id);
-  }
 }
 
 void write_other_threads(Json& json, const Capture& capture, VariableBudget& variable_budget, Deadline due) {

@@ -46,7 +46,9 @@ const Thread* StoppedThreads::find(pid_t id) const {
 }
 
 Thread StoppedThreads::ask_to_stop(pid_t id) const {
-  if (method_.spares_writers && tasks::is_blocked_writing(*event_, id)) return {id, StopState::kSpared, 0, 0, 0};
+  if (method_.spares_writers && tasks::is_blocked_writing(*event_, id)) {
+    return {id, StopState::kSpared, 0, tasks::status_of(*event_, id).sleeps, 0};
+  }
   if (method_.by_ptrace && sys::call(SYS_ptrace, PTRACE_SEIZE, id, 0, 0) == 0 &&
       sys::call(SYS_ptrace, PTRACE_INTERRUPT, id, 0, 0) == 0) {
     return {id, StopState::kAskedByTrace, 0, 0, 0};
@@ -144,10 +146,11 @@ View StoppedThreads::read_registers(const Thread& thread, Registers& registers) 
   return tasks::read_registers(*event_, thread.id, registers) ? "proc" : "none";
 }
 
-bool StoppedThreads::has_woken(const Thread& thread) const {
-  if (!method_.spares_sleepers || thread.state == StopState::kParked) return false;
-  const tasks::Status status = tasks::status_of(*event_, thread.id);
-  return status.state == 'R' || status.sleeps != thread.sleeps;
+bool StoppedThreads::has_woken(pid_t id) const {
+  const Thread* thread = find(id);
+  if (!method_.spares_sleepers || thread == nullptr || thread->state == StopState::kParked) return false;
+  const tasks::Status status = tasks::status_of(*event_, id);
+  return status.state == 'R' || status.sleeps != thread->sleeps;
 }
 
 void StoppedThreads::add_kernel_name(pid_t thread, Text& name) const { tasks::add_name(*event_, thread, name); }

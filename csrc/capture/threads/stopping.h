@@ -52,7 +52,7 @@ class StoppedThreads {
   // Returns how they were obtained: "ptrace", "signal", "proc" or "none".
   View read_registers(const Thread& thread, Registers& registers) const;
   // Whether a spared thread has woken since it was found, so that what was read of it may not fit together.
-  bool has_woken(const Thread& thread) const;
+  bool has_woken(pid_t id) const;
   void add_kernel_name(pid_t thread, Text& name) const;
 
  private:

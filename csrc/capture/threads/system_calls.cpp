@@ -144,7 +144,8 @@ Activity read_from_proc(const Event& event, pid_t thread, uint64_t pc, SystemCal
   TextBuffer<256> line;
   if (!files::read_start(tasks::ThreadFile(event, thread, "syscall").c_str(), line)) return Activity::kUnknown;
   View rest = line.view();
-  if (rest == "running") return Activity::kRunning;
+  // One whose PC is known was asleep when its stack was read, and has only woken since.
+  if (rest == "running") return pc == 0 ? Activity::kRunning : Activity::kUnknown;
   // A thread that is parked in a signal handler is at another PC.
   if (starts_with(rest, "-") || parse_number(skip(rest, rest.rfind(' ') + 1), 16) != pc) return Activity::kUnknown;
   call.number = static_cast<long>(parse_number(take_until(rest, ' ')));
