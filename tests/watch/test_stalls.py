@@ -315,9 +315,11 @@ def test_a_loop_that_mostly_sleeps_is_dumped_asleep(watch, prelude, sandbox):
         before=prelude + sandbox,
         hang_seconds=LIMIT,
     )
+    # The first time that the loop is seen awake counts as progress, and with this limit that may follow the alarm.
+    stalled = [dump for dump in dumps_of(result) if dump["progress"].get("stalled_ms", 0) > 1000 * LIMIT + 50]
     # Without ptrace a sleeping thread is not stopped, so it may wake while it is read.
-    steady = [dump for dump in dumps_of(result) if "it ran while it was read" not in str(dump["soft_errors"])]
-    assert len(steady) >= (4 if sandbox else 8)
+    steady = [dump for dump in stalled if not (sandbox and "it ran while it was read" in str(dump["soft_errors"]))]
+    assert len(steady) >= 3
     assert {dump["threads"][0].get("polled_file", {}).get("path") for dump in steady} == {"ready"}
 
 
