@@ -203,7 +203,7 @@ void Rounds::keep_in_touch() {
   const int stage = stall_stage();
   has_news_ |= wants_state.exchange(false) || status.rank().number() != sent_rank_.number();
   if (link_.socket().unread_bytes() > kMostUnreadBytes) has_news_ = false;
-  const bool is_due = now >= next_state_ || stage != sent_stage_ || (has_news_ && now >= last_state_ + kBetweenStates);
+  const bool is_due = stage != sent_stage_ || ((has_news_ || now >= next_state_) && now >= last_state_ + kBetweenStates);
   if (!is_due || link_.socket().unread_bytes() > kMostUnreadBytes) return;
 
   // A reader takes an idle state to hold. Any other is repeated, unless that costs much, as with thousands of threads.
@@ -271,8 +271,12 @@ void Rounds::announce(const Ending& ending, void (*extend)(Deadline)) {
     event.exit_message = ending.exit_message;
   }
   TextBuffer<128> words;
-  if (ending.kind == Kind::kExitCall)
-    return send_state(words.add("exiting ").number(ending.status & 0xff).view(), event);
+  if (ending.kind == Kind::kExitCall) {
+    send_state(words.add("exiting ").number(ending.status & 0xff).view(), event);
+    // A state that is read while the exception passes from handler to handler may miss it, as if it had been caught.
+    last_state_ = clock::now();
+    return;
+  }
   if (needs_identity_ || is_failure || status.role != Role::kChild) send_state("state", event);
 
   TextBuffer<64> sender;

@@ -46,6 +46,24 @@ def test_an_exit_that_was_caught_is_not_the_place_of_a_later_end(watch):
     assert (process["end"]["status"], functions(process["state"]["threads"][0])) == (7, ["train", "<module>"])
 
 
+CUT_SHORT = """
+import atexit
+atexit.register(lambda: (os.kill(os.getpid(), signal.SIGTERM), time.sleep(60)))
+def fail():
+    try: {}["label"]
+    except KeyError: raise (SystemExit(1), time.sleep(3))[0]  # as on a busy host, a state is taken during the call
+"""
+
+
+def test_a_state_taken_during_an_exit_call_does_not_undo_it(watch):
+    assert [job["cause"] for job in jobs_of(watch(f"{CUT_SHORT}fail()"))] == ["exception"]
+
+
+def test_an_exit_that_was_caught_does_not_explain_a_later_signal(watch):
+    result = watch(f"{CUT_SHORT}try: fail()\nexcept SystemExit: pass\nos.kill(os.getpid(), signal.SIGTERM)")
+    assert [job["cause"] for job in jobs_of(result)] == ["terminated"]
+
+
 def test_the_thread_that_exits_is_named(watch):
     result = watch("""
         def watchdog(): print(threading.get_native_id(), flush=True); os._exit(9)

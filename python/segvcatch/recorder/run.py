@@ -289,11 +289,19 @@ def _handles_failure(process: Process) -> bool:
 
 
 def _has_caught_exit(process: Process) -> bool:
-    """The program is still in its script after it called sys.exit, and is not just unwinding that."""
+    """The program has gone on in its script after it called sys.exit, and is not just unwinding that."""
     assert process.exit_state
-    outermost = [
-        [_in_state(text, "threads", 0, "frames", -1, key) for key in ("file", "function")]  # atexit calls a function
-        for text in (process.exit_state[1], process.state)
-    ]
+    at_call, now = _places(process.exit_state[1]), _places(process.state)
+    if now == at_call[: len(now)]:  # it is still in the call, or on its way out of those frames
+        return False
+    is_in_script = bool(at_call) and now[0][:2] == at_call[0][:2]  # atexit calls a function
     is_exiting = _in_state(process.state, "event", "exit_call") or b'"type":"SystemExit"' in process.state
-    return bool(outermost[0] == outermost[1] and not is_exiting)
+    return is_in_script and not is_exiting
+
+
+def _places(state: bytes) -> list[tuple[object, ...]]:
+    """The file, function and line of each of the main thread's frames, the outermost first."""
+    with contextlib.suppress(TypeError, AttributeError):
+        frames = _in_state(state, "threads", 0, "frames")
+        return [(one.get("file"), one.get("function"), one.get("line")) for one in reversed(frames)]
+    return []
