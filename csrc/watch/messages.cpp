@@ -203,7 +203,8 @@ void Rounds::keep_in_touch() {
   const int stage = stall_stage();
   has_news_ |= wants_state.exchange(false) || status.rank().number() != sent_rank_.number();
   if (link_.socket().unread_bytes() > kMostUnreadBytes) has_news_ = false;
-  const bool is_due = stage != sent_stage_ || ((has_news_ || now >= next_state_) && now >= last_state_ + kBetweenStates);
+  const bool is_due =
+      stage != sent_stage_ || ((has_news_ || now >= next_state_) && now >= last_state_ + kBetweenStates);
   if (!is_due || link_.socket().unread_bytes() > kMostUnreadBytes) return;
 
   // A reader takes an idle state to hold. Any other is repeated, unless that costs much, as with thousands of threads.
