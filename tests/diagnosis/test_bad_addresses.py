@@ -89,10 +89,11 @@ def test_pointer_that_ctypes_cut_to_an_int_is_recognized(explain):
     assert "restype" in dump.findings[0].summary
 
 
-def test_stray_number_that_matches_a_large_mapping_by_chance_is_no_cut_pointer():
+@pytest.mark.parametrize(("address", "mapped_bytes"), [(0x12345678, 1 << 30), (160_000, 1 << 20)])
+def test_stray_number_that_matches_a_mapping_by_chance_is_no_cut_pointer(address, mapped_bytes):
     bridge = made_up.module(f"{made_up.STDLIB}/lib-dynload/_ctypes.cpython-311-x86_64-linux-gnu.so")
-    mappings = [made_up.mapping(0x7F0000000000, 1 << 30)]
-    dump = made_up.dump(made_up.native("string_at", bridge), address=0x12345678, memory_map=mappings)
+    mappings = [made_up.mapping(0x7F0000000000, mapped_bytes)]
+    dump = made_up.dump(made_up.native("string_at", bridge), address=address, memory_map=mappings)
     assert stated(diagnosed(dump)) == ["unmapped-address"]
 
 

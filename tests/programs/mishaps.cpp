@@ -28,7 +28,9 @@ EXPORT long load_element(const long* array, long index) { return array[index]; }
 EXPORT size_t measure(const char* text) { return strlen(text); }
 EXPORT void invoke(Task task) { task(); }
 EXPORT void edit_literal() { store_to(reinterpret_cast<long*>(const_cast<char*>("a string literal"))); }
-EXPORT void* allocate_high() { return mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
+EXPORT void* allocate_high() {
+  return mmap(reinterpret_cast<void*>(0x456789a000), 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
 EXPORT int share_out(int total, int parts) { return total / parts; }
 EXPORT void trap() { __builtin_trap(); }
 EXPORT void require_rows(int rows) { assert(rows > 0); }

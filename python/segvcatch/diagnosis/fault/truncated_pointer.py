@@ -10,12 +10,14 @@ from segvcatch.diagnosis.symptom import Symptom
 _SPAN = 1 << 32
 # Any 32-bit number is the lower half of some address, if the mappings that it could match are large enough.
 MAX_CHANCE = 0.1
+# Below this lie most counts, sizes and indexes, and the lower half of one pointer in 256.
+_ORDINARY_NUMBERS = range(1 << 24)
 
 
 @cause("truncated-pointer", Symptom.UNMAPPED | Symptom.HEAP_DAMAGED | Symptom.WILD_JUMP)
 def truncated_pointer(scene: Scene) -> Claim | None:
     address = scene.facts.address
-    if address is None or not NULL_ZONE <= abs(signed(address)) <= _SPAN // 2:
+    if address is None or address in _ORDINARY_NUMBERS or not NULL_ZONE <= abs(signed(address)) <= _SPAN // 2:
         return None
     if not any((call.frame.module or "").startswith("_ctypes") for call in scene.facts.natives):
         return None
