@@ -15,15 +15,29 @@ namespace names = shared::file_names;
 
 constexpr int kReadFlags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
 
-long open_new(const char* path) {
-  return sys::call(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+// The mode of the folder that holds `path` if its group shares it, and otherwise 0. store/sharing.py has the same rule.
+mode_t mode_of_shared_parent(View path) {
+  constexpr mode_t kShared = S_ISGID | S_IWGRP;
+  struct stat status = {};
+  const bool is_there = sys::stat(Path(first(path, path.rfind('/') + 1)).c_str(), status);
+  return is_there && (status.st_mode & kShared) == kShared ? status.st_mode & ALLPERMS : 0;
 }
 
-long make_folders(View folder) {
+long open_new(const char* path) {
+  constexpr mode_t kPrivate = S_IRUSR | S_IWUSR;
+  const long fd = sys::call(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kPrivate);
+  if (fd >= 0 && mode_of_shared_parent(path) != 0) sys::call(SYS_fchmod, fd, kPrivate | S_IRGRP);
+  return fd;
+}
+
+long make_folders(View folder, bool may_share) {
   long result = 0;
   for (size_t end = 1; end <= folder.size(); ++end) {
     if (end == folder.size() || folder[end] == '/') {
-      const long made = sys::call(SYS_mkdirat, AT_FDCWD, Path(first(folder, end)).c_str(), S_IRWXU);
+      const Path path(first(folder, end));
+      const long made = sys::call(SYS_mkdirat, AT_FDCWD, path.c_str(), S_IRWXU);
+      if (const mode_t mode = made == 0 && may_share ? mode_of_shared_parent(path.view()) : 0)
+        sys::call(SYS_fchmodat, AT_FDCWD, path.c_str(), mode & ~S_IRWXO);
       if (made != -EEXIST && made != -ENOENT) result = made;
     }
   }
@@ -87,7 +101,7 @@ long DumpFile::create() {
   // Making the folder takes a call for each of its parents, and mostly it is there.
   long fd = is_spare_ ? -ENOENT : open_new(partial_path_);
   if (fd == -ENOENT) {
-    const long made = make_folders(folder());
+    const long made = make_folders(folder(), !is_spare_);
     if (is_spare_ && !is_private(folder())) return made < 0 ? made : -EACCES;
     fd = open_new(partial_path_);
     if (fd == -ENOENT && made < 0) return made;

@@ -157,7 +157,9 @@ class MadeUpJournal:
 
     def data(self, closed=True, age=0):
         """`age` is that of the last beat."""
-        return b"".join([lines.header_line(self.header), *self.lines, lines.beat_line(time_text(age), {}, closed)])
+        return b"".join(
+            [lines.header_line(self.header), *self.lines, lines.beat_line(time_text(age), lines.Stalls({}), closed)]
+        )
 
     def save(self, folder, closed=True, age=0):
         """Write the journal and its dumps, and return its path. Saving again replaces it."""

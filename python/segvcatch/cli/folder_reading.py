@@ -18,6 +18,7 @@ from segvcatch.store.records import ProcessKey, process_key
 from segvcatch.store.skimming import skim_file
 
 OnError = Callable[[str], object]
+SKIPPED = "skipped "  # starts the warning about a file of which nothing could be read
 
 
 class Opened(NamedTuple):
@@ -32,7 +33,7 @@ def _ignore(message: str) -> None:
 
 def _tell(on_error: OnError, path: str, error: DumpError) -> None:
     if bucket.is_url(path) or os.path.lexists(path):  # else it was pruned, or its run ended well, since it was listed
-        on_error(f"skipped {error}")
+        on_error(f"{SKIPPED}{error}")
 
 
 def skim_all(paths: Sequence[str], on_error: OnError = _ignore) -> Iterator[tuple[Dump, str]]:

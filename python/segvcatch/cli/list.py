@@ -1,6 +1,7 @@
 """List the dumps in and below the dump folder, oldest first: when, whether delivered, what happened, and the path.
 
 What only a journal holds, such as a kill, a failing exit or a process that still runs, has the path JOURNAL#ID.
+The exit status is 1 if a file cannot be read.
 
 examples:
   segvcatch list
@@ -19,7 +20,7 @@ from functools import cache
 from typing import Any
 
 from segvcatch.cli.environment import settings
-from segvcatch.cli.folder_reading import open_journals, skim_all
+from segvcatch.cli.folder_reading import SKIPPED, open_journals, skim_all
 from segvcatch.delivery import destinations
 from segvcatch.delivery.outgoing import outgoing
 from segvcatch.delivery.state import Ledger, identity
@@ -50,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
     folders = [options.folder] if options.folder else with_spares(chosen.dir)
     keys = [destination.key for destination in destinations(chosen)]
     warnings: list[str] = []
-    paths = dumps_in(*folders, on_error=lambda error: warnings.append(f"skipped {error.filename}: {error.strerror}"))
+    paths = dumps_in(*folders, on_error=lambda error: warnings.append(f"{SKIPPED}{error.filename}: {error.strerror}"))
     ledger_of = cache(Ledger.read)
     rows: list[dict[str, Any]] = []
     unsent: set[str] = set()
@@ -68,7 +69,7 @@ def run(options: argparse.Namespace) -> int:
         print(join([_line(row, bool(keys), row["path"] not in unsent) for row in rows], wants_color(sys.stdout)))
     else:
         print(printable(f"No dumps in {folders[0]}"))
-    return 0
+    return 1 if any(warning.startswith(SKIPPED) for warning in warnings) else 0
 
 
 def _dumps(paths: list[str], warnings: list[str]) -> Iterator[tuple[Dump, str, bool]]:

@@ -43,6 +43,7 @@ from segvcatch.store.journal_head import read_head
 from segvcatch.store.journals import Journal
 from segvcatch.store.reading import load
 from segvcatch.store.records import ended_well, is_child
+from segvcatch.store.sharing import is_colleagues
 from segvcatch.store.skimming import skim_file
 
 ATTEMPTS = 5
@@ -137,7 +138,7 @@ def _chosen_paths(names: list[str], chosen: Settings) -> list[str]:
     addresses = [place.address for place in destinations(chosen)]
     targets = {os.path.realpath(each.removeprefix("file://")) for each in addresses if each.startswith("file://")}
     if not names:
-        return waiting_in(*with_spares(chosen.dir))
+        return [path for path in waiting_in(*with_spares(chosen.dir)) if not is_colleagues(path)]
     return list(dict.fromkeys(path for name in names for path in (waiting_in(name) if os.path.isdir(name) else [name])))
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 from segvcatch import __version__
-from segvcatch.delivery.state import identity, state_folder
+from segvcatch.delivery.state import identity, own_state_file
 from segvcatch.format.errors import ContentError, DumpError
 from segvcatch.format.file_names import is_dump_name, is_journal, is_partial_name
 from segvcatch.jobs.failures import Failure, failure_of
@@ -57,7 +57,7 @@ class _Entry(NamedTuple):
 
 def inventory(folder: str, deadline: float, *, remember: bool) -> list[StoredFile]:
     """Our files directly in `folder`, the least recently written first."""
-    index_path = os.path.join(state_folder(folder), "index")
+    index_path = own_state_file(folder, "index")
     known, index, statuses = _read_index(index_path, folder), {}, own_files(folder)
     files = {
         name: StoredFile(os.path.join(folder, name), status.st_size, status.st_mtime, Contents("late"))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from segvcatch._settings import Settings
 from segvcatch.delivery import destinations
 from segvcatch.delivery.inventory import StoredFile, inventory
-from segvcatch.delivery.state import Ledger, locked, state_folder, write_first
+from segvcatch.delivery.state import Ledger, locked, own_state_file, write_first
 from segvcatch.delivery.stored_runs import StoredRun, stored_runs
 from segvcatch.format.file_names import REQUEST, SUFFIX, call_path, dump_of_call
 from segvcatch.jobs.failures import Failure
@@ -67,11 +67,11 @@ def prune(
 
     With a deadline, it does nothing where that is not needed, or while another is at it or has just tried in vain.
     """
-    tried, is_routine = os.path.join(state_folder(folder), "prune.tried"), deadline != math.inf
+    tried, is_routine = own_state_file(folder, "prune.tried"), deadline != math.inf
     if is_routine and (_is_recent(tried) or not may_be_over(folder, settings.max_dumps, settings.max_bytes)):
         return Pruned()
     # The lock only saves work, since two pruners agree on what must stay.
-    lock = [] if dry_run else [os.path.join(state_folder(folder), "prune.lock")]
+    lock = [] if dry_run else [own_state_file(folder, "prune.lock")]
     with contextlib.suppress(TimeoutError), locked(lock, deadline):
         if is_routine and _is_recent(tried):
             return Pruned()

@@ -138,7 +138,7 @@ class Selection:
             self._sent[own.id] = own
             if self._remember:
                 with contextlib.suppress(OSError):
-                    replace_file(path, json.dumps(list(self._sent.values())[-_LISTED_EVENTS:]).encode())
+                    replace_file(path, json.dumps(list(self._sent.values())[-_LISTED_EVENTS:]).encode(), for_group=True)
         return True
 
 

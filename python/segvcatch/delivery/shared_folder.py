@@ -14,6 +14,7 @@ from segvcatch.delivery.destination import Destination, Payload, SendError, cont
 from segvcatch.format.file_names import JOURNAL_SUFFIX, is_journal, partial_path
 from segvcatch.format.model import Dump
 from segvcatch.store.reading import is_plain
+from segvcatch.store.sharing import make_folders
 from segvcatch.store.writing import create_file, remove_file, replace_file
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def connect(url: str, settings: Settings) -> Destination:
         if os.path.realpath(folder) == os.path.realpath(settings.dir):
             raise SendError("it is the dump folder itself", "destination")
         try:
-            os.makedirs(folder, exist_ok=True)
+            make_folders(folder, 0o777)
             yield
         except OSError as error:
             raise SendError(error.strerror or str(error), "destination") from None
@@ -47,10 +48,11 @@ def connect(url: str, settings: Settings) -> Destination:
     def send(payload: Payload, timeout: float) -> float:
         with writing():
             try:
-                replace_file(path := payload.address.removeprefix(_PREFIX), payload.body)
+                replace_file(path := payload.address.removeprefix(_PREFIX), payload.body, for_group=True)
             except FileExistsError:  # the folder lets nothing be replaced, and an earlier attempt has left this
                 if is_journal(path):  # of several copies, readers take the latest
-                    create_file(path.removesuffix(JOURNAL_SUFFIX) + os.urandom(4).hex() + JOURNAL_SUFFIX, payload.body)
+                    copy = path.removesuffix(JOURNAL_SUFFIX) + os.urandom(4).hex() + JOURNAL_SUFFIX
+                    create_file(copy, payload.body, for_group=True)
                 elif not is_plain(Path(path).read_bytes()):
                     raise
         return 0

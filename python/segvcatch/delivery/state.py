@@ -20,6 +20,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from segvcatch.format.model import Dump
+from segvcatch.store.sharing import WRITABLE, is_shared, make_folders, share, share_folder
 from segvcatch.store.writing import remove_file
 
 FOLDER = ".segvcatch"
@@ -42,6 +43,11 @@ def state_folder(dump_folder: str) -> str:
     return os.path.join(dump_folder, FOLDER)
 
 
+def own_state_file(dump_folder: str, name: str) -> str:
+    """The path of a file that each user of a shared folder has for themselves."""
+    return os.path.join(state_folder(dump_folder), f"{name}.{os.geteuid()}" if is_shared(dump_folder) else name)
+
+
 @contextlib.contextmanager
 def locked(paths: Iterable[str], deadline: float) -> Iterator[None]:
     """Lock the first of `paths` that can be written, if any. Raises TimeoutError if it is not free in time."""
@@ -59,15 +65,22 @@ def locked(paths: Iterable[str], deadline: float) -> Iterator[None]:
         yield
 
 
-def _open(path: str) -> int:
-    """Makes the file and the state folder. That gets the dump folder's mode, so that all who share it can use both."""
-    folder = os.path.dirname(path)
-    dump_folder = os.path.dirname(folder) or os.curdir
-    os.makedirs(dump_folder, mode=0o700, exist_ok=True)
+def make_state_folder(dump_folder: str) -> None:
+    """It gets the dump folder's mode, so that all who use that can use both."""
+    folder = state_folder(dump_folder)
+    make_folders(dump_folder)
     with contextlib.suppress(OSError):
         os.mkdir(folder, 0o700)
-        shutil.copymode(dump_folder, folder)
-    return os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o600)
+        if not is_shared(dump_folder):
+            shutil.copymode(dump_folder, folder)
+    share_folder(folder)  # it may be older than the sharing
+
+
+def _open(path: str) -> int:
+    make_state_folder(os.path.dirname(os.path.dirname(path)) or os.curdir)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o600)
+    share(descriptor, path, WRITABLE)  # NFS locks only a file that is open for writing
+    return descriptor
 
 
 def write_first(paths: Iterable[str], data: bytes = b"") -> bool:

@@ -12,6 +12,7 @@ from segvcatch.format.model import Dump, Job
 Variables = Mapping[str, str]
 
 SUPERVISOR_NAME = "segvcatch"  # the kernel's name for `segvcatch run`, which passes signals on to its command
+RECORDER_NAME = "segvcatch-rec"  # and for a recorder, which sends signals only to end a job that hangs
 _LAUNCHERS = {
     "torchrun": (names.TORCHRUN_ID, names.TORCHRUN_RESTART),
     "ray": (names.RAY_JOB,),

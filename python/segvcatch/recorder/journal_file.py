@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from segvcatch.format.file_names import partial_path
 from segvcatch.format.journal import header_line
+from segvcatch.store.sharing import share
 from segvcatch.store.writing import remove_file, replace_file
 
 
@@ -57,13 +58,14 @@ class JournalFile:
         if not self._can_remove:  # its first version would stay for good, and pass for a lost host's
             raise OSError(errno.EPERM, "it lets no file be renamed or removed")
         if not self._can_rename:
-            replace_file(self._path, header_line({**self._header, "locked": False}) + entries)
+            replace_file(self._path, header_line({**self._header, "locked": False}) + entries, for_group=True)
 
     def _rename_into_place(self, entries: bytes) -> None:
         """The new file is locked first, so that a reader never finds the lock free."""
         temporary = partial_path(self._path)
         descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o600)
         try:
+            share(descriptor, temporary)
             is_locked = False
             with contextlib.suppress(OSError):
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

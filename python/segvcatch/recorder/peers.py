@@ -9,6 +9,7 @@ import time
 
 from segvcatch.format.file_names import JOURNAL_SUFFIX
 from segvcatch.format.journal import PERIOD_SECONDS
+from segvcatch.store.sharing import is_colleagues
 
 _TAIL_BYTES = 4096
 
@@ -36,7 +37,10 @@ class Peers:
         return least
 
     def _stall_in(self, folder: str, name: str, job: str) -> float:
-        with open(os.open(os.path.join(folder, name), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(os.open(file_path := os.path.join(folder, name), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            if is_colleagues(file_path):  # their job may well have the same name
+                self._over.add(name)
+                return math.inf
             file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
             line = file.read(_TAIL_BYTES).splitlines()[-1]
         beat, now = json.loads(line), time.monotonic()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import queue
 import threading
@@ -14,6 +15,7 @@ from functools import partial
 from segvcatch._settings import spare_folders
 from segvcatch.recorder.loop import Callback, Loop
 from segvcatch.store.folder import spares_in_use
+from segvcatch.store.sharing import make_folders
 
 Job = Callable[[str], object]  # takes the folder
 
@@ -25,7 +27,7 @@ _POLL_SECONDS = 1
 class _Thread:
     """Runs jobs in order. `poll` runs whenever it has had none for a second."""
 
-    def __init__(self, poll: Callback | None) -> None:
+    def __init__(self, poll: Callback) -> None:
         self._jobs: queue.SimpleQueue[Callback] = queue.SimpleQueue()
         self._poll = poll
         self._busy_since: float | None = None
@@ -46,11 +48,11 @@ class _Thread:
     def _run(self) -> None:
         next_poll = 0.0
         while True:
-            if self._poll and time.monotonic() >= next_poll:
+            if time.monotonic() >= next_poll:
                 self._do(self._poll)
                 next_poll = time.monotonic() + _POLL_SECONDS
             with contextlib.suppress(queue.Empty):
-                self._do(self._jobs.get(timeout=max(next_poll - time.monotonic(), 0) if self._poll else None))
+                self._do(self._jobs.get(timeout=max(next_poll - time.monotonic(), 0)))
                 self.finished += 1
 
     def _do(self, job: Callback) -> None:
@@ -58,6 +60,12 @@ class _Thread:
         with contextlib.suppress(Exception):
             job()
         self._busy_since = None
+
+
+def _poll(polls: list[Job], folders: list[str]) -> None:
+    for poll, folder in itertools.product(polls, folders):
+        with contextlib.suppress(OSError):
+            poll(folder)
 
 
 @dataclass(eq=False)
@@ -68,11 +76,19 @@ class _Write:
 
 
 class Storage:
-    """`poll` is called with the dump folder once a second, in its thread. `note` hears once that the folder fails."""
+    """`note` hears once that the folder fails.
 
-    def __init__(self, folder: str, loop: Loop, poll: Job, note: Callable[[str], None]) -> None:
+    Once a second, `polls` get the dump folder in its thread, and `spare_polls` the spare ones if those are in use.
+    """
+
+    def __init__(
+        self, folder: str, loop: Loop, polls: list[Job], spare_polls: list[Job], note: Callable[[str], None]
+    ) -> None:
         self.folder, self._loop, self._note = folder, loop, note
-        self._main, self._spare = _Thread(partial(poll, folder)), _Thread(None)
+        self._main, self._spare = (
+            _Thread(lambda: _poll(polls, [folder])),
+            _Thread(lambda: _poll(spare_polls, spares_in_use())),
+        )
         self._writes: list[_Write] = []
         self._trouble = ""
         self._has_told = False
@@ -133,7 +149,7 @@ class Storage:
 
     def _try_main(self, write: _Write) -> None:
         try:
-            os.makedirs(self.folder, 0o700, exist_ok=True)
+            make_folders(self.folder)
             write.job(self.folder)
         except OSError as error:
             self._loop.post(partial(self._turn_to_spare, write, f"cannot be written ({error.strerror or error})"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from segvcatch.format.codec import encode
-from segvcatch.format.journal import beat_line, header_line, process_line
+from segvcatch.format.journal import Stalls, beat_line, header_line, process_line
 from segvcatch.format.model import Dump
 from segvcatch.format.times import time_text
 from segvcatch.privacy.sending import for_sending, mask, record_for_sending
@@ -20,7 +20,9 @@ def journal_for_sending(journal: Journal, is_running: bool, name_of: Callable[[D
     header |= {name: getattr(journal, name) for name in ("host", "boot_id", "pid_namespace", "pid", "start_ticks")}
     header |= {"copy": True, "lost": not (is_running or journal.is_closed)}
     lines = [line for process in journal.in_order() for line in _lines(journal, process, is_running, name_of)]
-    return b"".join([header_line(header), *lines, beat_line(time_text(journal.last_time), {}, journal.is_closed)])
+    return b"".join(
+        [header_line(header), *lines, beat_line(time_text(journal.last_time), Stalls({}), journal.is_closed)]
+    )
 
 
 def _lines(journal: Journal, process: Entries, is_running: bool, name_of: Callable[[Dump], str]) -> Iterator[bytes]:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable
 
 from segvcatch.format.file_names import REQUEST
+from segvcatch.store.sharing import READABLE, is_shared
 
 # Whoever asks touches the file while they wait. One that is not touched for this long was left by a killed command.
 _ABANDONED_SECONDS = 3
@@ -43,7 +44,7 @@ class Request:
         try:
             with file:
                 with contextlib.suppress(OSError):  # the job may be another user's; some file systems have no modes
-                    os.chmod(self.path, 0o644)
+                    os.fchmod(file.fileno(), READABLE if is_shared(os.path.dirname(self.path)) else 0o644)
                 file.write(self._line)
         except OSError:
             os.unlink(self.path)

@@ -12,6 +12,7 @@ from segvcatch.format.codec import encode
 from segvcatch.format.errors import DumpError
 from segvcatch.format.file_names import partial_path
 from segvcatch.format.model import Dump
+from segvcatch.store.sharing import is_colleagues, share
 
 _CANNOT_RENAME = (errno.ENOSYS, errno.EOPNOTSUPP)  # as on Mountpoint for S3
 
@@ -23,6 +24,8 @@ def to_json(dump: Dump, indent: int | None = None) -> str:
 
 def save(dump: Dump, path: str | os.PathLike[str]) -> None:
     """Write `dump` over the file that it was read from. Raises DumpError if no reader would take the result."""
+    if is_colleagues(os.fspath(path)):
+        raise DumpError(f"{os.fspath(path)} is left as it was, since it is another user's and would become yours")
     text = to_json(dump) + "\n"
     try:
         if len(text) > limits.MAX_BYTES:
@@ -30,16 +33,16 @@ def save(dump: Dump, path: str | os.PathLike[str]) -> None:
         limits.check_counts(text)
     except limits.Unreadable as error:
         raise DumpError(f"{os.fspath(path)} is left as it was, since with the names {error}") from None
-    replace_file(path, text.encode())
+    replace_file(path, text.encode(), for_group=True)
 
 
-def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
-    """Put `data` at `path` in one step, readable by its owner alone.
+def replace_file(path: str | os.PathLike[str], data: bytes, *, for_group: bool = False) -> None:
+    """Put `data` at `path` in one step. Only its owner can read it, and with `for_group` those who share its folder.
 
     Where files can be neither renamed nor removed, one that is there stays, and FileExistsError is raised.
     """
     path = os.fspath(path)
-    create_file(partial := partial_path(path), data)
+    create_file(partial := partial_path(path), data, for_group=for_group)
     try:
         os.replace(partial, path)
     except BaseException as error:
@@ -48,21 +51,23 @@ def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
             raise
         # A mounted bucket shows a new file only once it is closed. A kill at any step leaves a whole one to be found.
         if not os.path.exists(path):
-            return create_file(path, data)
+            return create_file(path, data, for_group=for_group)
         if not can_remove:
             raise FileExistsError(errno.EEXIST, "this folder lets no file be renamed or removed") from None
         stem, suffix = os.path.splitext(path)
         remove_file(copy := f"{stem}.copy{suffix}")
-        create_file(copy, data)
+        create_file(copy, data, for_group=for_group)
         os.unlink(path)
-        create_file(path, data)
+        create_file(path, data, for_group=for_group)
         remove_file(copy)
 
 
-def create_file(path: str, data: bytes) -> None:
+def create_file(path: str, data: bytes, *, for_group: bool = False) -> None:
     file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
     try:
         with file:
+            if for_group:
+                share(file.fileno(), path)
             file.write(data)
     except BaseException:
         remove_file(path)

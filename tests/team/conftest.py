@@ -1,0 +1,1 @@
+from support.delivering import cli  # noqa: F401
