@@ -8,8 +8,10 @@ import os
 PREFIX = "SEGVCATCH_"
 RUN_VARIABLE = "SEGVCATCH_RUN"  # no setting: it names the run, and so the recorder
 WHY_VARIABLE = "SEGVCATCH_WHY"  # nor is this: in a run of `segvcatch why`, it is INPUTS:FOLDER
+PYTEST_VARIABLE = "SEGVCATCH_PYTEST"  # or this, by which the plugin tells the reporter of the running test
 MAX_STACK_BYTES = 64 << 20
 _SECONDS_IN = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+MAX_HANG_SECONDS = 30 * _SECONDS_IN["d"]
 LOCALS_MODES = ("none", "types", "values")  # in the order of the extension's enum
 
 
@@ -50,7 +52,7 @@ def parse_timeout(value: object) -> float:
 
 
 def _hang_seconds(value: object) -> float:
-    if (seconds := parse_duration(value)) > 30 * _SECONDS_IN["d"]:
+    if (seconds := parse_duration(value)) > MAX_HANG_SECONDS:
         raise ValueError("it must be at most 30d, or 0 for never")
     return seconds
 

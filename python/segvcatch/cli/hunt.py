@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
     plan.folder = tempfile.mkdtemp(prefix="segvcatch-hunt-")
     try:
         hunt = Hunt(plan)
-        status = run_command.supervise_job(name, command, options.watch, hunt.variables(os.environ))
+        status = run_command.supervise_job(name, command, options, hunt.variables(os.environ))
         if status not in (NOT_EXECUTABLE, NOT_FOUND):
             for line in hunt.summary(has_failed=status != 0):
                 warn(line)

@@ -6,10 +6,15 @@ A script or a module runs under the Python that runs segvcatch.
 
 With --watch, hangs, uncaught exceptions, exits, signals and kills are explained too. If the command fails, the last
 lines of its log say why, and which rank is to blame. SEGVCATCH_NOTIFY_URL gets that verdict, with or without --watch.
+It gets that of a hang while the job still runs.
+
+--end-after turns watching on, and ends a job that has made no progress for that long, on every host. The exit status
+is then 124. A job that works or is idle is never ended.
 
 examples:
   segvcatch run train.py --epochs 3
   segvcatch run --watch torchrun --nproc-per-node 8 train.py
+  segvcatch run --end-after 20m srun python train.py
   segvcatch run -m pytest
 """
 
@@ -21,8 +26,8 @@ import signal
 import sys
 
 import segvcatch
-from segvcatch._settings import RUN_VARIABLE
-from segvcatch.cli.environment import settings
+from segvcatch._settings import MAX_HANG_SECONDS, RUN_VARIABLE, parse_duration
+from segvcatch.cli.environment import option, settings
 from segvcatch.format.errors import UserError
 from segvcatch.report.terminal import warn
 from segvcatch.supervisor.cgroup import oom_kills
@@ -31,6 +36,9 @@ from segvcatch.supervisor.cgroup import oom_kills
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--watch", action="store_true", help="also explain hangs, exceptions and kills; print a verdict"
+    )
+    parser.add_argument(
+        "--end-after", metavar="DURATION", help="end a job that has hung for so long, and exit with 124"
     )
     add_command_arguments(parser, "a program or a script, and its arguments")
 
@@ -41,7 +49,7 @@ def add_command_arguments(parser: argparse.ArgumentParser, help: str) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    return end_with(supervise_job(*command_of(options, "run"), options.watch, {}))
+    return end_with(supervise_job(*command_of(options, "run"), options, {}))
 
 
 def command_of(options: argparse.Namespace, our_name: str) -> tuple[str, list[str]]:
@@ -61,14 +69,19 @@ def command_of(options: argparse.Namespace, our_name: str) -> tuple[str, list[st
     return name, command
 
 
-def supervise_job(name: str, command: list[str], watch: bool, variables: dict[str, str]) -> int:
+def supervise_job(name: str, command: list[str], options: argparse.Namespace, variables: dict[str, str]) -> int:
     """Run the job with these added to its environment. Returns its status, or minus the signal that killed it."""
     from segvcatch._runs import SUPERVISED, new_run
     from segvcatch.recorder.supervised import SupervisedRecorder
     from segvcatch.supervisor.child_process import NOT_EXECUTABLE, NOT_FOUND, supervise
     from segvcatch.supervisor.coverage import VARIABLE, Coverage
+    from segvcatch.supervisor.hang_limit import ENDED, HangLimit
     from segvcatch.supervisor.run_verdict import RunVerdict
 
+    end_after = None if options.end_after is None else option("--end-after", options.end_after, _parse_end_after)
+    watch = options.watch or bool(end_after)
+    if end_after and not 0 < settings().hang_seconds <= end_after:
+        variables = {**variables, "SEGVCATCH_HANG_SECONDS": str(end_after)}
     segvcatch.disable()  # the crash is the child's, though we die of its signal too
     _hold_closed_streams()
     run_name, coverage = new_run(SUPERVISED), Coverage()
@@ -82,9 +95,15 @@ def supervise_job(name: str, command: list[str], watch: bool, variables: dict[st
     kills = oom_kills()
     is_watched = watch or settings().watch
     verdict = RunVerdict(settings().dir, is_watched, run_name) if is_watched or settings().notify_url else None
-    status = supervise(command, environment, coverage.check, verdict.print_if_hung if verdict else None)
+    limit = HangLimit(end_after, settings().dir, run_name) if end_after else None
+    on_slow_exit, on_start = verdict.print_if_hung if verdict else None, limit.start if limit else None
+    status = supervise(command, environment, coverage.check, on_slow_exit, on_start)
+    is_ended = bool(limit and limit.finish())
+    status = ENDED if is_ended else status
     folders = recorder.wait_until_stored(status)
-    if status == -signal.SIGKILL:
+    if is_ended:
+        recorder.wait_until_sent()  # it may have something to say, and the verdict comes last
+    elif status == -signal.SIGKILL:
         no_dump = "" if is_watched else ", which cannot be caught and leaves no dump"
         warn(f"{name} was killed by SIGKILL{no_dump}. {_explain_kill(kills)}")
     elif status and kills is not None and (oom_kills() or 0) > kills:
@@ -95,8 +114,15 @@ def supervise_job(name: str, command: list[str], watch: bool, variables: dict[st
             warn(uncovered)
         if verdict:
             verdict.print_last(status, uncovered, folders)
-    recorder.wait_until_sent()
+    if not is_ended:
+        recorder.wait_until_sent()
     return status
+
+
+def _parse_end_after(value: object) -> float:
+    if not 1 <= (seconds := parse_duration(value)) <= MAX_HANG_SECONDS:
+        raise ValueError("it must be from 1s to 30d")
+    return seconds
 
 
 def _hold_closed_streams() -> None:

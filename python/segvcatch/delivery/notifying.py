@@ -1,7 +1,7 @@
 """Tells a webhook of each failed run, once, and again if the verdict changes or the run recovers.
 
-Every node of a job may ask, and each may see other dumps. So lists in the dump folder hold the first failure of each
-verdict that was sent, as ID=OUTCOME, and a run is new if none of its dumps is on one.
+Every node of a job may ask, and each may see other dumps. So lists in the dump folder hold the first failure and
+the hangs of each verdict that was sent, as ID=OUTCOME, and a run is new if none of its dumps is on one.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from segvcatch.delivery.webhook import Webhook
 from segvcatch.format.errors import DumpError
 from segvcatch.jobs.results import Crash, Group, JobRun, Recovery, Triage
 from segvcatch.phrases import count, listing
+from segvcatch.report.triage.naming import ownership
 from segvcatch.report.triage.printing import job_title
 from segvcatch.store.bucket import is_url
 from segvcatch.store.reading import read_bytes
@@ -57,8 +58,9 @@ class _Failure:
         outcome, told = _digest(self.outcome), {each for one in _standing(ids, sent) for each in sent[one]}
         if outcome in sent.get(ids[0], ()) or told & {outcome, ""}:
             return None
+        hangs = (_id(one) for one in self.dumps if one.kind == "hang" and one.role)
         lines[0] = f"Correction of the earlier verdict. {lines[0]}" if told else lines[0]
-        return _News(lines, first.time, [f"{ids[0]}={outcome}"])
+        return _News(lines, first.time, [f"{one}={outcome}" for one in dict.fromkeys([ids[0], *hangs])])
 
 
 @dataclass
@@ -75,7 +77,7 @@ class _Retraction:
         if not (told := _standing(map(_id, self.dumps), sent)):
             return None
         state = "went on, and has ended well" if self.run.has_ended else "is making progress again"
-        line = f"Correction: the earlier verdict is withdrawn. {self.run.title} {state}."
+        line = f"Recovered: {self.run.title} {state}. The earlier verdict is withdrawn."
         return _News([line], self.dumps[-1].time, [f"{one}={_RETRACTED}" for one in told])
 
 
@@ -84,6 +86,12 @@ _Topic = Union[_Failure, _Retraction]
 
 def _id(dump: Crash) -> str:
     return _digest((dump.id, dump.pid))
+
+
+def are_told(dumps: Iterable[tuple[str, int]], url: str, dump_folder: str) -> list[bool]:
+    """For each dump's id and pid, whether a verdict that it is part of was sent, and has not been withdrawn."""
+    sent = _read(_lists(Webhook(url).key, [], dump_folder))
+    return [bool(_standing([_digest(one)], sent)) for one in dumps]
 
 
 def _digest(value: object) -> str:
@@ -154,7 +162,8 @@ def _messages(result: Triage) -> Iterator[Sequence[_Topic]]:
 
 def _of_run(job: JobRun) -> _Failure:
     dumps = [job.first_failure, *(crash for crash in job.later_failures if crash.role != "survived")]
-    return _Failure([job_title(job), job.summary], [*dumps, *job.earlier_dumps], job.outcome)
+    about = f"{ownership(job.program, job.user)}{', is still running' * job.is_running}."
+    return _Failure([job_title(job), about, job.summary], [*dumps, *job.earlier_dumps], job.outcome)
 
 
 def _of_crashes(group: Group, crashes: list[Crash]) -> _Failure:

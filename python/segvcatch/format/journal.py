@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 VERSION = 1
 PERIOD_SECONDS = 5  # between the writes of a steady job
@@ -32,9 +32,17 @@ def header_line(value: dict[str, Any]) -> bytes:
     return _compact({"journal_version": VERSION, **value}) + b"\n"
 
 
-def beat_line(time: str, stalled_ms: dict[str, int], is_last: bool) -> bytes:
-    """Ends each write. `stalled_ms` says, for each job that has ranks here, for how long none of them has moved."""
-    return _compact({"entry": "close" if is_last else "beat", "time": time, "stalled_ms": stalled_ms}) + b"\n"
+class Stalls(NamedTuple):
+    """What a beat says of the host's progress."""
+
+    stalled_ms: dict[str, int]  # for each job that has ranks here: for how long none of them has moved
+    still_ms: int | None = None  # for how long nothing here has worked; None if there is only a launcher
+    hung: bool = False  # a rank or a root here hangs
+
+
+def beat_line(time: str, stalls: Stalls, is_last: bool) -> bytes:
+    """Ends each write."""
+    return _compact({"entry": "close" if is_last else "beat", "time": time, **stalls._asdict()}) + b"\n"
 
 
 def _compact(value: dict[str, Any]) -> bytes:

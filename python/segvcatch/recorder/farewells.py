@@ -79,7 +79,7 @@ class Farewells:
         self._waiters.append(_Waiter(supervisor, is_stored, say_stored))
 
     def _is_all_sent(self) -> bool:
-        return self._run.dumps.are_finished and self._run.journal.is_current and self._run.deliveries.is_idle
+        return self._run.dumps.are_finished and self._run.journal.is_current and self._run.has_sent_all
 
 
 def _is_read_by_launcher(dump: KeptDump) -> bool:

@@ -10,17 +10,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from segvcatch.format.journal import Stalls
 from segvcatch.jobs.main_stack import MainStack, main_stack_of
-from segvcatch.recorder import proc_waits, unwatched
+from segvcatch.recorder import proc_waits
 from segvcatch.recorder.loop import Loop
 from segvcatch.recorder.peers import Peers
-from segvcatch.recorder.processes import Process, Processes
+from segvcatch.recorder.processes import Process, Processes, Status
 from segvcatch.recorder.storage import Storage
+from segvcatch.supervisor import unwatched
 from segvcatch.supervisor.process_tree import children_by_parent, descendants
 
 _Tree = Callable[[], dict[int, list[int]]]
 
 _MOST_SECONDS_BETWEEN_LOOKS = 10
+_SECONDS_BETWEEN_LAST_LOOKS = 1  # once a hang may begin at any moment, since an alert waits for that
 _MOST_IDLE_CHILDREN = 4
 _CHILD_CALLS = ("wait4", "waitid", "read", "write")  # for a child's end, or on a pipe
 _SLEEPS = ("nanosleep", "clock_nanosleep")
@@ -64,8 +67,33 @@ class Hangs:
         self._stalls: dict[Process, _Stall] = {}
         self._remote: dict[str, _Remote] = {}
         self._next_look = math.inf
+        self.has_stalled = False  # a leader has stood still for half its limit, at any time
+        self.is_ending = False  # the job is being ended, and what its handlers do then is no recovery
 
-    def job_stalls(self, now: float) -> dict[str, int]:
+    def stalls(self, now: float) -> Stalls:
+        leaders = (one for one in self._processes if one.identity and self._processes.leader_of(one) is one)
+        still = min((self._still_for(one, now) for one in leaders), default=math.inf)
+        is_hung = any(stall.hung and not leader.end for leader, stall in self._stalls.items())
+        return Stalls(self._job_stalls(now), round(1000 * still) if still < math.inf else None, is_hung)
+
+    def _still_for(self, leader: Process, now: float) -> float:
+        """For how long neither it nor whatever it may wait for has worked. A launcher has no work of its own."""
+        stall = self._stalls.get(leader)
+        if not (stall or leader.role == "root"):
+            return leader.status.stalled_for(now)
+        below, children = self._family(leader)
+        if _starts_ranks(leader, below, children) or (stall and stall.sample and stall.sample.waits_for_another_host):
+            return math.inf
+        judged = children if stall and self._may_wait_for_children(leader, stall) else []
+        own = min(one.status.stalled_by(now) for one in [leader, *judged])
+        return min(own, now - stall.unwatched_moved_at) if stall else own
+
+    def _family(self, leader: Process) -> tuple[list[Process], list[Process]]:
+        """The watched processes below it, and those of them that work for it."""
+        below = [one for one in self._processes if one is not leader and leader.key in one.ancestor_keys]
+        return below, [one for one in below if self._processes.leader_of(one) is leader]
+
+    def _job_stalls(self, now: float) -> dict[str, int]:
         """For each job that has ranks here, the milliseconds for which none of them has moved."""
         stalls: dict[str, float] = {}
         for process in self._processes:
@@ -85,12 +113,13 @@ class Hangs:
             self.note_progress(process, earlier_stall)
         if status.limit and status.stalled >= status.limit / 2 and self._processes.leader_of(process) is process:
             self._stalls.setdefault(process, _Stall())
+            self.has_stalled = True
         if earlier_stall < status.limit <= status.stalled or self._next_look == math.inf:
             self._next_look = 0
 
     def note_progress(self, process: Process, stalled: float) -> None:
         leader = self._processes.leader_of(process)
-        if stall := self._stalls.get(leader):
+        if not self.is_ending and (stall := self._stalls.get(leader)):
             if process in stall.hung:
                 self._on_resumed(leader, stall.hung, stalled)
                 stall.hung = []
@@ -102,12 +131,14 @@ class Hangs:
         if now < self._next_look:
             return self._next_look - now
         self._stalls = {leader: stall for leader, stall in self._stalls.items() if not leader.end}
-        waiting = {leader: stall for leader, stall in self._stalls.items() if not stall.hung and leader.status.limit}
-        pause = min((min(leader.status.limit / 4, _MOST_SECONDS_BETWEEN_LOOKS) for leader in waiting), default=math.inf)
+        stalls = {leader: stall for leader, stall in self._stalls.items() if leader.status.limit and not self.is_ending}
+        pause = min((_pause(leader.status, stall) for leader, stall in stalls.items()), default=math.inf)
         self._next_look = now + pause
         tree = cache(children_by_parent)  # it reads every entry in /proc
-        for leader, stall in waiting.items():
-            if self._is_hung(leader, stall, now, tree):
+        for leader, stall in stalls.items():
+            if stall.hung:
+                self._are_unwatched_still(leader, stall, self._family(leader)[0], now, tree)  # for the beats
+            elif self._is_hung(leader, stall, now, tree):
                 busy = [one for one in stall.hung[1:] if _activity(one, leader) == "busy"]
                 # A child whose end is awaited may look idle, as when it waits for its own threads.
                 awaited = stall.hung[1 : 1 + _MOST_IDLE_CHILDREN] if self._stack(leader, stall).joins_child else []
@@ -120,10 +151,8 @@ class Hangs:
         status, limit = leader.status, leader.status.limit
         if status.activity == "serving" or (status.activity == "idle" and leader.role == "child"):
             return False
-        below = [one for one in self._processes if one is not leader and leader.key in one.ancestor_keys]
-        children = [one for one in below if self._processes.leader_of(one) is leader]
-        has_other_ranks = len(children) < len(below) and not (leader.has_own_group or leader.job_key)
-        if has_other_ranks or (stack := self._stack(leader, stall)).is_launcher:
+        below, children = self._family(leader)
+        if _starts_ranks(leader, below, children) or (stack := self._stack(leader, stall)).is_launcher:
             return False
         judged = children if self._may_wait_for_children(leader, stall) else []
         if any(one.status.stalled_for(now) < limit / 2 for one in judged) or _serves_through(judged, leader, stack):
@@ -173,13 +202,15 @@ class Hangs:
         if not (job := leader.job_key) or not leader.identity:
             return True
         limit = leader.status.limit
-        if (stalled_here := self.job_stalls(now).get(job, math.inf) / 1000) < limit / 2:
+        if (stalled_here := self._job_stalls(now).get(job, math.inf) / 1000) < limit / 2:
             return False
         is_still_here = stalled_here >= limit
         if sum(one.job_key == job for one in self._processes) >= (leader.identity.job.world_size or 0):
             return is_still_here
         remote = self._remote.setdefault(job, _Remote())
-        if not remote.is_asking and now - remote.asked_at >= min(limit / 5, _MOST_SECONDS_BETWEEN_LOOKS / 2):
+        is_near = is_still_here and limit - 2 * _MOST_SECONDS_BETWEEN_LOOKS < (remote.stalled or 0) < limit
+        period = _SECONDS_BETWEEN_LAST_LOOKS / 2 if is_near else _MOST_SECONDS_BETWEEN_LOOKS / 2
+        if not remote.is_asking and now - remote.asked_at >= min(limit / 5, period):
             if now - remote.asked_at > limit + _MOST_SECONDS_BETWEEN_LOOKS:
                 remote.stalled = None  # that was another stall
             remote.is_asking, remote.asked_at = True, now
@@ -196,6 +227,15 @@ class Hangs:
             self._next_look = 0 if stalled >= limit else self._next_look
 
         self._loop.post(note)
+
+
+def _pause(status: Status, stall: _Stall) -> float:
+    is_near = status.stalled >= status.limit and status.activity != "serving" and not stall.hung
+    return min(status.limit / 4, _SECONDS_BETWEEN_LAST_LOOKS if is_near else _MOST_SECONDS_BETWEEN_LOOKS)
+
+
+def _starts_ranks(leader: Process, below: list[Process], children: list[Process]) -> bool:
+    return len(children) < len(below) and not (leader.has_own_group or leader.job_key)
 
 
 def _choose_suspect(children: list[Process], now: float) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from segvcatch.format import file_names
-from segvcatch.format.journal import PERIOD_SECONDS, ProcessEntry, beat_line, process_line
+from segvcatch.format.journal import PERIOD_SECONDS, ProcessEntry, Stalls, beat_line, process_line
 from segvcatch.format.times import time_text
 from segvcatch.recorder.journal_file import Contents, JournalFile
 from segvcatch.recorder.storage import Storage
@@ -39,9 +39,10 @@ def _file_name(header: dict[str, Any]) -> str:
 class Journal:
     """`stalls` gives what a beat says."""
 
-    def __init__(self, run: str, storage: Storage, stalls: Callable[[], dict[str, int]]) -> None:
+    def __init__(self, run: str, storage: Storage, stalls: Callable[[], Stalls]) -> None:
         self._storage, self._stalls = storage, stalls
         self._header = _header(run)
+        self.run, self.started = run, time.time()
         self.name = _file_name(self._header)
         self.path: str | None = None  # where it was last written
         self._lines: dict[_Key, bytes] = {}  # those that still count, oldest first

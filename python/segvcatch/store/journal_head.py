@@ -37,6 +37,8 @@ class JournalHead:
     is_locked: bool  # the recorder locks it for as long as it lives
     is_copy: bool  # it was uploaded, and is as of that moment
     is_lost: bool  # it is a copy, and its recorder was gone by then
+    still_ms: int | None  # these two are the last beat's
+    is_hung: bool
 
 
 def split_lines(data: bytes) -> list[bytes]:
@@ -99,6 +101,8 @@ def head_of(lines: list[bytes], path: str) -> JournalHead:
         is_locked=header.get("locked") is True,
         is_copy=header.get("copy") is True,
         is_lost=header.get("lost") is True,
+        still_ms=member(beat, "still_ms", int),
+        is_hung=beat.get("hung") is True,
     )
 
 

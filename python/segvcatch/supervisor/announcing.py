@@ -24,6 +24,7 @@ from segvcatch.report.triage.assembly import triage_scanned
 from segvcatch.report.triage.printing import verdict_lines
 from segvcatch.store.reading import read_bytes
 from segvcatch.supervisor.command_dumps import Command
+from segvcatch.supervisor.hang_limit import ENDED
 
 _INTERRUPTED = (-signal.SIGINT, 128 + signal.SIGINT)
 _LOCK_SECONDS = 2
@@ -67,6 +68,10 @@ class Announcer:
         is_interrupted = status in _INTERRUPTED or (
             not result.jobs and any(one.failure.signal == "SIGINT" for one in scanned)
         )
+        if result.jobs and status == ENDED:  # no scheduler's SIGKILL is due, and the verdict must come last
+            self._notify(result)
+            self._print(result.jobs)
+            return
         if result.jobs:
             self._print(result.jobs)
         elif self._command.is_watched:

@@ -77,11 +77,13 @@ def supervise(
     environment: Mapping[str, str],
     check: Callable[[int], bool],
     on_slow_exit: Callable[[], None] | None,
+    on_start: Callable[[int], None] | None,
 ) -> int:
     """Run `command` to its end, and return its exit status, or minus the signal that killed it.
 
     `check` is called with its pid, ever more seldom, for as long as it returns True.
     `on_slow_exit` is called if the command is still there a few seconds after a SIGTERM or Ctrl-C. It must not block.
+    Nor must `on_start`, which gets its pid.
     """
     if sys.platform == "linux":  # a rank whose parent is called "python" would pass for that parent's helper
         ctypes.CDLL(None).prctl(_PR_SET_NAME, SUPERVISOR_NAME.encode())
@@ -106,6 +108,8 @@ def supervise(
     with open(os.devnull, "r+b") as null:
         for descriptor in (0, 1):
             os.dup2(null.fileno(), descriptor)
+    if on_start:
+        on_start(child)
     with contextlib.closing(_SignalWitness()) as witness:
         started = time.monotonic()
         next_check = started + _FIRST_CHECK_SECONDS if sys.platform == "linux" else math.inf

@@ -1,27 +1,20 @@
-"""Has the verdict on a supervised command printed and sent.
-
-A process of its own does that, since a dump folder can stall for ever. It has none of the job's streams, which it
-could then keep open, and prints through a pipe.
-"""
+"""Has the verdict on a supervised command printed and sent, by a helper process."""
 
 from __future__ import annotations
 
 import contextlib
-import math
 import mmap
 import os
-import select
 import shlex
 import signal
 import time
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Sequence
 
 from segvcatch.report.terminal import warn
+from segvcatch.supervisor.helpers import keep_only_stderr, relay
 
 TIME_LIMIT_SECONDS = 20  # Slurm and Kubernetes send SIGKILL 30 s after SIGTERM
 _LOOK_SECONDS = 1  # for a command that ended well
-_POLL_SECONDS = 0.05
 _KEY_BYTES = 32
 
 
@@ -43,8 +36,8 @@ class RunVerdict:
             self._early = os.fork()
             if not self._early:
                 try:
-                    _keep_only_stderr()
-                    _relay(lambda: self._give(None, None, None), TIME_LIMIT_SECONDS)
+                    keep_only_stderr()
+                    relay(lambda: self._give(None, None, None), TIME_LIMIT_SECONDS)
                 finally:
                     os._exit(0)
 
@@ -52,10 +45,10 @@ class RunVerdict:
         """Returns within the time limit, or at once on Ctrl-C. `uncovered` warns that nothing armed here."""
         self._stop_early()
         if status or any(self._printed[:]):
-            if not _relay(lambda: self._give(status, uncovered, folders), TIME_LIMIT_SECONDS):
+            if not relay(lambda: self._give(status, uncovered, folders), TIME_LIMIT_SECONDS):
                 warn(f"gave up on the verdict; see {self._triage_command()}")
         elif uncovered and self._is_watched:
-            has_looked = _relay(lambda: self._warn_unless_watched(uncovered, folders), _LOOK_SECONDS)
+            has_looked = relay(lambda: self._warn_unless_watched(uncovered, folders), _LOOK_SECONDS)
             if not has_looked:
                 warn(uncovered)
 
@@ -97,53 +90,3 @@ class RunVerdict:
             announcer.while_running() if status is None else announcer.at_end(status, uncovered)
         except Exception as error:
             warn(f"there is no verdict, because of {error!r:.300}; try {self._triage_command()}")
-
-
-def _relay(work: Callable[[], None], seconds: float) -> bool:
-    """Do `work` in a new process, and print what it prints. Returns whether it ended in time, and with no Ctrl-C."""
-    deadline = time.monotonic() + seconds
-    try:
-        reader, writer = os.pipe()
-        if not (worker := os.fork()):
-            _work(work, writer, seconds)
-    except OSError:
-        return False
-    os.close(writer)
-    with contextlib.suppress(OSError):  # it does so too, and may be first
-        os.setpgid(worker, worker)
-    with open(reader, "rb", buffering=0) as pipe:
-        poller = select.poll()
-        poller.register(pipe, select.POLLIN)
-        while time.monotonic() < deadline and not signal.sigtimedwait({signal.SIGINT}, 0):
-            if poller.poll(_POLL_SECONDS * 1000):
-                if not (text := pipe.read(1 << 16)):
-                    return True
-                with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stderr:
-                    stderr.write(text)
-    with contextlib.suppress(OSError):
-        os.killpg(worker, signal.SIGKILL)
-    return False
-
-
-def _work(work: Callable[[], None], pipe: int, seconds: float) -> NoReturn:
-    """It leads a process group, so that those that read for it end with it."""
-    try:
-        os.setpgid(0, 0)
-        os.dup2(pipe, 2)
-        _keep_only_stderr()
-        signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGKILL))
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGALRM})
-        signal.alarm(math.ceil(seconds) + 1)  # in case its parent is gone by then
-        work()
-    finally:
-        os._exit(0)
-
-
-def _keep_only_stderr() -> None:
-    null = os.open(os.devnull, os.O_RDWR)
-    for descriptor in (0, 1):
-        os.dup2(null, descriptor)
-    with contextlib.suppress(OSError):
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            if descriptor > 2 and descriptor != null:
-                os.dup2(null, descriptor, inheritable=False)  # an object may yet close it, so its number stays taken

@@ -32,7 +32,7 @@ def find_busy_loop(chain: Chain, seconds: float | None) -> Claim | None:
         evidence.insert(0, f"It was running {describe(library)}.")
     if thread.holds_gil and len(dump.threads) > 1:
         evidence.append("It holds the GIL.")
-    is_regex = _is_in_regex(dump, thread)
+    is_regex = is_in_regex(dump, thread)
     what = "matching a regular expression" if is_regex else "computing"
     where = " ".join(filter(None, [what, place(thread.frames)]))
     summary = f"Busy{lasting(seconds)} with no progress: {thread_label(dump, thread)} is {where}."
@@ -43,7 +43,7 @@ busy_loop = stall_cause("busy-loop", find_busy_loop)
 
 
 def busy_sentence(dump: Dump, thread: Thread) -> str:
-    if _is_in_regex(dump, thread):
+    if is_in_regex(dump, thread):
         return "It is matching a regular expression, which can backtrack for ever."
     if library := _library_call(dump, thread):
         return f"It is busy in {describe(library)}, and makes no progress."
@@ -54,7 +54,7 @@ def _library_call(dump: Dump, thread: Thread) -> Call | None:
     return next((call for call in native_calls(dump, thread) if call.role == "library"), None)
 
 
-def _is_in_regex(dump: Dump, thread: Thread) -> bool:
+def is_in_regex(dump: Dump, thread: Thread) -> bool:
     in_module = any(path.startswith(("re/", "re.py")) for path, _ in library_frames(thread.frames)[:1])
     return in_module or any("sre_" in call.function for call in native_calls(dump, thread))
 

@@ -25,6 +25,8 @@ class StallExplanation(NamedTuple):
     where: str  # it can follow "it is"
     reason: str  # whole sentences, or empty
     finding: Finding | None  # for a cause that takes several dumps to see
+    steps: Sequence[tuple[str, str]] = ()  # each thread, task or process on the way, and what it does
+    cycle_start: int | None = None  # the step that the last one waits for
 
 
 def explain_stall(dumps: Sequence[Dump]) -> StallExplanation:
@@ -36,7 +38,11 @@ def explain_stall(dumps: Sequence[Dump]) -> StallExplanation:
     placed = next(filter(users_place, reversed(own)), last)
     where = ", ".join(filter(None, [place(placed.frames), _activity(last)])) or "in native code"
     reason = [_cycle(chain, last)] if chain.cycle else [_waiter(chain, placed), _cause(chain, last)]
-    return StallExplanation(last.dump, where, " ".join(filter(None, reason)), _joint_finding(chain))
+    steps = [
+        (label(one, dumps[0]), ", ".join(filter(None, [place(one.frames), _activity(one)]))) for one in chain.nodes
+    ]
+    cycle_start = len(steps) - len(chain.cycle) if chain.cycle else None
+    return StallExplanation(last.dump, where, " ".join(filter(None, reason)), _joint_finding(chain), steps, cycle_start)
 
 
 def _activity(node: Node) -> str:

@@ -1,4 +1,4 @@
-"""Whether the processes below a watched one, of which nothing more can be known, are at work: a compiler, a decoder."""
+"""Whether a job's unwatched processes, of which nothing more can be known, are at work: a compiler, a decoder."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from segvcatch.supervisor.process_tree import stat_fields
+from segvcatch.supervisor.process_tree import children_by_parent, descendants, stat_fields
 
 _CPU_TICKS = slice(11, 15)  # its own, and those of the children that it has reaped
 _BUSY_SHARE = 0.05  # of a core. A tracker takes about a fifth of that
+_SENSOR = b"segvcatch"
 # These wait for a job that runs elsewhere.
 _REMOTE_LAUNCHERS = {
     b"srun",
@@ -40,12 +41,33 @@ class Sample(NamedTuple):
 
 
 def sample(pids: Iterable[int], now: float) -> Sample:
-    ticks, main_threads, names = 0, {}, set()
+    ticks, main_threads = 0, {}
     for pid in pids:
         ticks += sum(map(int, stat_fields(pid)[_CPU_TICKS]))
         main_threads[pid] = _first_word(f"/proc/{pid}/schedstat")
-        names.add(_first_word(f"/proc/{pid}/comm"))
-    return Sample(now, ticks / os.sysconf("SC_CLK_TCK"), main_threads, not names.isdisjoint(_REMOTE_LAUNCHERS))
+    return Sample(now, ticks / os.sysconf("SC_CLK_TCK"), main_threads, any(map(is_remote_launcher, main_threads)))
+
+
+def is_remote_launcher(pid: int) -> bool:
+    return _first_word(f"/proc/{pid}/comm") in _REMOTE_LAUNCHERS
+
+
+def is_watched(pid: int) -> bool:
+    """Whether it has a sensor's thread."""
+    with contextlib.suppress(OSError):
+        threads = set(os.listdir(f"/proc/{pid}/task")) - {str(pid)}
+        return any(_first_word(f"/proc/{pid}/task/{thread}/comm") == _SENSOR for thread in threads)
+    return False
+
+
+def split_family(root: int) -> tuple[list[int], list[int]]:
+    """At and below `root`: the outermost watched processes, and those that are neither watched nor below such a one."""
+    children, watched = children_by_parent(), []
+    for pid in descendants(root, children):
+        if is_watched(pid):
+            watched.append(pid)
+            children.pop(pid, None)
+    return watched, [pid for pid in descendants(root, children) if pid not in watched]
 
 
 def _first_word(path: str) -> bytes:
