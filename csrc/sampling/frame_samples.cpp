@@ -33,6 +33,14 @@ bool takes_own_lock(const RunningStack& frames) {
 
 }  // namespace
 
+void Place::describe(const cpython::Frame& frame) {
+  const cpython::FrameText text(frame);
+  Text(function, sizeof function).add(text.function.view());
+  // A long path keeps its end.
+  Text(file, sizeof file).add(last(text.file.view(), sizeof file - 1));
+  line = text.line;
+}
+
 // A short hang limit comes before the cost.
 template <typename Look>
 bool FrameSampler::Schedule::run(Look look) {
@@ -130,11 +138,7 @@ Place FrameSampler::find_place(pid_t pid) {
   for (; chosen < frames.size() && kind_of(frames[chosen]) != CodeKind::kOwn; ++chosen) {
     place.is_importing |= starts_with(CodeText(frames[chosen], layout.code.file).text.view(), "<frozen importlib");
   }
-  const cpython::FrameText text(frames[chosen < frames.size() ? chosen : 0]);
-  Text(place.function, sizeof place.function).add(text.function.view());
-  // A long path keeps its end.
-  Text(place.file, sizeof place.file).add(last(text.file.view(), sizeof place.file - 1));
-  place.line = text.line;
+  place.describe(frames[chosen < frames.size() ? chosen : 0]);
   return place;
 }
 

@@ -15,6 +15,7 @@ struct Place {
   bool is_importing;  // the line has started an import that is still under way
 
   bool is_known() const { return file[0] != '\0'; }
+  void describe(const cpython::Frame& frame);
 };
 
 class FrameSampler {

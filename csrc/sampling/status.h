@@ -6,6 +6,7 @@
 #include "safe/processes.h"
 #include "safe/settings.h"
 #include "sampling/memory_history.h"
+#include "sampling/rank_samples.h"
 
 namespace segvcatch::watch {
 
@@ -70,6 +71,7 @@ struct Status {
   bool has_ancestors;
   Ancestors ancestors;
   MemoryHistory memory;
+  RankSamples samples;
 
   bool is_watching(pid_t pid) const { return process == pid; }
   bool is_own_thread(pid_t pid, pid_t id) const { return is_watching(pid) && (id == thread || id == proxy); }

@@ -4,6 +4,7 @@
 #include "capture/threads/tasks.h"
 #include "cpython/process_group.h"
 #include "safe/facts.h"
+#include "safe/random.h"
 #include "safe/signals.h"
 #include "sampling/proxy.h"
 #include "sampling/status.h"
@@ -51,6 +52,7 @@ void Rounds::start() {
   status.earlier_oom_kills = count_oom_kills();
   status.memory.start(is_forked);
   status.has_measured = true;
+  status.samples.clear();
   sampler_.clear();
   Event event = {};
   event.describe_calling_thread();
@@ -97,6 +99,20 @@ void Rounds::track_start() {
   has_news_ |= is_importing != was_importing_ || watch::has_calls() != had_calls_;
 }
 
+// Returns the time until the next round. It is random, since samples at a fixed rate could keep step with the job.
+Microseconds Rounds::sample_rank() {
+  constexpr int kTimeShare = 1000;
+  if (status.role != watch::Role::kRank || !status.group_rank.is_known()) return kMemoryPeriod;
+  if (const Microseconds start = clock::now(); start >= next_sample_) {
+    const Microseconds cpu_time = clock::cpu_time_of_thread(status.thread);
+    with_readers([] { status.samples.take(status.process); });
+    const Microseconds cost = clock::cpu_time_of_thread(status.thread) - cpu_time;
+    const Microseconds mean = std::clamp(cost * kTimeShare, kMemoryPeriod, kPollPeriod);
+    next_sample_ = start + mean / 2 + static_cast<Microseconds>(random_word() % mean);
+  }
+  return std::clamp<Microseconds>(next_sample_ - clock::now(), kMillisecond, kMemoryPeriod * 3 / 2);
+}
+
 void Rounds::poll() {
   track_start();
   track_progress();
@@ -115,6 +131,7 @@ Microseconds Rounds::run_round() {
   if (has_ended_) return kPollPeriod;
   if (started_ == 0) start();
   status.stall.expect_sensor(clock::now(), 0);
+  const Microseconds period = sample_rank();
   track_memory();
   if (clock::now() >= next_poll_) {
     next_poll_ = clock::now() + poll_period() - kShortPeriod / 2;
@@ -123,7 +140,7 @@ Microseconds Rounds::run_round() {
   keep_in_touch();
   const bool awaits_welcome = !status.has_recorder && !link_.has_given_up() && clock::now() - started_ < 2 * kSecond;
   const bool is_urgent = clock::now() < alert_until_ || has_news_ || awaits_welcome;
-  const Microseconds pause = is_urgent ? kShortPeriod : std::min(kMemoryPeriod, poll_period());
+  const Microseconds pause = is_urgent ? kShortPeriod : std::min(period, poll_period());
   status.stall.expect_sensor(clock::now(), pause);
   return pause;
 }

@@ -30,6 +30,7 @@ class Rounds {
   void track_memory();
   void track_progress();
   void track_start();
+  Microseconds sample_rank();
 
   void keep_in_touch();
   void obey(View packet);
@@ -45,7 +46,7 @@ class Rounds {
   Link link_;
   watch::FrameSampler sampler_;
 
-  Microseconds started_, next_poll_, next_state_, last_state_, last_whole_state_, alert_until_;
+  Microseconds started_, next_poll_, next_sample_, next_state_, last_state_, last_whole_state_, alert_until_;
   Microseconds last_history_, state_cost_, progress_in_state_;
   watch::RankVariables variables_;
   Rank sent_rank_;

@@ -21,6 +21,12 @@ void write_settings(Json& json, const Capture& capture) {
   if (status.has_measured && status.earlier_oom_kills >= 0) json.number("earlier_oom_kills", status.earlier_oom_kills);
 }
 
+void write_place(Json& json, const watch::Place& place) {
+  json.string("function", place.function);
+  json.string("file", place.file);
+  place.line != 0 ? json.number("line", place.line) : json.null("line");
+}
+
 void write_observations(Json& json, const Event& event, size_t most_samples) {
   json.flag("idle", status.is_idle);
   json.flag("serving", status.is_serving);
@@ -31,9 +37,27 @@ void write_observations(Json& json, const Event& event, size_t most_samples) {
       json.object({}, [&] {
         json.number("size", static_cast<int64_t>(growth.bytes));
         json.number("times", growth.times);
-        json.string("function", growth.place.function);
-        json.string("file", growth.place.file);
-        growth.place.line != 0 ? json.number("line", growth.place.line) : json.null("line");
+        write_place(json, growth.place);
+      });
+    }
+  });
+}
+
+void write_rank_samples(Json& json, Microseconds now) {
+  const watch::RankSamples& samples = status.samples;
+  json.list("lines", [&] {
+    for (const watch::RankSamples::Line& line : samples.lines()) json.object({}, [&] { write_place(json, line.place); });
+  });
+  json.list("taken", [&] {
+    for (size_t i = 0; i < samples.size(); ++i) {
+      json.object({}, [&] {
+        write_milliseconds(json, "age_ms", now - samples[i].time);
+        json.number("calls", static_cast<int64_t>(samples[i].calls));
+        json.flag("waiting", samples[i].is_waiting);
+        write_milliseconds(json, "queued_ms", samples[i].queued);
+        json.list("stack", [&] {
+          for (const uint16_t line : samples[i].stack) json.number({}, line);
+        });
       });
     }
   });
@@ -133,6 +157,9 @@ void write_watch(Json& json, const Capture& capture) {
   json.object("watch", [&] {
     write_settings(json, capture);
     write_observations(json, capture.event, SIZE_MAX);
+    // The sensor itself takes the dump that was requested, and so is taking no sample.
+    if (!capture.event.request.empty() && status.samples.size() != 0)
+      json.object("samples", [&] { write_rank_samples(json, capture.event.began); });
   });
 }
 

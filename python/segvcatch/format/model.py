@@ -16,6 +16,7 @@ from segvcatch.format.call_file import SAVED
 from segvcatch.format.collectives import Distributed
 from segvcatch.format.filesystems import Descriptors, Filesystem
 from segvcatch.format.position import Position
+from segvcatch.format.samples import Samples
 
 FORMAT_VERSION = 1
 
@@ -473,6 +474,8 @@ class Watch(Record):
     earlier_oom_kills: Optional[int] = sent(None)  # `process.memory.oom_kills` when watching began
     memory: list[MemorySample] = sent(list)  # oldest first
     growth: list[Growth] = sent(list)  # the largest first
+    samples: Optional[Samples] = sent(None)
+    step_us: Optional[int] = sent(None)  # in a snapshot: the mean time of the latest steps, by the loop's own counter
 
 
 @record

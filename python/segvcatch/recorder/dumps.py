@@ -102,7 +102,7 @@ class Dumps:
         process = dump.process
         # Nothing is looked up for another user's process, which could name any file.
         pid = 0 if dump.environment is None else process.local_pid
-        return Place(process.role, self._processes.watched_ancestors(process), process.document, pid)
+        return Place(process.role, self._processes.watched_ancestors(process), process.document, pid, process.steps)
 
     def _wants_file(self, dump: KeptDump) -> bool:
         if dump.process is dump.leader:
@@ -153,7 +153,7 @@ def _write(dump: KeptDump, data: bytes, folder: str) -> None:
         data = data[:HEAD_BYTES].replace(b'"resumed":false', b'"resumed":true', 1) + data[HEAD_BYTES:]
     if dump.has_file:
         try:
-            replace_file(os.path.join(folder, dump.name), data)
+            replace_file(os.path.join(folder, dump.name), data, for_group=True)
         except FileExistsError:
             return  # the folder lets nothing be replaced, and has the first version
 

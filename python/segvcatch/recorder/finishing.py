@@ -11,8 +11,11 @@ from segvcatch import _settings, reporter
 from segvcatch.delivery import torchrun
 from segvcatch.format.codec import encode
 from segvcatch.format.model import Dump, Module
+from segvcatch.format.times import seconds
 from segvcatch.recorder.processes import put_identity, put_place
+from segvcatch.recorder.steps import StepHistory
 from segvcatch.recorder.surroundings import add_surroundings
+from segvcatch.stack.context import current_step
 from segvcatch.store.reading import Document, from_document, read_bytes, read_document
 from segvcatch.store.skimming import skim
 from segvcatch.store.writing import to_json
@@ -28,6 +31,7 @@ class Place(NamedTuple):
     watched_ancestors: list[bool]
     identity: Document
     local_pid: int  # in the recorder's namespace; 0 if nothing is to be read from /proc
+    steps: StepHistory
 
 
 class Finished(NamedTuple):
@@ -41,6 +45,9 @@ def finish(data: bytes, path: str, place: Place) -> Finished:
     dump = _placed(data, path, place)
     if dump.event.kind != "exception" and place.local_pid == dump.pid:
         add_surroundings(dump)
+    if dump.event.request and dump.watch:
+        place.steps.note(seconds(dump.time) or 0, current_step(dump))
+        dump.watch.step_us = round(1e6 * (place.steps.seconds_per_step() or 0)) or None
     room = dump.process.memory.available_bytes if dump.process.memory else None
     if _settings.from_environment()[0].report and (room or 1 << 62) > _BYTES_TO_NAME + _BYTES_FOR_EACH_BYTE * len(data):
         with contextlib.suppress(OSError):
@@ -92,6 +99,6 @@ def _brief(data: bytes, path: str) -> Dump:
         frame.stack_pointer = frame.anchor = frame.function_offset = None
         frame.symbol = None if frame.function else frame.symbol
     if brief.watch:
-        samples = brief.watch.memory
+        samples, brief.watch.samples = brief.watch.memory, None
         brief.watch.memory = samples[:: -(len(samples) // _SAMPLES_IN_A_BRIEF + 1)][::-1]
     return brief

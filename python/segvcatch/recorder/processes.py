@@ -13,6 +13,7 @@ from segvcatch.format.job import identify
 from segvcatch.format.model import Dump, Watch
 from segvcatch.format.protocol import STATE_SECONDS
 from segvcatch.recorder.packets import BadPacket, Connection, Packet
+from segvcatch.recorder.steps import StepHistory
 from segvcatch.store.reading import Document, from_document, parse_json
 
 Key = tuple[object, int, object]  # the pid namespace, the pid and the start
@@ -49,6 +50,11 @@ class Status:
         silence = now - self.heard_at
         return self.stalled + (silence if silence > _SILENT_SECONDS else 0)
 
+    def stalled_by(self, now: float) -> float:
+        """The same, to the moment: from half the limit on, a sensor also says at once when its stall ends."""
+        is_known = self.limit and self.stalled >= self.limit / 2
+        return self.stalled + now - self.heard_at if is_known else self.stalled_for(now)
+
     @property
     def is_stuck(self) -> bool:
         return self.activity == "busy" and self.stalled >= min(_LONG_STALL_SECONDS, self.limit or _LONG_STALL_SECONDS)
@@ -64,12 +70,14 @@ class Process:
     document: Document = field(default_factory=dict)  # the identity, as it came
     rank_variables: int = 0  # equal in processes whose variables give them the same rank; 0 if they give none
     has_own_group: bool = False
+    is_trusted: bool = False  # the paths in its identity can be used, as in a Packet
     role: str = ""
     status: Status = field(default_factory=Status)
     state: bytes = b""
     exit_state: tuple[int, bytes] | None = None  # the status that sys.exit was called with, and the state then
     end: dict[str, Any] | None = None  # the journal's entry
     was_signalled: bool = False
+    steps: StepHistory = field(default_factory=StepHistory)  # of a leader
     is_passed_over: bool = False  # in its leader's hang, another child is likelier to be the one that is awaited
 
     @property
@@ -137,7 +145,7 @@ class Processes:
             dump = from_document(document, "a sensor's identity")
         identify(dump)
         process.rank_variables, process.has_own_group = packet.number(1), bool(packet.number(2))
-        process.identity, process.document = dump, document
+        process.identity, process.document, process.is_trusted = dump, document, packet.is_trusted
         assert process.key
         self._by_key[process.key] = process
         below = [one for one in self if process.key in one.ancestor_keys and one is not process]

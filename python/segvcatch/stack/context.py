@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from segvcatch.format.model import Dump, Scalar, Thread
 from segvcatch.format.position import Position
 from segvcatch.stack.callers import calling_thread
@@ -31,6 +33,16 @@ def shown_context(dump: Dump) -> dict[str, Scalar]:
             context |= {name: value for name, value in counters.items() if name not in stated}
     threads = filter(None, (dump.event_thread, calling_thread(dump)))
     return with_sample_index(context, *(thread.sample_index for thread in threads), position.sample_index)
+
+
+def step_of(context: Mapping[str, object], counters: Mapping[str, object]) -> int | None:
+    """The step that the program has stated, or else its loop's counter."""
+    named = [value for name, value in (*context.items(), *counters.items()) if name.lower().endswith("step")]
+    return next((value for value in (*named, *counters.values()) if type(value) is int), None)
+
+
+def current_step(dump: Dump) -> int | None:
+    return step_of(dump.context, dump.position.steps if dump.position else {})
 
 
 def last_checkpoint(dump: Dump) -> str | None:
