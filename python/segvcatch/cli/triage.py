@@ -1,15 +1,17 @@
 """Say why each job failed and which rank is to blame, and group many dumps by bug.
 
-It reads the dumps and journals at and below each place, and changes none. Dumps that are not symbolized yet get
+It starts with a table, one line a job. The verdict and the stacks follow where there is only one, and with --job or
+--all. It reads the dumps and journals at and below each place, and changes none. Dumps that are not symbolized yet get
 their function names from this machine's files, or from --search.
 
 With --notify, SEGVCATCH_NOTIFY_URL gets the verdict on each failed run that it has not had yet, and a
-correction of one that has changed. The exit status is then 1 if a verdict did not arrive.
+correction of one that has changed. The exit status is 1 if a file cannot be read, or a verdict did not arrive.
 
 examples:
   segvcatch triage                               the dump folder
   segvcatch triage /shared/dumps --since 12h     last night's
   segvcatch triage /shared/dumps --job 881       one job's, with all its steps and restarts
+  segvcatch triage --job tune --user ann         those of ann's whose name or program starts so
   segvcatch triage s3://crashes/train --json
   segvcatch triage /shared/dumps --html > triage.html
   segvcatch triage --job $SLURM_JOB_ID --notify  at the end of a batch script
@@ -19,6 +21,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
+import shutil
 import sys
 import time
 from functools import partial
@@ -28,24 +32,28 @@ from segvcatch.cli.environment import settings
 from segvcatch.format.errors import UserError
 from segvcatch.format.printable import printable
 from segvcatch.format.times import seconds
+from segvcatch.jobs.filtering import Filter
 from segvcatch.jobs.results import Triage
 from segvcatch.phrases import count
 from segvcatch.pipeline import complete
-from segvcatch.report.terminal import wants_color, warn
+from segvcatch.report.terminal import join, wants_color, warn
 from segvcatch.report.triage.assembly import triage
-from segvcatch.report.triage.printing import as_json, as_text
+from segvcatch.report.triage.printing import as_json, as_text, gap_lines
 from segvcatch.store.folder import with_spares
 from segvcatch.symbols import Options
 
 _NOTIFY_SECONDS = 45  # for one message, with its retries
+_WIDTH = 120  # where there is no terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("places", nargs="*", metavar="PLACE", help="a folder, a dump, a journal, or s3://BUCKET/PREFIX")
     parser.add_argument("--since", metavar="WHEN", help="an age (90m, 12h, 7d) or a time in UTC (2026-03-01T06:00)")
     parser.add_argument(
-        "--job", action="append", default=[], metavar="ID", help="only this job, by its scheduler's or launcher's id"
+        "--job", action="append", default=[], metavar="ID", help="this job in full, by the start of an id or a name"
     )
+    parser.add_argument("--user", action="append", default=[], metavar="NAME", help="only this user's jobs")
+    parser.add_argument("--all", action="store_true", help="every job and bug in full")
     parser.add_argument(
         "--search", action="append", default=[], metavar="PATH", help="where the job's libraries are, as for symbolize"
     )
@@ -63,23 +71,34 @@ def run(options: argparse.Namespace) -> int:
     if options.notify and not settings("SEGVCATCH_NOTIFY_URL").notify_url:
         raise UserError("--notify needs a webhook; set SEGVCATCH_NOTIFY_URL")
     places = options.places or list(filter(os.path.isdir, with_spares(settings().dir)))
-    result = triage(places, partial(complete, options=Options(search=options.search)), since, options.job)
-    if options.job and not result.jobs:
-        wanted = " or ".join(map(repr, options.job))
-        warn(f"found no crash of job {wanted}; without --job, triage lists all jobs")
-    elif not (result.count or result.jobs or result.unreadable or result.notes or options.json):
+    wanted = Filter(since, [word.removesuffix("…") for word in options.job], options.user)
+    if not all(wanted.jobs):
+        raise UserError("--job is empty; give the start of an id or a name")
+    in_full = any([options.job, options.all, options.json, options.html, options.notify])
+    result = triage(places, partial(complete, options=Options(search=options.search)), wanted, in_full=in_full)
+    for line in join(gap_lines(result)).splitlines() if options.json or options.html else ():
+        warn(line)
+    if (options.job or options.user) and not result.rows:
+        flag, names = ("job", options.job) if options.job else ("user", options.user)
+        warn(f"found no failure of {flag} {' or '.join(map(repr, names))}; without --{flag}, triage lists all jobs")
+    elif not (result.count or result.rows or result.unreadable or result.notes or options.json):
         advice = _advice(options.places or [settings().dir], options.since, bool(result.snapshots or result.recoveries))
         print(advice, file=sys.stderr if options.html else sys.stdout)
     if options.html:
         from segvcatch.report.html import triage_page
 
         sys.stdout.buffer.write(triage_page(result).encode(errors="backslashreplace"))
+    elif options.json:
+        print(as_json(result))
     else:
-        print(as_json(result) if options.json else as_text(result, wants_color(sys.stdout)))
-    return _notify(result) if options.notify else 0
+        command = shlex.join(["segvcatch", "triage", *options.places])
+        print(as_text(result, wants_color(sys.stdout), command, shutil.get_terminal_size((_WIDTH, 0)).columns))
+    is_unsent = options.notify and not _notify(result)
+    return 1 if result.unreadable or is_unsent else 0
 
 
-def _notify(result: Triage) -> int:
+def _notify(result: Triage) -> bool:
+    """Returns whether all has arrived."""
     from segvcatch.delivery.notifying import notify
 
     sys.stdout.flush()
@@ -89,7 +108,7 @@ def _notify(result: Triage) -> int:
         notes.append("no folder could be written to record that, so the next call sends them again")
     for note in notes:
         warn(note)
-    return 1 if outcome.problems else 0
+    return not outcome.problems
 
 
 def _advice(places: list[str], since: str | None, has_snapshots: bool) -> str:

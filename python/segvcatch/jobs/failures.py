@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from segvcatch.format.codec import decode
 from segvcatch.format.collectives import Collective, Distributed, ProcessGroup
-from segvcatch.format.job import SUPERVISOR_NAME
+from segvcatch.format.job import RECORDER_NAME, SUPERVISOR_NAME
 from segvcatch.format.model import Dump, Sender
 from segvcatch.format.times import seconds
 from segvcatch.jobs.fingerprint import fingerprint, is_symbolized, trace
@@ -123,6 +123,11 @@ class Failure:
     def is_victim(self) -> bool:
         """It gave up on its peers or was ended from outside, so the cause lies elsewhere."""
         return self.reaction is not None
+
+    @property
+    def ends_hang(self) -> bool:
+        """It is of the signal by which `segvcatch run --end-after` ended the job."""
+        return self.sender_name == RECORDER_NAME
 
     @property
     def last_progress(self) -> float:
@@ -273,6 +278,8 @@ def _timing(dump: Dump) -> Timing | None:
 def _sender_text(sender: Sender) -> str:
     if sender.name == SUPERVISOR_NAME:
         return "outside (through `segvcatch run`)"
+    if sender.name == RECORDER_NAME:
+        return "`segvcatch run --end-after`"
     return f"{sender.name} (pid {sender.pid})" if sender.name else f"pid {sender.pid}"
 
 

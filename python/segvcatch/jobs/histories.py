@@ -26,7 +26,9 @@ class ProcessHistory:
         self.rank_dump = max(reversed(dumps), key=lambda one: one.lineage.has_stated_rank)
         self.state = next((one for one in dumps if one.kind in _STATES), None)
         self.is_alive = bool(self.state and self.state.kind == "running")
-        self.status = self.state.exit.status if self.state and self.state.exit else None
+        # A handler may well exit with 0 when its job is ended for a hang.
+        was_ended = any(one.ends_hang for one in dumps)
+        self.status = self.state.exit.status if self.state and self.state.exit and not was_ended else None
         endings = [one for one in dumps if self._is_ending(one)]
         # Whatever else a process left came before its kill or its exit, by any clock.
         self.end = min(endings, key=lambda one: one is self.state, default=None)
@@ -44,7 +46,11 @@ class ProcessHistory:
     def _went_on_after(self, signalled: Failure) -> bool:
         """Whether the process handled the signal or dropped it, and what became of it has another cause."""
         last = self.last
-        if last is signalled or self.status == 128 + getattr(signal.Signals, signalled.signal, 0):
+        if (
+            last is signalled
+            or signalled.ends_hang
+            or self.status == 128 + getattr(signal.Signals, signalled.signal, 0)
+        ):
             return False
         if last.moment > signalled.time + GRACE_SECONDS or last.oom_kill:
             return True

@@ -67,12 +67,13 @@ def placement_of(dump: Dump) -> Placement | None:
         "scheduler's job": job.scheduler_id if job.launcher == "mpi" else None,
         # An agent counts only its own workers' failures, so the agents of one attempt may differ in their counts.
         ("agent", job.host, _node(variables, job)): (agent and agent[1], job.restart or 0),
+        ("user", job.host): dump.process.uid,
         ("host of rank", rank): None if rank is None else job.host,
         # Ranks that only a process group numbers have no other mark of their job.
         ("parent", job.host): dump.process.parent_pid if job.rank_source and not job.id and _is_child(dump) else None,
     }
     aliases = [job.id, job.scheduler_id, scheduler_job(variables)]
-    aliases += map(variables.get, (names.SLURM_JOB, names.SLURM_ARRAY_JOB))
+    aliases += map(variables.get, (names.SLURM_JOB, names.SLURM_ARRAY_JOB, names.SLURM_JOB_NAME))
     started, crashed = seconds(dump.process.armed_time), seconds(dump.time)
     return Placement(
         job=_key(*_job_names(variables, job, master)),

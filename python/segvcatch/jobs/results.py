@@ -1,6 +1,6 @@
 """The result of a triage. `triage --json` prints these fields by these names, and docs/commands.md lists them.
 
-Those in NOT_PRINTED serve only alerts and the log.
+Those in NOT_PRINTED serve only alerts, the log, the table and the page.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from segvcatch.phrases import rank_list
 # or an earlier one of a child, which its rank "survived".
 Role = Literal["first", "same_bug", "followed", "later", "survived"]
 Cause = Literal["crash", "exception", "hang", "killed", "terminated", "exited", "unknown"]
-NOT_PRINTED = ("earlier_dumps", "run_ids", "is_settled", "recoveries")
+NOT_PRINTED = ("earlier_dumps", "run_ids", "is_settled", "recoveries", "wait_graph", "rows", "is_overview")
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Crash:
 
 @dataclass
 class Group:
-    """The crashes of one bug."""
+    """The dumps that have one fingerprint."""
 
     fingerprint: str
     count: int
@@ -62,6 +62,7 @@ class Group:
     example: str = ""  # the path of the dump that the summary, stack and findings are from
     crashes: list[Crash] = field(default_factory=list)  # oldest first
     kind: str = "crash"
+    is_bug: bool = True  # or it has only victims and plain terminations
 
     @property
     def event(self) -> str:
@@ -95,6 +96,32 @@ class MemoryHistory:
 
 
 @dataclass
+class WaitNode:
+    """Some ranks, a call that ranks wait in, or a thread, task or process within a rank."""
+
+    title: str
+    text: str
+    waits_for: list[int] = field(default_factory=list)  # by their index in the graph
+    is_call: bool = False
+    is_culprit: bool = False
+
+
+@dataclass
+class Row:
+    """A line of the table of failed jobs."""
+
+    short_id: str
+    name: str | None
+    time: str
+    user: str | None
+    program: str
+    ranks: int | None
+    cause: str
+    culprit: str
+    fingerprint: str  # of its first failure
+
+
+@dataclass
 class JobRun:
     """One attempt of one job."""
 
@@ -120,6 +147,11 @@ class JobRun:
     findings: list[Finding] = field(default_factory=list)  # those that take several dumps to see
     checkpoint: str | None = None  # the last one, where a framework knows it
     interrupted: bool = False  # Ctrl-C ended it, so nobody is alerted
+    short_id: str = ""
+    user: str | None = None
+    program: str = ""
+    is_running: bool = False  # one of its ranks is
+    wait_graph: list[WaitNode] = field(default_factory=list)
     earlier_dumps: list[Crash] = field(default_factory=list)  # its other dumps, on which an earlier verdict may rest
     run_ids: list[str] = field(default_factory=list)  # of its journals
     is_settled: bool = True  # every rank is known, and none still runs
@@ -155,7 +187,7 @@ class JobRun:
 class Recovery:
     """A run that has not failed, though it may have seemed to for a while."""
 
-    title: str
+    title: str  # such as "Job 881 (train.py, run by ann)"
     has_ended: bool
     dumps: list[Crash]
 
@@ -179,10 +211,12 @@ class Unreadable:
 @dataclass
 class Triage:
     count: int = 0  # of the dumps in the groups
-    groups: list[Group] = field(default_factory=list)  # the largest first
+    groups: list[Group] = field(default_factory=list)  # the bugs first, and the largest of those
     jobs: list[JobRun] = field(default_factory=list)  # oldest first
     suspect_hosts: list[SuspectHost] = field(default_factory=list)
     unreadable: list[Unreadable] = field(default_factory=list)
     snapshots: int = 0  # dumps that were set aside, since their processes did not crash
     notes: list[str] = field(default_factory=list)  # of journals that could be read only in part
     recoveries: list[Recovery] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)  # oldest first
+    is_overview: bool = False  # `jobs` is left empty, and only the largest bugs are described

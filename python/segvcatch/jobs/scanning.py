@@ -13,12 +13,17 @@ from segvcatch.format.model import Dump, Finding, Job
 from segvcatch.jobs.equal_stacks import Stack, StackDecoder
 from segvcatch.jobs.failures import Failure, failure_of
 from segvcatch.jobs.fingerprint import is_symbolized
+from segvcatch.jobs.main_stack import place_of
 from segvcatch.jobs.parallel_reading import read_all
 from segvcatch.jobs.process_trees import NOTICE_SECONDS
 from segvcatch.jobs.raised import Reaction
 from segvcatch.jobs.results import Crash, Unreadable
 from segvcatch.jobs.sources import has_vanished
+from segvcatch.stack.callers import calling_thread
 from segvcatch.stack.context import context_notes, shown_context
+from segvcatch.stack.places import own_frames
+from segvcatch.stack.program import program
+from segvcatch.stack.users import user
 from segvcatch.store import bucket
 from segvcatch.store.journal_head import JournalHead, read_head
 from segvcatch.store.journals import CUT_OFF, read_journal
@@ -43,6 +48,9 @@ class Scanned:
     job: Job
     versions: Versions
     is_symbolized: bool
+    program: str
+    user: str | None
+    crash_place: str  # the user's line that led to a crash, on whichever thread
 
 
 @dataclass
@@ -179,7 +187,9 @@ def _scanned(dump: Dump, failure: Failure) -> Scanned:
     crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", signal, dump.pid, job.host, kind=kind)
     crash.rank, crash.task, crash.worker_of = job.rank, job.task, job.worker_of
     crash.context, crash.context_notes = shown_context(dump), context_notes(dump)
-    return Scanned(crash, failure, job, versions_of(dump), is_symbolized(dump))
+    thread = (calling_thread(dump) or dump.crashed) if dump.is_crash else None
+    place = place_of(own_frames(thread.frames)) if thread else ""
+    return Scanned(crash, failure, job, versions_of(dump), is_symbolized(dump), program(dump), user(dump), place)
 
 
 def _without_copies(scanned: Iterable[Scanned]) -> list[Scanned]:

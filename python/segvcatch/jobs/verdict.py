@@ -68,6 +68,10 @@ class Run:
         return first is not None and first.signal == "SIGINT"
 
     @property
+    def is_running(self) -> bool:
+        return any(tree.is_alive for tree in self.ranks)
+
+    @property
     def checkpoint(self) -> str | None:
         return next((dump.checkpoint for dump in reversed(self.dumps) if dump.checkpoint), None)
 
@@ -94,6 +98,8 @@ def judge(run: Run, has_failed: bool = False) -> Verdict | None:
         return verdict
     if run.is_interrupted or all(run.tree_of[one.path].is_alive and one.kind == "terminated" for one in run.ends):
         return None  # or it may yet handle the signal, and exit with 0
+    if not run.has_peers and run.ends and all(one.ends_hang for one in run.ends):
+        return None  # it only ran beside the job that hung
     return _termination(run) or _unknown(run)
 
 

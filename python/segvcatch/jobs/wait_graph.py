@@ -10,7 +10,7 @@ import graphlib
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from segvcatch.format.collectives import Collective
@@ -74,12 +74,14 @@ class RankWaits:
     # Those that `kind` is about: the calls that the culprits are missing from, the sides of a mismatch, or the cycle.
     calls: list[SharedCall] = field(default_factory=list)
     holder: Position | None = None  # of a "held_lock"
+    all_calls: list[SharedCall] = field(default_factory=list)  # that any rank waits in, the oldest first
 
 
 def follow_waits(positions: Sequence[Position], finished: Sequence[Position] = ()) -> RankWaits | None:
     """None if no recorded fact says what the ranks wait for. `finished` are the ranks that exited with 0."""
     graph = _Graph(positions, finished)
-    return graph.mismatch() or graph.late_ranks() or graph.cycle() or graph.dead_end() or _skipped_group(positions)
+    waits = graph.mismatch() or graph.late_ranks() or graph.cycle() or graph.dead_end() or _skipped_group(positions)
+    return waits and replace(waits, all_calls=graph.calls)
 
 
 def find_mismatch(positions: Sequence[Position]) -> RankWaits | None:

@@ -48,3 +48,11 @@ def join(lines: Sequence[Line], color: bool = False) -> str:
     return "\n".join(
         "".join(_paint(printable(text), style) if color else printable(text) for text, style in line) for line in lines
     )
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Line]:
+    """Columns that line up. The last is not padded."""
+    texts = [[printable(cell) for cell in row] for row in [[one.upper() for one in headings], *rows]]
+    widths = [max(map(len, column)) + 2 for column in zip(*texts)]
+    lines = ("".join(map(str.ljust, row, widths)).rstrip() for row in texts)
+    return [[(line, "plain" if index else "faint")] for index, line in enumerate(lines)]

@@ -1,4 +1,4 @@
-"""The page for many dumps: the bugs, when they struck, and on which ranks and hosts."""
+"""The page for many dumps: the failed jobs, the bugs, when they struck, and on which ranks and hosts."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from segvcatch.format.times import seconds
-from segvcatch.jobs.results import Crash, Group, JobRun, Triage
+from segvcatch.jobs.results import Crash, Group, JobRun, Row, Triage
 from segvcatch.phrases import clip, clock, count
 from segvcatch.report.headline import pairs
 from segvcatch.report.html.markup import Markup, fact_list, filter_box, finding_card, page, section, table, tag
 from segvcatch.report.html.run_figures import memory_plot, stack_tree
+from segvcatch.report.html.wait_figure import wait_figure
+from segvcatch.report.triage.naming import ownership
+from segvcatch.report.triage.overview import HEADINGS, cells
 from segvcatch.report.triage.printing import group_facts, job_title
 
 COLORS = 8  # page.css has this many; further bugs are grey, and told apart by their numbers
@@ -29,7 +32,7 @@ MAX_SILENT_CELLS = 20_000
 
 
 class Label(NamedTuple):
-    """What the page calls a group. An "effect" is one whose dumps all followed from their jobs' first failures."""
+    """What the page calls a group. An "effect" has only victims and plain terminations."""
 
     number: int
     noun: str
@@ -50,37 +53,53 @@ Labels = dict[str, Label]  # by fingerprint
 
 
 def triage_page(result: Triage) -> str:
-    bugs = [group for group in result.groups if not _is_effect(group)]
-    effects = list(filter(_is_effect, result.groups))
+    bugs = [group for group in result.groups if group.is_bug]
+    effects = [group for group in result.groups if not group.is_bug]
     labels = {
         group.fingerprint: Label(number, "bug" if number <= len(bugs) else "effect")
         for number, group in enumerate([*bugs, *effects], 1)
     }
-    title = f"{count(result.count, 'dump')}, {count(len(bugs), 'bug')}"
+    title = f"{count(len(result.rows), 'failed job')}, {count(len(bugs), 'bug')}, {count(result.count, 'dump')}"
     outside_jobs = [crash for group in bugs for crash in group.crashes if crash.role is None]
     set_aside = f"Set aside {count(result.snapshots, 'snapshot')}."
-    newest_first = list(enumerate(reversed(result.jobs)))
+    unreadable = table(("File", "Reason"), [(bad.path, bad.reason) for bad in result.unreadable])
+    is_open = len(result.jobs) <= OPEN_JOBS
     return page(
         f"segvcatch triage: {title}",
         tag("header", tag("p", "segvcatch triage", class_="faint"), tag("h1", title)),
-        tag("p", set_aside, class_="faint") if result.snapshots else None,
+        section("Files that cannot be read", unreadable),
         (tag("p", note, class_="warning") for note in result.notes),
+        tag("p", set_aside, class_="faint") if result.snapshots else None,
         (tag("p", suspect.summary, class_="warning") for suspect in result.suspect_hosts),
-        filter_box("Filter by function, host, job or signal") if result.groups else None,
-        section("Jobs, newest first", (_job(job, labels, index < OPEN_JOBS) for index, job in newest_first)),
-        section("Time line", _time_line([*bugs, *effects], labels)),
+        filter_box("Filter by user, program, function, host, job or signal") if result.groups or result.jobs else None,
+        section("Failed jobs, newest first", _overview(result, labels)),
+        section("Time line", _time_line(bugs, labels)),
         section("Bugs", (_group(group, labels[group.fingerprint]) for group in bugs)),
-        section("Effects on other processes", (_group(group, labels[group.fingerprint]) for group in effects)),
+        section("Verdicts", (_job(job, labels, is_open) for job in reversed(result.jobs))),
+        section("Victims and terminations", (_group(group, labels[group.fingerprint]) for group in effects)),
         section("Crashes outside any job", _host_grid(outside_jobs, labels)),
-        section("Unreadable files", table(("File", "Reason"), [(bad.path, bad.reason) for bad in result.unreadable])),
         styles=["job.css"],
     )
 
 
-def _is_effect(group: Group) -> bool:
-    """A rank may well abort when it has lost a peer. Any other crash is a bug, whatever led to it."""
-    may_follow = group.kind != "crash" or group.signal == "SIGABRT"
-    return may_follow and all(crash.role == "followed" for crash in group.crashes)
+def _overview(result: Triage, labels: Labels) -> Markup | None:
+    """Each line leads to its job's verdict, or else to its bug."""
+    jobs = {job.short_id for job in result.jobs}
+
+    def line(row: Row) -> Markup:
+        label = labels.get(row.fingerprint)
+        link = tag(
+            "a", row.short_id, href=f"#job-{row.short_id}" if row.short_id in jobs else label and f"#{label.anchor}"
+        )
+        bug = tag("a", _chip(label), href=f"#{label.anchor}") if label and label.noun == "bug" else None
+        name, *others = cells(row)[1:]
+        return tag(
+            "tr", tag("td", link), tag("td", clip(name, 16), title=name), (tag("td", one) for one in (*others, bug))
+        )
+
+    head = tag("thead", tag("tr", (tag("th", heading) for heading in (*HEADINGS, "Bug"))))
+    body = tag("tbody", map(line, reversed(result.rows)))
+    return tag("div", tag("table", head, body, class_="overview"), class_="scroll") if result.rows else None
 
 
 def _chip(label: Label | None) -> Markup:
@@ -93,16 +112,19 @@ def _job(job: JobRun, labels: Labels, is_open: bool) -> Markup:
         labels.get(crash.fingerprint) for crash in crashes if crash.fingerprint in labels or crash.kind == "crash"
     }
     chips = map(_chip, sorted(groups, key=lambda label: label.number if label else 0))
+    about = f" {ownership(job.program, job.user)}, {clock(job.first_failure.time)} UTC"
     return tag(
         "details",
-        tag("summary", tag("b", job_title(job)), tag("span", f" {clock(job.first_failure.time)} UTC", class_="faint")),
+        tag("summary", tag("b", job_title(job)), tag("span", about, class_="faint")),
         tag("p", job.summary, class_="lead"),
         tag("p", job.note, class_="warning") if job.note else None,
+        wait_figure(job.wait_graph),
         _rank_grid(job, crashes, labels),
         tag("p", chips, _grid_key(job, crashes), class_="faint"),
         stack_tree(job),
         memory_plot(job),
         class_="item",
+        id=f"job-{job.short_id}",
         open=is_open,
     )
 
@@ -123,7 +145,7 @@ def _rank_grid(job: JobRun, crashes: Sequence[Crash], labels: Labels) -> Markup:
     }
     for key, crash in shown.items():
         hosts.setdefault(crash.host or "unknown host", {})[key] = _rank(crash, labels, crash.rank in culprits)
-    rows = [(host, [cells[key] for key in sorted(cells)]) for host, cells in hosts.items()]
+    rows = [(host, [own[key] for key in sorted(own)]) for host, own in hosts.items()]
     silent = [tag("span", str(rank), class_="cell silent") for rank in job.silent_ranks[:MAX_SILENT_CELLS]]
     return _grid([*rows, ("no dump", silent)] if silent else rows)
 
@@ -162,13 +184,13 @@ def _host_grid(crashes: Sequence[Crash], labels: Labels) -> Markup | None:
     rows = []
     for host, counts in hosts.items():
         tally = sorted(counts.items())
-        cells = [tag("a", f"{bug}: {n}", href=f"#{bug.anchor}", class_=f"cell {bug.color}") for bug, n in tally]
-        rows.append((host, cells))
+        links = [tag("a", f"{bug}: {n}", href=f"#{bug.anchor}", class_=f"cell {bug.color}") for bug, n in tally]
+        rows.append((host, links))
     return _grid(rows) if rows else None
 
 
 def _grid(rows: Sequence[tuple[str, list[Markup]]]) -> Markup:
-    return tag("div", (tag("div", tag("span", host, class_="host"), cells) for host, cells in rows), class_="grid")
+    return tag("div", (tag("div", tag("span", host, class_="host"), row) for host, row in rows), class_="grid")
 
 
 def _time_line(groups: Sequence[Group], labels: Labels) -> Markup | None:

@@ -10,6 +10,11 @@ function applyFilter() {
   openBefore ??= folds.map((fold) => fold.open);
   folds.forEach((fold, index) => (fold.open = wanted ? matches(fold) : openBefore[index]));
   for (const item of items) item.hidden = !matches(item);
+  for (const line of document.querySelectorAll(".overview tbody tr")) {
+    const target = document.getElementById(line.querySelector("a").hash.slice(1));
+    line.hidden = !matches(line) && (!target || target.hidden);
+    if (target && !line.hidden) target.hidden = false;
+  }
   for (const row of document.querySelectorAll(".row")) row.classList.toggle("match", wanted !== "" && matches(row));
   const shown = items.filter((item) => !item.hidden).length;
   document.getElementById("matches").textContent = wanted ? `${shown} of ${items.length}` : "";
@@ -22,7 +27,10 @@ if (filter) {
   document.getElementById("fold-all").addEventListener("click", () => folds.forEach((fold) => (fold.open = false)));
 }
 
-addEventListener("hashchange", () => {
+function openTarget() {
   const target = document.getElementById(location.hash.slice(1));
   if (target) target.open = true;
-});
+}
+
+addEventListener("hashchange", openTarget);
+openTarget();

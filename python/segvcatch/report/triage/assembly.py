@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
 from segvcatch.format.model import Dump, Thread
 from segvcatch.jobs.failures import Failure, failure_of
+from segvcatch.jobs.filtering import Filter
 from segvcatch.jobs.fingerprint import fingerprint, is_symbolized
 from segvcatch.jobs.grouping import fill_in_fingerprints
 from segvcatch.jobs.hosts import Suspect, suspect_hosts
 from segvcatch.jobs.parallel_reading import read_all
 from segvcatch.jobs.process_trees import ProcessTree, process_trees
 from segvcatch.jobs.results import Group, JobRun, SuspectHost, Triage, Unreadable
-from segvcatch.jobs.runs import jobs_of, sort_into_runs
+from segvcatch.jobs.runs import jobs_of
 from segvcatch.jobs.scanning import Analysis, Scanned, scan_all, versions_of
 from segvcatch.jobs.sources import find
 from segvcatch.jobs.verdict import Run, Verdict, judge
@@ -23,7 +24,8 @@ from segvcatch.report import conclusion
 from segvcatch.report.progress import ProgressBar
 from segvcatch.report.stack_lines import brief_stack_lines
 from segvcatch.report.terminal import join
-from segvcatch.report.triage.job_runs import job_run, recovery
+from segvcatch.report.triage.job_runs import job_run, note_roles, recovery
+from segvcatch.report.triage.overview import BUGS_IN_OVERVIEW, row_of_crashes, row_of_job
 from segvcatch.stack.exceptions import fatal_chain
 from segvcatch.store.reading import parse, read_bytes
 from segvcatch.store.skimming import skim
@@ -31,17 +33,18 @@ from segvcatch.store.skimming import skim
 # Symbolizing takes a hundred times as long as skimming, so only this many jobs get it for their first failure.
 _JOBS_TO_SYMBOLIZE = 100
 _STACK_LINES = 10
+_ALL = Filter()
 
 
 def triage(
-    places: Iterable[str], complete: Callable[[Dump], object], since: float | None = None, job_ids: Collection[str] = ()
+    places: Iterable[str], complete: Callable[[Dump], object], wanted: Filter = _ALL, *, in_full: bool = True
 ) -> Triage:
-    """`complete` symbolizes a dump and adds its findings. It must be picklable. `job_ids` leaves out all other jobs."""
+    """`complete` symbolizes a dump and adds its findings. It must be picklable."""
     paths, unreadable = find(places)
     notes: list[str] = []
     with ProgressBar("Reading dumps", len(paths)) as bar:
         scanned = scan_all(paths, unreadable, bar.advance, notes)
-    result = triage_scanned(scanned, unreadable, complete, since, job_ids)
+    result = triage_scanned(scanned, unreadable, complete, wanted, in_full=in_full)
     result.notes = notes
     return result
 
@@ -50,11 +53,15 @@ def triage_scanned(
     scanned: list[Scanned],
     unreadable: list[Unreadable],
     complete: Callable[[Dump], object],
-    since: float | None = None,
-    job_ids: Collection[str] = (),
+    wanted: Filter = _ALL,
+    *,
     has_failed: bool = False,
+    in_full: bool = True,
 ) -> Triage:
-    """`has_failed` says that these are the dumps of a command whose exit status was bad."""
+    """`has_failed` says that these are the dumps of a command whose exit status was bad.
+
+    Unless it is wanted `in_full`, several jobs get only an overview, for which hardly any whole dump is read.
+    """
     analyses: dict[str, Analysis | Unreadable] = {}
 
     def analyze_all(wanted: Iterable[Scanned]) -> None:
@@ -65,18 +72,7 @@ def triage_scanned(
     def analysis_of(one: Scanned) -> Analysis | None:
         return analysis if isinstance(analysis := analyses.get(one.crash.path), Analysis) else None
 
-    def is_recent(one: Failure) -> bool:
-        return since is None or one.time >= since
-
-    def is_of_wanted_job(one: Failure) -> bool:
-        return not job_ids or bool(one.placement and set(one.placement.aliases).intersection(job_ids))
-
-    all_failures = [one.failure for one in scanned]
-    if since is not None or job_ids:
-        # A run is kept whole: its first failure is its first even if it lies before `since`.
-        runs = [run.dumps for run in sort_into_runs(one.failure for one in scanned)]
-        kept = {one.path for run in runs if is_recent(run[-1]) and any(map(is_of_wanted_job, run)) for one in run}
-        scanned = [one for one in scanned if one.crash.path in kept or (is_recent(one.failure) and not job_ids)]
+    scanned = wanted.apply(scanned)
     by_path = {one.crash.path: one for one in fill_in_fingerprints(scanned, analyses, analyze_all, unreadable)}
     trees = process_trees(one.failure for one in by_path.values())
     judged = [[(run, judge(run, has_failed)) for run in attempts] for attempts in jobs_of(trees)]
@@ -84,39 +80,63 @@ def triage_scanned(
     healthy = [run for attempts in judged for run, found in attempts if not found]
 
     listed = _failures(trees, healthy)
+    # This comes before the groups, since a run knows the rank of a worker better than the worker's dump does.
+    for run, verdict in chain.from_iterable(jobs):
+        note_roles(run, verdict, by_path, listed)
+    verdicts = {verdict.first.path: verdict for _, verdict in chain.from_iterable(jobs)}
     members: dict[str, list[Scanned]] = {}
     for one in by_path.values():
-        if one.crash.path in listed and is_recent(one.failure):
+        if one.crash.path in listed and wanted.is_recent(one.failure):
             members.setdefault(one.crash.fingerprint, []).append(one)
-    firsts = [by_path[verdict.first.path] for attempts in jobs for _, verdict in attempts]
-    first_paths = {one.crash.path for one in firsts}
-    examples = {key: min(group, key=lambda one: _example_order(one, first_paths)) for key, group in members.items()}
-    crashes = [one for one in firsts if one.failure.cause in ("crash", "exception")]
-    unsymbolized = [one for one in crashes if not one.is_symbolized]
-    analyze_all(
-        [*examples.values(), *(one for one in crashes if one.is_symbolized), *unsymbolized[-_JOBS_TO_SYMBOLIZE:]]
-    )
+    in_runs = {path for attempts in judged for run, _ in attempts for path in run.tree_of}
+    outside = ([one for one in group if one.crash.path not in in_runs] for group in members.values())
+    rows = [
+        *(row_of_job(attempts, by_path) for attempts in jobs if attempts),
+        *map(row_of_crashes, filter(None, outside)),
+    ]
+    is_overview = not in_full and len(rows) > 1 and any(jobs)
+
+    bugs = {key for key, group in members.items() if any(_is_bug(one, verdicts.get(one.crash.path)) for one in group)}
+    keys = sorted(members, key=lambda key: (key not in bugs, -len(members[key])))
+    examples = {key: min(members[key], key=lambda one: _example_order(one, verdicts)) for key in keys}
+    if is_overview:
+        analyze_all(examples[key] for key in keys[:BUGS_IN_OVERVIEW] if key in bugs)
+    else:
+        crashes = [by_path[path] for path, verdict in verdicts.items() if verdict.first.cause in ("crash", "exception")]
+        unsymbolized = [one for one in crashes if not one.is_symbolized][-_JOBS_TO_SYMBOLIZE:]
+        analyze_all([*examples.values(), *(one for one in crashes if one.is_symbolized), *unsymbolized])
 
     def described(attempts: list[tuple[Run, Verdict]]) -> Iterator[tuple[Failure, JobRun]]:
         for number, (run, verdict) in enumerate(attempts, 1):
-            job = job_run(run, verdict, by_path, listed, analysis_of(by_path[verdict.first.path]))
+            job = job_run(run, verdict, by_path, analysis_of(by_path[verdict.first.path]))
             job.attempt, job.attempts = number, len(attempts)
             yield run.dumps[0], job
 
-    # This comes before the groups, since a run knows the rank of a worker better than the worker's dump does.
-    job_runs = sorted((pair for attempts in jobs for pair in described(attempts)), key=lambda pair: pair[0].order())
-    groups = [_group(group, examples[key], analysis_of(examples[key])) for key, group in members.items()]
+    job_runs = [] if is_overview else [pair for attempts in jobs for pair in described(attempts)]
+    groups = [_group(members[key], examples[key], analysis_of(examples[key]), key in bugs) for key in keys]
     suspects = suspect_hosts((one.failure for group in members.values() for one in group), chain.from_iterable(jobs))
-    set_aside = (one for one in all_failures if one.kind == "snapshot" or one.resumed)
+    set_aside = (one.failure for one in scanned if one.failure.kind == "snapshot" or one.failure.resumed)
     return Triage(
         count=sum(group.count for group in groups),
-        groups=sorted(groups, key=lambda group: -group.count),
-        jobs=[job for _, job in job_runs],
+        groups=groups,
+        jobs=[job for _, job in sorted(job_runs, key=lambda pair: pair[0].order())],
         suspect_hosts=list(map(_suspect_host, suspects)),
         unreadable=unreadable,
-        snapshots=sum(is_recent(one) and is_of_wanted_job(one) and one.path not in first_paths for one in set_aside),
+        snapshots=sum(wanted.is_recent(one) and one.path not in verdicts for one in set_aside),
         recoveries=list(filter(None, (recovery(run, by_path) for run in healthy))),
+        rows=sorted(rows, key=lambda row: row.time),
+        is_overview=is_overview,
     )
+
+
+def _is_bug(dump: Scanned, verdict: Verdict | None) -> bool:
+    """`verdict` is the one whose first failure it is, if any."""
+    failure = dump.failure
+    if failure.kind == "killed":
+        return bool(failure.oom_kill or (verdict and verdict.memory and verdict.memory.ran_out))
+    # A rank may well abort when it has lost a peer. Any other crash is a bug, whatever led to it.
+    may_follow = failure.kind != "crash" or failure.signal == "SIGABRT"
+    return not (failure.is_victim or (may_follow and dump.crash.role == "followed"))
 
 
 def _failures(trees: Iterable[ProcessTree], healthy: Iterable[Run]) -> set[str]:
@@ -132,12 +152,12 @@ def _counts_by_itself(run: Run, dump: Failure) -> bool:
     return dump.kind in ("exception", "killed") and not (run.is_interrupted or dump.reaction == "signalled")
 
 
-def _example_order(dump: Scanned, first_failures: set[str]) -> tuple[bool, bool, bool]:
+def _example_order(dump: Scanned, first_failures: Container[str]) -> tuple[bool, bool, bool]:
     return not dump.is_symbolized, dump.crash.path not in first_failures, dump.failure.stack.is_launcher
 
 
-def _group(members: Sequence[Scanned], example: Scanned, analysis: Analysis | None) -> Group:
-    """`analysis` is None if the example has gone since it was scanned."""
+def _group(members: Sequence[Scanned], example: Scanned, analysis: Analysis | None, is_bug: bool) -> Group:
+    """`analysis` is None if the example has gone since it was scanned, or if nobody will see the group."""
     crashes = [one.crash for one in members]
     versions: dict[str, list[str]] = {}
     for name, version in sorted({pair for one in members for pair in one.versions}):
@@ -157,6 +177,7 @@ def _group(members: Sequence[Scanned], example: Scanned, analysis: Analysis | No
         example=example.crash.path,
         crashes=crashes,
         kind=example.crash.kind,
+        is_bug=is_bug,
     )
 
 

@@ -3,38 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
+from itertools import chain
 
 from segvcatch.diagnosis.symptoms.table import SYMPTOM_IDS
 from segvcatch.jobs.awaited import awaited_calls
 from segvcatch.jobs.failures import Failure
+from segvcatch.jobs.filtering import short_id_of_run
 from segvcatch.jobs.results import JobRun, MemoryHistory, Recovery, Role
 from segvcatch.jobs.scanning import Analysis, Scanned
 from segvcatch.jobs.stack_groups import position_of
 from segvcatch.jobs.verdict import Run, Verdict
 from segvcatch.report.conclusion import claim
-from segvcatch.report.triage.naming import Naming
+from segvcatch.report.triage.naming import Naming, ownership
 from segvcatch.report.triage.rank_stacks import groups_of
 from segvcatch.report.triage.verdict_sentences import Narrator, silent_spans, spans_text
+from segvcatch.report.triage.wait_nodes import wait_nodes
 
 # A damaged dump may give any world size.
 _MAX_SILENT_RANKS = 1_000_000
 _PLOTTED_PROCESSES = 8
 
 
-def job_run(
-    run: Run, verdict: Verdict, scanned: Mapping[str, Scanned], failures: Container[str], analysis: Analysis | None
-) -> JobRun:
-    """`failures` has the paths of the dumps that show trouble."""
-    first = scanned[verdict.first.path]
-    members = [scanned[dump.path] for dump in run.dumps if dump is verdict.first or dump.path in failures]
+def note_roles(run: Run, verdict: Verdict, scanned: Mapping[str, Scanned], failures: Container[str]) -> None:
+    """Give each dump its rank, and a role if it is among `failures`, which has the paths of those that show trouble."""
     survived = {dump.path for tree in run.trees for child in tree.survived_children() for dump in child.dumps}
     for dump in run.dumps:
-        scanned[dump.path].crash.rank = run.tree_of[dump.path].rank
-    for one in members:
-        one.crash.role = _role(run, one.failure, verdict.first, one.crash.path in survived)
-    # A launcher or a spawned worker knows less of the job than a rank does.
+        crash = scanned[dump.path].crash
+        crash.rank = run.tree_of[dump.path].rank
+        if dump is verdict.first or dump.path in failures:
+            crash.role = _role(run, dump, verdict.first, dump.path in survived)
+
+
+def example_of(run: Run, verdict: Verdict, scanned: Mapping[str, Scanned]) -> Scanned:
+    """The dump that speaks for the run. A launcher or a spawned worker knows less of the job than a rank does."""
     tree = min([run.tree_of[verdict.first.path], *run.all_ranks], key=lambda one: one.is_launcher)
-    example = scanned[tree.rank_dump.path]
+    return scanned[tree.rank_dump.path]
+
+
+def name_of(run: Run, example: Scanned, scanned: Mapping[str, Scanned]) -> str | None:
+    """What its owner knows it by."""
+    return _scheduler_id(run, example, scanned) or example.job.id
+
+
+def _scheduler_id(run: Run, example: Scanned, scanned: Mapping[str, Scanned]) -> str | None:
+    others = (scanned[dump.path] for dump in run.dumps if scanned[dump.path].crash.role)
+    return next(filter(None, (one.job.scheduler_id for one in chain([example], others))), None)
+
+
+def job_run(run: Run, verdict: Verdict, scanned: Mapping[str, Scanned], analysis: Analysis | None) -> JobRun:
+    """Its dumps must have their roles."""
+    first, example = scanned[verdict.first.path], example_of(run, verdict, scanned)
+    members = [scanned[dump.path] for dump in run.dumps if scanned[dump.path].crash.role]
     naming = Naming(run, {dump.path: scanned[dump.path].crash for dump in run.dumps})
     narrator = Narrator(verdict, naming, _finding(first, analysis))
     positions = verdict.hang.positions if verdict.hang else [position_of(one) for one in run.ranks if one.leader]
@@ -49,7 +68,7 @@ def job_run(
         first_failure=first.crash,
         later_failures=[one.crash for one in members if one is not first],
         note=_no_culprit_note(silent) if verdict.first.is_victim and _lacks_cause(verdict) else None,
-        scheduler_id=next((one.job.scheduler_id for one in [example, *members] if one.job.scheduler_id), None),
+        scheduler_id=_scheduler_id(run, example, scanned),
         requeue=example.failure.placement.requeue if example.failure.placement else None,
         cause=verdict.cause,
         culprit_ranks=sorted({one.rank for one in verdict.culprits if one.rank is not None}),
@@ -60,9 +79,14 @@ def job_run(
         findings=narrator.story.findings if narrator.story else [],
         checkpoint=run.checkpoint,
         interrupted=verdict.is_interrupted,
+        short_id=short_id_of_run(run),
+        user=example.user,
+        program=example.program,
+        is_running=run.is_running,
+        wait_graph=wait_nodes(verdict.waits, narrator.story.stuck if narrator.story else None) if verdict.waits else [],
         earlier_dumps=[scanned[dump.path].crash for dump in run.dumps if not scanned[dump.path].crash.role],
         run_ids=sorted({dump.run_id for dump in run.dumps if dump.run_id}),
-        is_settled=not (silent or any(tree.is_alive for tree in run.ranks)),
+        is_settled=not (silent or run.is_running),
     )
 
 
@@ -71,7 +95,7 @@ def recovery(run: Run, scanned: Mapping[str, Scanned]) -> Recovery | None:
     if run.is_interrupted or not any(dump.run_id for dump in run.dumps):
         return None
     example = scanned[run.all_ranks[0].rank_dump.path]
-    title = f"Job {example.job.scheduler_id or example.job.id or 'with no name'}"
+    title = f"Job {name_of(run, example, scanned) or short_id_of_run(run)} ({ownership(example.program, example.user)})"
     has_ended = not any(tree.is_alive for tree in run.trees)
     return Recovery(title, has_ended, [scanned[dump.path].crash for dump in run.dumps])
 

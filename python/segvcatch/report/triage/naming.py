@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from segvcatch.jobs.failures import Failure
 from segvcatch.jobs.results import Crash
 from segvcatch.jobs.verdict import Run
+from segvcatch.phrases import clip
 from segvcatch.report.headline import pairs
 from segvcatch.report.triage.rank_stacks import child_name
 
@@ -41,3 +42,8 @@ def who(crash: Crash) -> str:
     if crash.worker_of is not None:
         name = f"a DataLoader worker ({name})" if crash.rank is None else f"a DataLoader worker of {name}"
     return name + (f" ({crash.task})" if crash.task else "") + (f" on {crash.host}" if crash.host else "")
+
+
+def ownership(program: str, user: str | None) -> str:
+    """Such as "train.py, run by ann"."""
+    return clip(program, 80) + (f", run by {clip(user, 40)}" if user else "")

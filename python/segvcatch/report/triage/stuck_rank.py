@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from segvcatch.diagnosis.stall import explain_stall
@@ -21,6 +22,8 @@ class StuckRank(NamedTuple):
     where: str
     reason: str = ""
     finding: Finding | None = None
+    steps: Sequence[tuple[str, str]] = ()  # as in a StallExplanation, like the next
+    cycle_start: int | None = None
 
 
 def look_into(position: Position) -> StuckRank:
@@ -40,4 +43,4 @@ def look_into(position: Position) -> StuckRank:
     if found.dump is dumps[0] and len(position.dumps) > 1 and not found.reason:
         found = explain_stall(dumps[len(position.dumps) - 1 :])  # only the frames show which child it waits for
     end = next(failure for failure, dump in zip(failures, dumps) if dump is found.dump)
-    return StuckRank(end, found.where, found.reason, found.finding)
+    return StuckRank(end, found.where, found.reason, found.finding, found.steps, found.cycle_start)

@@ -121,6 +121,8 @@ class Narrator:
         return f"Its {child_name(child)} had made no progress for {duration(seconds)}, {place}."
 
     def _interruption(self) -> str:
+        if any(one.ends_hang for one in self.run.dumps):
+            return "It was then ended by --end-after."
         return "It was then interrupted." if self.verdict.is_interrupted else ""
 
     def _failed_clean_up(self, hang: Hang) -> str:

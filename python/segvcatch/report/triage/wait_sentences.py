@@ -32,6 +32,7 @@ class WaitStory:
         self._lasted = "" if hang is None or hang.seconds is None else f" for {duration(hang.seconds)}"
         self.findings: list[Finding] = []
         self.named: set[Position] = set()  # the ranks that `text` accounts for
+        self.stuck: tuple[Position, StuckRank] | None = None  # the rank that it has looked into
         tell = {
             "late": self._late,
             "not_started": self._not_started,
@@ -244,6 +245,7 @@ class WaitStory:
     def _look_into(self, position: Position) -> StuckRank:
         stuck = look_into(position)
         self.findings += filter(None, [stuck.finding])
+        self.stuck = position, stuck
         return stuck
 
     def _context(self, culprit: Position, stuck: StuckRank) -> str:
