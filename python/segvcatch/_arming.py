@@ -247,3 +247,7 @@ def arm_at_import(is_our_command: bool) -> None:
         enable()
     except Exception as error:
         _warn([f"crashes will not be caught, since arming failed: {error!r}"])
+    if any(str(word).endswith(".json") for word in getattr(sys, "argv", ())):  # as a Jupyter kernel's arguments do
+        from segvcatch._notebook import show_last_death
+
+        show_last_death()

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from segvcatch import _settings
-from segvcatch.delivery import kubernetes, torchrun
+from segvcatch.delivery import kubernetes, notebook, torchrun
 from segvcatch.format.file_names import call_path
 from segvcatch.format.job import identify
 from segvcatch.format.model import Dump, SavedCall
@@ -67,6 +67,13 @@ def report(
     with _step("writing the report", notes):
         _write(f"{log_report(dump, path, color)}\n\0")
         has_report = True
+    with _step("leaving the report for the notebook", notes):
+        notebook.leave_note(dump, path)
+    with _step("telling pytest", notes):
+        if _settings.PYTEST_VARIABLE in os.environ:
+            from segvcatch.delivery import junit
+
+            junit.report_crash(dump, *_notice(dump, path))
     if delivers:
         with _step("uploading", notes):
             notes += _upload(dump, path, settings, deadline)

@@ -33,6 +33,14 @@ def pytest_configure(config: pytest.Config) -> None:
     _show_reports(config, config.getoption(_FLAG))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if session.config in _reporting and sys.modules["segvcatch"].is_enabled():
+        from segvcatch import pytest_plugin
+
+        pytest_plugin.register(session.config)
+
+
 def _show_reports(config: pytest.Config, asked: bool) -> None:
     # A process that was armed in another way would lose its report too. A run within a test keeps the outer one's.
     if _reporting or not (asked or "segvcatch" in sys.modules):

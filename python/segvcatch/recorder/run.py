@@ -17,11 +17,14 @@ from segvcatch.format.file_names import is_dump_name
 from segvcatch.format.printable import printable
 from segvcatch.format.times import time_text
 from segvcatch.jobs.main_stack import main_stack_of
+from segvcatch.recorder.alerting import Alerts
 from segvcatch.recorder.deaths import Coroner, signal_name
 from segvcatch.recorder.delivering import Deliveries
 from segvcatch.recorder.dumps import Dumps, KeptDump
+from segvcatch.recorder.endings import Endings
 from segvcatch.recorder.hangs import Hangs
 from segvcatch.recorder.journal import Journal
+from segvcatch.recorder.kernel_notes import KernelNotes
 from segvcatch.recorder.loop import Loop
 from segvcatch.recorder.packets import BadPacket, Connection, Packet
 from segvcatch.recorder.peers import Peers
@@ -29,6 +32,7 @@ from segvcatch.recorder.processes import Process, Processes, Status, parse_objec
 from segvcatch.recorder.requests import Requests
 from segvcatch.recorder.storage import Storage
 from segvcatch.recorder.workers import Lane, Reaper
+from segvcatch.stack.context import step_of
 
 _ENDED_CHILDREN, _ENDED_LEADERS = 100, 1000  # that a journal keeps
 _MAX_NOTES = 20
@@ -41,12 +45,17 @@ class Run:
         self.processes = Processes()
         self.reaper = Reaper()
         self._last_kill = -math.inf
-        self.lanes = Lane(loop, self.reaper), Lane(loop, self.reaper)  # an upload must not hold up the names
+        self.lanes = [
+            Lane(loop, self.reaper) for _ in range(3)
+        ]  # names, uploads and alerts must not wait for each other
         requests = Requests(lambda *request: loop.post(partial(self._ask_for_snapshots, *request)))
-        self.storage = Storage(folder, loop, requests.look, self.note)
-        self.journal = Journal(name, self.storage, lambda: self.hangs.job_stalls(time.monotonic()))
+        self.endings: Endings = Endings(name, self.processes, loop, lambda: self.hangs)
+        self.storage = Storage(folder, loop, [requests.look, self.endings.look], [self.endings.look], self.note)
+        self.journal = Journal(name, self.storage, lambda: self.hangs.stalls(time.monotonic()))
         self.deliveries = Deliveries(self.storage, self.journal, self.lanes[1], self.note)
         self.dumps = Dumps(self.processes, self.storage, self.journal, self.lanes[0], self._note_entry)
+        self.alerts = Alerts(self.processes, self.dumps, self.journal, self.lanes[2], self.note)
+        self.kernel_notes = KernelNotes(self.journal, self.lanes[0])
         self.hangs: Hangs = Hangs(self.processes, self.storage, loop, Peers(self.journal.name), self._note_resumed)
         self.unsaid: list[str] = []  # lines for the job's log
         self._notes: set[str] = set()
@@ -60,6 +69,10 @@ class Run:
     def is_journal_needed(self) -> bool:
         """Once all has ended. Ranks elsewhere may yet fail, and their verdict needs to know how these ended."""
         return self._has_evidence or any(len(ranks) < size for size, ranks in self._ranks.values())
+
+    @property
+    def has_sent_all(self) -> bool:
+        return self.deliveries.is_idle and self.alerts.is_idle and self.kernel_notes.is_idle
 
     def note(self, text: str) -> None:
         """Say it in the job's log, once."""
@@ -104,6 +117,7 @@ class Run:
             self._enter_end(process)
             if facts["how"] == "kill":
                 self._last_kill = time.monotonic()
+                self.kernel_notes.note_kill(process)
         elif process.end and process.end["how"] == "exec":
             self._enter_end(process)
         if crash := self._crashes.pop(process, None):
@@ -140,6 +154,8 @@ class Run:
             # Workers come and go by the hundred, and their first state says nothing.
             is_news |= packet.words[0] == "news" and not (is_first and process.role == "child")
             self.journal.put("state", process.number, process.state, is_news=is_news)
+            if process.role != "child":
+                process.steps.note(time.time(), _step_in(process.state))
             if process.exit_state and _has_caught_exit(process):
                 process.exit_state = None
         self.hangs.note_status(process, earlier.stalled)
@@ -218,6 +234,7 @@ class Run:
 
     def _note_entry(self, dump: KeptDump) -> None:
         self.deliveries.use(dump.environment)
+        self.alerts.request(dump)
         self.deliveries.request()
 
     def _note_resumed(self, leader: Process, members: list[Process], seconds: float) -> None:
@@ -273,6 +290,13 @@ def _in_state(text: bytes, *path: str | int) -> Any:
         for key in path:
             value = value[key]
         return value
+    return None
+
+
+def _step_in(state: bytes) -> int | None:
+    with contextlib.suppress(TypeError, AttributeError):
+        document = _in_state(state)
+        return step_of(document.get("context", {}), document.get("position", {}).get("steps", {}))
     return None
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
-import math
 import os
 import resource
 import signal
@@ -17,6 +16,7 @@ from typing import NoReturn
 from segvcatch import _settings
 from segvcatch._runs import SUPERVISED
 from segvcatch.format.errors import DumpError
+from segvcatch.format.job import RECORDER_NAME
 from segvcatch.format.limits import Unreadable
 from segvcatch.format.variables import SLURM_JOB
 from segvcatch.recorder.crash_reports import CrashReports
@@ -27,7 +27,6 @@ from segvcatch.recorder.processes import Process
 from segvcatch.recorder.run import Run
 from segvcatch.supervisor.process_tree import parent_of
 
-NAME = "segvcatch-rec"  # in ps
 _PR_SET_NAME = 15
 _BUSY_SECONDS = 0.05  # between two looks at what is under way
 _LAST_SECONDS = 10  # that a slow folder gets once all else is done
@@ -66,15 +65,18 @@ class Server:
 
     def _is_over(self) -> bool:
         run = self.run
-        is_settled = run.journal.is_closed and run.journal.is_current and run.deliveries.is_idle
-        return is_settled and not (self._farewells.waiting or self._reports.are_running)
+        is_settled = run.journal.is_closed and run.journal.is_current and run.has_sent_all
+        return is_settled and not (run.endings.is_under_way or self._farewells.waiting or self._reports.are_running)
 
     def _advance(self) -> float:
         """Does what is due. Returns for how long nothing more will be."""
         run, now = self.run, time.monotonic()
         self._close_if_all_have_ended()
-        pauses = [run.journal.write_if_due(now), run.deliveries.run_if_due(now) if run.dumps.are_finished else math.inf]
+        pauses = [run.journal.write_if_due(now), run.endings.advance()]
+        if run.dumps.are_finished:
+            pauses += [run.deliveries.run_if_due(now), run.alerts.run_if_due(now)]
         self._loop.call(lambda: pauses.append(run.hangs.look(now)))
+        run.kernel_notes.run_if_due()
         run.storage.check()
         for lane in run.lanes:
             lane.check()
@@ -234,7 +236,7 @@ def main(listener: int, run: str, prefix: str) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        ctypes.CDLL(None).prctl(_PR_SET_NAME, NAME.encode())
+        ctypes.CDLL(None).prctl(_PR_SET_NAME, RECORDER_NAME.encode())
         with contextlib.suppress(ValueError, OSError):  # each process takes two descriptors
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         folder = _settings.from_environment()[0].dir
