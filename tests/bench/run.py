@@ -10,6 +10,7 @@ import crashing
 import explaining
 import healthy
 import hunting
+import teams
 import triage_scale
 import watched
 
@@ -33,6 +34,8 @@ BENCHMARKS = {
     "saving": explaining.saving,
     "replaying": explaining.replaying,
     "triage": triage_scale.main,
+    "alerting": teams.alerting,
+    "overview": teams.overview,
 }
 
 if __name__ == "__main__":

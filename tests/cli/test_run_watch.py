@@ -97,19 +97,17 @@ def test_a_hung_job_that_outlives_sigterm_gets_its_verdict_at_once_and_later_onl
         rest = job.stderr.read()
     alerts = [request.body.decode() for request in server.requests]
     assert (" hung for " in rest, "segvcatch: correction" in rest) == (False, bool(correction)), rest
-    assert [("Correction" in text, correction in text) for text in alerts[1:]] == [(True, True)] * bool(correction)
+    assert [correction in text for text in alerts[1:]] == [True] * bool(correction)
 
 
-def test_ctrl_c_on_a_hung_job_prints_where_it_stood_and_alerts_nobody(tmp_path):
+def test_ctrl_c_on_a_hung_job_prints_where_it_stood_and_sends_no_further_alert(tmp_path):
     with Receiver() as server, hung(tmp_path, server) as job:
+        server.wait_for_request()
         job.send_signal(signal.SIGINT)
         last = job.stderr.read().splitlines()[-1]
         segvcatch("triage", "--notify", tmp_path, env={"SEGVCATCH_NOTIFY_URL": server.url})
-    assert ("it is in <module> (<string>:2)" in last, last.endswith("interrupted."), server.requests) == (
-        True,
-        True,
-        [],
-    )
+    assert ("it is in <module> (<string>:2)" in last, last.endswith("interrupted.")) == (True, True)
+    assert len(server.requests) == 1
 
 
 def test_the_tasks_of_a_slurm_step_print_one_verdict_with_the_ranks_of_all(tmp_path):

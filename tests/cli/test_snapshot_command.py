@@ -97,7 +97,7 @@ def test_a_process_that_ends_meanwhile_is_not_waited_for(cli, monkeypatch, end, 
     journal.add(event("running"))
     path = journal.save(cli.folder, closed=False)
     journal.end(1, end)
-    monkeypatch.setattr("segvcatch.cli.snapshot._ABSENCE_SECONDS", 0)
+    monkeypatch.setattr("segvcatch.supervisor.asking._ABSENCE_SECONDS", 0)
     monkeypatch.setattr("time.sleep", lambda _: journal.save(cli.folder) if end else path.unlink(missing_ok=True))
     result = cli("snapshot", "--json", "--timeout", 3600)
     assert (result.status, [one["state"] for one in json.loads(result.out)["processes"]]) == (status, [state])

@@ -24,8 +24,8 @@ def test_a_group_has_its_count_times_ranks_hosts_versions_and_stack(cli):
     assert (large["ranks"], large["hosts"]) == ([0, 1, 2, 5], ["node-0", "node-1"])
     assert large["versions"] == {"python": ["3.11.7"], "torch": ["2.13.0"]}
     assert "at::native::sum" in large["stack"][-1]
-    text = cli("triage").out
-    for part in ("5 dumps in 2 groups", large["fingerprint"], "0-2 and 5", "node-0 and node-1", "torch 2.13.0"):
+    text = cli("triage", "--all").out
+    for part in ("2 bugs in 5 dumps", large["fingerprint"], "0-2 and 5", "node-0 and node-1", "torch 2.13.0"):
         assert part in text
 
 
@@ -40,7 +40,7 @@ def test_one_line_says_which_rank_failed_first_where_at_which_step_and_on_which_
     text = cli("triage").out
     [line] = [line for line in text.splitlines() if "failed first" in line]
     assert all(part in line for part in ("rank 6 on node-3", "step=1840", "sample=shard-7/12.jpg", "torch"))
-    assert "A watchdog aborted this rank." in text
+    assert ("Followed: rank 0 on node-0" in text, "watchdog" in text) == (True, False)
 
 
 def test_a_victim_whose_clock_is_ahead_does_not_take_the_blame(cli):
@@ -144,12 +144,20 @@ def test_an_unreadable_file_is_listed_and_skipped(cli):
     for name, text in contents.items():
         (cli.folder / name).write_text(text)
     (cli.folder / "dangling.json").symlink_to("nowhere")
-    result = cli.json("triage")
+    result = cli.json("triage", status=1)
     assert result["count"] == 1
     assert [file["path"] for file in result["unreadable"]] == [
         str(cli.folder / n) for n in ["dangling.json", *contents]
     ]
-    assert "Skipped 4 unreadable files" in cli("triage").out
+    assert cli("triage").out.startswith("3 files cannot be read")
+
+
+@pytest.mark.parametrize("command", ["triage", "list"])
+@pytest.mark.parametrize(("name", "status"), [("config.json", 0), ("20260301T061200-node-17-4121-9f3a5c21.json", 1)])
+def test_another_programs_json_does_not_change_the_status(cli, command, name, status):
+    cli.add()
+    (cli.folder / name).write_text('{"lr": 0.1}')
+    assert cli(command).status == status
 
 
 def test_subfolders_and_gzipped_dumps_are_read_and_a_copy_counts_once(cli, tmp_path):
@@ -176,9 +184,9 @@ def test_several_processes_give_the_same_result_as_one(cli, monkeypatch):
     for second in range(40):
         cli.add(bug(f"bug_{second % 3}", second, job="a", rank=second))
     (cli.folder / "empty.json").touch()
-    alone = cli.json("triage")
+    alone = cli.json("triage", status=1)
     monkeypatch.setattr(parallel_reading, "_MIN_DUMPS_FOR_POOL", 20)
-    assert cli.json("triage") == alone
+    assert cli.json("triage", status=1) == alone
 
 
 def test_exceptions_group_by_type_and_place_and_hangs_by_where_they_stand(cli):

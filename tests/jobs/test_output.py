@@ -5,17 +5,17 @@ import re
 from support.jobs import ALL_REDUCE, GROWING, LOOP, READ_SHARD, ended, ranks
 
 
-def test_the_text_leads_with_the_verdict_and_then_the_stacks(cli):
+def test_after_the_table_come_the_verdict_and_then_the_stacks(cli):
     for dump in ended([ALL_REDUCE, READ_SHARD, ALL_REDUCE, LOOP])[:3]:
         cli.add(dump)
     text = cli("triage").out
-    assert text.splitlines()[0].endswith(": hang, culprit rank 1")
+    assert text.splitlines()[3].endswith(": hang, culprit rank 1")
     parts = [
         "rank 1 on node-17 hung",
         "No dump:  rank 3",
         "rank 1: in read_shard",
         "ranks 0 and 2: in all_reduce",
-        "3 dumps in",
+        "1 bug in 3 dumps",
     ]
     assert sorted(parts, key=text.index) == parts
 
@@ -40,7 +40,7 @@ def test_on_the_page_the_victims_are_no_bugs_and_come_after_the_cause(cli):
     for process, frames in zip(ranks(), [ALL_REDUCE, READ_SHARD, ALL_REDUCE]):
         cli.add(process.dump("hang", 700, frames, 600))
     page = cli("triage", "--html").out
-    assert "<h1>3 dumps, 1 bug</h1>" in page
+    assert "<h1>1 failed job, 1 bug, 3 dumps</h1>" in page
     assert re.findall(r'<summary><span class="chip c\d">(.*?)</span><b>(\d)', page) == [
         ("bug 1", "1"),
         ("effect 2", "2"),

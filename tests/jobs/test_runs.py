@@ -200,6 +200,6 @@ def test_the_job_option_takes_any_id_that_the_job_has(cli, wanted, counts):
 
 def test_a_job_that_left_no_dump_gives_an_empty_result_and_says_so(cli):
     cli.add(process(slurm(881)))
-    result = cli("triage", "--job", "88", "--json")
+    result = cli("triage", "--job", "87", "--json")
     assert (result.status, json.loads(result.out)["count"]) == (0, 0)
-    assert "no crash of job '88'" in result.err
+    assert "no failure of job '87'" in result.err

@@ -86,7 +86,7 @@ def test_page_escapes_every_field():
 
 def test_pages_of_nothing_are_whole():
     assert dump_page(model.Dump()).endswith("</html>\n")
-    assert "0 dumps, 0 bugs" in triage_page(triage.Triage())
+    assert "0 failed jobs, 0 bugs, 0 dumps" in triage_page(triage.Triage())
 
 
 @pytest.mark.wide

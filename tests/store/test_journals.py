@@ -155,6 +155,12 @@ def test_damage_never_turns_an_end_into_a_kill(start, length, filler):
     assert {pid for pid, kind in kinds(data) if kind == "killed"} <= {2, 6}
 
 
+def test_a_gap_that_leaves_valid_json_turns_no_end_into_a_kill():
+    start, end = (EVERY_END.index(b'"end","process":%d,"value":{"time":"' % pid) + 40 for pid in (5, 1))
+    data = EVERY_END[:start] + b"x" * (end - start) + EVERY_END[end:]
+    assert [pid for pid, kind in kinds(data) if kind == "killed"] == []
+
+
 def use(data):
     with contextlib.suppress(DumpError):
         journal = parse_journal(data, "x.journal")

@@ -46,9 +46,9 @@ class CommandLine:
     def __call__(self, *arguments):
         return Result(main([str(argument) for argument in arguments]), *self._capsys.readouterr())
 
-    def json(self, *arguments):
+    def json(self, *arguments, status=0):
         result = self(*arguments, "--json")
-        assert result.status == 0, result.err
+        assert result.status == status, result.err
         return json.loads(result.out)
 
 

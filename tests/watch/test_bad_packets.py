@@ -88,8 +88,9 @@ def running_job(folder):
     wait_for_recorders(folder)
     assert "segvcatch:" not in log
     assert len(list(folder.glob("*.journal"))) == 1  # so the recorder did not die
-    triage = segvcatch("triage", folder)
-    assert (triage.returncode, "the real failure" in triage.stdout, "Traceback" in triage.stderr) == (0, True, False)
+    triage = segvcatch("triage", "--all", folder)
+    assert ("the real failure" in triage.stdout, "Traceback" in triage.stderr) == (True, False)
+    assert triage.returncode == ("cannot be read" in triage.stdout.partition("\n")[0])
 
 
 def test_nothing_that_arrives_ends_the_recorder_or_gets_out_of_the_folder(tmp_path):

@@ -14,6 +14,7 @@ from segvcatch.store import bucket
 from segvcatch.store.journal_head import read_head
 from segvcatch.store.journals import CUT_OFF, Journal, read_journal
 from segvcatch.store.liveness import latest_copies, running_journals
+from segvcatch.store.other_files import is_foreign
 from segvcatch.store.records import ProcessKey, process_key
 from segvcatch.store.skimming import skim_file
 
@@ -33,7 +34,7 @@ def _ignore(message: str) -> None:
 
 def _tell(on_error: OnError, path: str, error: DumpError) -> None:
     if bucket.is_url(path) or os.path.lexists(path):  # else it was pruned, or its run ended well, since it was listed
-        on_error(f"{SKIPPED}{error}")
+        on_error(f"{'ignored ' if is_foreign(path, str(error)) else SKIPPED}{error}")
 
 
 def skim_all(paths: Sequence[str], on_error: OnError = _ignore) -> Iterator[tuple[Dump, str]]:

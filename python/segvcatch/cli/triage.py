@@ -81,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
     if (options.job or options.user) and not result.rows:
         flag, names = ("job", options.job) if options.job else ("user", options.user)
         warn(f"found no failure of {flag} {' or '.join(map(repr, names))}; without --{flag}, triage lists all jobs")
-    elif not (result.count or result.rows or result.unreadable or result.notes or options.json):
+    elif not (result.count or result.rows or result.missing or result.notes or options.json):
         advice = _advice(options.places or [settings().dir], options.since, bool(result.snapshots or result.recoveries))
         print(advice, file=sys.stderr if options.html else sys.stdout)
     if options.html:
@@ -94,7 +94,7 @@ def run(options: argparse.Namespace) -> int:
         command = shlex.join(["segvcatch", "triage", *options.places])
         print(as_text(result, wants_color(sys.stdout), command, shutil.get_terminal_size((_WIDTH, 0)).columns))
     is_unsent = options.notify and not _notify(result)
-    return 1 if result.unreadable or is_unsent else 0
+    return 1 if result.missing or is_unsent else 0
 
 
 def _notify(result: Triage) -> bool:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from segvcatch.format.model import Finding, Scalar
 from segvcatch.phrases import rank_list
+from segvcatch.store.other_files import is_foreign
 
 # What a crash is to its job: the "first" failure, the "same_bug" again, one that "followed" from the first,
 # one that only came "later", where the job's processes do not depend on each other,
@@ -220,3 +221,8 @@ class Triage:
     recoveries: list[Recovery] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)  # oldest first
     is_overview: bool = False  # `jobs` is left empty, and only the largest bugs are described
+
+    @property
+    def missing(self) -> list[Unreadable]:
+        """The unreadable files that may be ours."""
+        return [file for file in self.unreadable if not is_foreign(file.path, file.reason)]

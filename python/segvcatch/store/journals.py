@@ -351,6 +351,8 @@ class Journal(JournalHead):
             document = parse_line(self._lines[self._checked_from]) or {}
             owner = self.processes.get(member(document, "process", int))
             is_entry = document.get("entry") in _ENTRIES.values() and owner and "identity" in owner.lines
+            if document.get("entry") == "end":  # what fills a gap from one string to another leaves valid JSON
+                is_entry = is_entry and seconds(member(member(document, "value", dict) or {}, "time", str) or "")
             if not (is_entry or document.get("entry") == "beat"):
                 self._last_damage = self._checked_from
                 self._note(DAMAGED)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from segvcatch.format.file_names import is_dump_name
 from segvcatch.format.limits import Unreadable
 
 _ET_CORE = 4
@@ -31,6 +33,11 @@ _BY_PHRASE = {
 
 def _is(kind: str) -> Unreadable:
     return Unreadable(f"not a segvcatch dump: it is {kind}")
+
+
+def is_foreign(path: str, reason: str) -> bool:
+    """Whether a file that could not be read for that reason is another program's, such as a job's config.json."""
+    return "not a segvcatch dump: " in reason and not is_dump_name(os.path.basename(path).removesuffix(".gz"))
 
 
 def binary_kind(head: bytes) -> Unreadable | None:

@@ -52,13 +52,17 @@ def as_text(result: Triage, color: bool, command: str, width: int) -> str:
 
 def gap_lines(result: Triage) -> list[Line]:
     """What could not be read, and so is missing from all that follows."""
-    texts = [f"  {file.path}: {file.reason}" for file in result.unreadable[:_UNREADABLE_FILES]]
-    if (more := len(result.unreadable) - len(texts)) > 0:
+    missing = result.missing
+    texts = [f"  {file.path}: {file.reason}" for file in missing[:_UNREADABLE_FILES]]
+    if (more := len(missing) - len(texts)) > 0:
         texts.append(f"  and {more:,} more, which --json lists")
-    if any(file.reason == os.strerror(errno.EACCES) for file in result.unreadable):
+    if any(file.reason == os.strerror(errno.EACCES) for file in missing):
         texts.append("  A group can read what is written to a folder of its own that has `chmod g+rwxs`.")
-    title = f"{count(len(result.unreadable), 'file')} cannot be read, so jobs may be missing or misjudged:"
-    return [[(text, "warning")] for text in [*([title] if texts else []), *texts, *result.notes]]
+    title = f"{count(len(missing), 'file')} cannot be read, so jobs may be missing or misjudged:"
+    lines: list[Line] = [[(text, "warning")] for text in [*([title] if texts else []), *texts, *result.notes]]
+    if foreign := len(result.unreadable) - len(missing):
+        lines.append([(f"Ignored {count(foreign, 'file')} of other programs, which --json lists.", "faint")])
+    return lines
 
 
 def _table(rows: Sequence[Row]) -> list[Line]:
