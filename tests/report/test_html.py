@@ -153,7 +153,7 @@ def test_triage_shows_groups_a_time_line_and_the_grid_of_ranks(show, tmp_path):
         dump.job = model.Job(f"node-{rank // 4}", "torchrun", "run-5", rank=rank, world_size=8)
         made_up.save(dump, tmp_path / "dumps")
     page = show(segvcatch("triage", "--html", tmp_path / "dumps").stdout)
-    assert page.inner_text("h1") == "8 dumps, 2 bugs"
+    assert page.inner_text("h1") == "1 failed job, 2 bugs, 8 dumps"
     assert page.locator("#times circle").count() == 8
     assert [row.split() for row in page.locator(".grid > div").all_inner_texts()] == [
         ["node-0", "0", "1", "2", "3"],

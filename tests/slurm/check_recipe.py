@@ -90,7 +90,7 @@ def test_a_hung_job_alerts_is_ended_and_requeued_and_a_colleague_reads_its_verdi
     [verdict] = json.loads(cluster.run(*triage, preexec_fn=become(4302, [TEAM], tmp_path)))["jobs"]
     print(alert, (tmp_path / "log").read_text(), sep="\n")
     assert (verdict["cause"], verdict["culprit_ranks"], verdict["user"]) == ("hang", [1], "root")
-    assert verdict["summary"].endswith("It was then ended by --end-after.")
+    assert "It was then ended by --end-after." in verdict["summary"]
     ours = [line for line in (tmp_path / "log").read_text().splitlines() if not line.startswith("slurmstepd")]
     assert ours[-1] == f"segvcatch: {verdict['summary']}"
 

@@ -17,7 +17,7 @@ from segvcatch.store.other_files import is_foreign
 # or an earlier one of a child, which its rank "survived".
 Role = Literal["first", "same_bug", "followed", "later", "survived"]
 Cause = Literal["crash", "exception", "hang", "killed", "terminated", "exited", "unknown"]
-NOT_PRINTED = ("earlier_dumps", "run_ids", "is_settled", "recoveries", "wait_graph", "rows", "is_overview")
+NOT_PRINTED = ("earlier_dumps", "run_ids", "is_settled", "recoveries", "wait_graph", "rows", "is_overview", "causes")
 
 
 @dataclass
@@ -64,6 +64,7 @@ class Group:
     crashes: list[Crash] = field(default_factory=list)  # oldest first
     kind: str = "crash"
     is_bug: bool = True  # or it has only victims and plain terminations
+    causes: int = 0  # how many of its dumps are neither
 
     @property
     def event(self) -> str:

@@ -147,7 +147,7 @@ def _scan_journal(stacks: dict[object, Stack], is_one_of_many: bool, is_running:
         dumps = journal.dumps(is_running, idle_children)
         return [_scanned(dump, decoder.failure_of_last(dump, path)) for path, dump in dumps]
 
-    dumps = scan(False)
+    dumps = scan(False) if journal.may_have_ranks else []
     if _needs_idle_children([one.failure for one in dumps]):
         dumps = scan(True)
     for one in dumps:

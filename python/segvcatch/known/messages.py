@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from typing import Literal, NamedTuple
 
 # What a verdict needs to know of an error. The first five are part of fingerprints, so their spelling stays.
@@ -457,9 +458,14 @@ def _first_place(phrases: Iterable[str], words: str) -> int | None:
     return min((place for place in places if place is not None), default=None)
 
 
-def _place(phrase: str, words: str) -> int | None:
+@cache
+def _split(phrase: str) -> tuple[str, str, str]:
     head, gap, rest = phrase.partition("…")
-    wanted = _words(head)
+    return _words(head), gap, rest
+
+
+def _place(phrase: str, words: str) -> int | None:
+    wanted, gap, rest = _split(phrase)
     if (start := words.find(wanted)) < 0:
         return None
     after = words[start + len(wanted) - 1 :]

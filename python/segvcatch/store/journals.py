@@ -113,6 +113,12 @@ class Journal(JournalHead):
     def files(self) -> set[str]:
         return set(self.file_names)
 
+    @property
+    def may_have_ranks(self) -> bool:
+        """It parses nothing."""
+        lines = (self._lines[one.last("identity")] for one in self.processes.values() if "identity" in one.lines)
+        return any(b'"rank"' in line for line in lines)
+
     def dumps(
         self, is_running: bool, idle_children: bool = True, is_there: Callable[[str], bool] = os.path.isfile
     ) -> Iterator[tuple[str, Dump]]:

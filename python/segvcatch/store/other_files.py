@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+
 from segvcatch.format.file_names import is_dump_name
 from segvcatch.format.limits import Unreadable
 

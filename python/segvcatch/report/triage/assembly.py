@@ -96,11 +96,12 @@ def triage_scanned(
     ]
     is_overview = not in_full and len(rows) > 1 and any(jobs)
 
-    bugs = {key for key, group in members.items() if any(_is_bug(one, verdicts.get(one.crash.path)) for one in group)}
-    keys = sorted(members, key=lambda key: (key not in bugs, -len(members[key])))
+    # A culprit may stand just where its victims do.
+    bugs = {key: [one for one in members[key] if _is_bug(one, verdicts.get(one.crash.path))] for key in members}
+    keys = sorted(members, key=lambda key: (-len(bugs[key]), -len(members[key])))
     examples = {key: min(members[key], key=lambda one: _example_order(one, verdicts)) for key in keys}
     if is_overview:
-        analyze_all(examples[key] for key in keys[:BUGS_IN_OVERVIEW] if key in bugs)
+        analyze_all(examples[key] for key in keys[:BUGS_IN_OVERVIEW] if bugs[key])
     else:
         crashes = [by_path[path] for path, verdict in verdicts.items() if verdict.first.cause in ("crash", "exception")]
         unsymbolized = [one for one in crashes if not one.is_symbolized][-_JOBS_TO_SYMBOLIZE:]
@@ -113,7 +114,7 @@ def triage_scanned(
             yield run.dumps[0], job
 
     job_runs = [] if is_overview else [pair for attempts in jobs for pair in described(attempts)]
-    groups = [_group(members[key], examples[key], analysis_of(examples[key]), key in bugs) for key in keys]
+    groups = [_group(members[key], examples[key], analysis_of(examples[key]), len(bugs[key])) for key in keys]
     suspects = suspect_hosts((one.failure for group in members.values() for one in group), chain.from_iterable(jobs))
     set_aside = (one.failure for one in scanned if one.failure.kind == "snapshot" or one.failure.resumed)
     return Triage(
@@ -156,7 +157,7 @@ def _example_order(dump: Scanned, first_failures: Container[str]) -> tuple[bool,
     return not dump.is_symbolized, dump.crash.path not in first_failures, dump.failure.stack.is_launcher
 
 
-def _group(members: Sequence[Scanned], example: Scanned, analysis: Analysis | None, is_bug: bool) -> Group:
+def _group(members: Sequence[Scanned], example: Scanned, analysis: Analysis | None, causes: int) -> Group:
     """`analysis` is None if the example has gone since it was scanned, or if nobody will see the group."""
     crashes = [one.crash for one in members]
     versions: dict[str, list[str]] = {}
@@ -177,7 +178,8 @@ def _group(members: Sequence[Scanned], example: Scanned, analysis: Analysis | No
         example=example.crash.path,
         crashes=crashes,
         kind=example.crash.kind,
-        is_bug=is_bug,
+        is_bug=causes > 0,
+        causes=causes,
     )
 
 

@@ -79,7 +79,7 @@ def _table(rows: Sequence[Row]) -> list[Line]:
 def _bug_list(result: Triage, width: int) -> list[Line]:
     bugs = [group for group in result.groups if group.is_bug]
     latest = {row.fingerprint: row.short_id for row in result.rows}
-    rows = [(f"{bug.count:,}", latest.get(bug.fingerprint, "-"), bug.summary) for bug in bugs[:BUGS_IN_OVERVIEW]]
+    rows = [(f"{bug.causes:,}", latest.get(bug.fingerprint, "-"), bug.summary) for bug in bugs[:BUGS_IN_OVERVIEW]]
     title = f"The largest {len(rows)} of {len(bugs):,} bugs" if len(bugs) > len(rows) else count(len(bugs), "bug")
     lines = table(("Dumps", "As in", title), rows) if bugs else []
     return [[(clip(text, width), style)] for ((text, style),) in lines]
