@@ -5,6 +5,7 @@ import json
 import re
 import sys
 import tarfile
+import tempfile
 import time
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -59,13 +60,9 @@ def alerting():
     table("From a hang's limit to its alert", ["Hosts", "Median", "Longest"], *rows)
 
 
-def copy_runs(folder, count):
-    """Copies of the recorded runs in turn, each on a host of its own, and an hour after the one before."""
-    recorded = []
-    for path in sorted(RECORDED.glob("*.tar.xz")):
-        with tarfile.open(path) as archive:
-            recorded.append({one.name: archive.extractfile(one).read().decode() for one in archive})
-    for number in range(count):
+def copy_runs(recorded, folder):
+    """Copies of these runs in turn, each on a host of its own, and an hour after the one before."""
+    for number in range(RUNS):
         files = recorded[number % len(recorded)]
         header = json.loads(next(text for name, text in files.items() if name.endswith(".journal")).partition("\n")[0])
         shift = datetime(2026, 3, 1) + timedelta(hours=number) - datetime.fromisoformat(header["time"][:19])
@@ -84,17 +81,41 @@ def copy_runs(folder, count):
             (folder / renamed(name)).write_text(re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", later, renamed(text)))
 
 
-@in_new_folder
-def overview(folder):
-    (dumps := folder / "dumps").mkdir()
-    copy_runs(dumps, RUNS)
+def _recorded_runs():
+    for path in sorted(RECORDED.glob("*.tar.xz")):
+        with tarfile.open(path) as archive:
+            yield {one.name: archive.extractfile(one).read().decode() for one in archive}
 
-    def triage():
-        result = run([sys.executable, "-m", "segvcatch", "triage", dumps], env={"XDG_CACHE_HOME": folder / "cache"})
-        assert len(result.output.partition("\n\n")[0].splitlines()) > 0.9 * RUNS, result.output[-2000:]
+
+def _lone_runs(folder):
+    for number, source in enumerate(("1 / 0", "import ctypes; ctypes.string_at(0)", "raise SystemExit(3)")):
+        run([*RUN, "--watch", sys.executable, "-c", source], env={"SEGVCATCH_DIR": folder / str(number)})
+        time.sleep(1)  # for the recorder to close its journal
+        yield {path.name: path.read_text() for path in (folder / str(number)).glob("2*")}
+
+
+@in_new_folder
+def _time_overview(folder, recorded):
+    (dumps := folder / "dumps").mkdir()
+    copy_runs(recorded, dumps)
+
+    def triage(cache):
+        result = run([sys.executable, "-m", "segvcatch", "triage", dumps], env={"XDG_CACHE_HOME": cache})
+        assert len(result.output.partition("\n\n")[0].splitlines()) > RUNS, result.output[-2000:]
         return result.seconds
 
-    times = medians({"triage": triage, "parsing": lambda: run([sys.executable, "-c", PARSING, dumps]).seconds}, 3)
+    contenders = {
+        "first": lambda: triage(tempfile.mkdtemp(dir=folder)),
+        "again": lambda: triage(folder / "cache"),
+        "parsing": lambda: run([sys.executable, "-c", PARSING, dumps]).seconds,
+    }
+    first, again, parsing = medians(contenders, 3).values()
     megabytes = sum(path.stat().st_size for path in dumps.glob("*.journal")) / 1e6
-    row = [f"{times['triage']:.2f} s", f"{times['parsing']:.2f} s", f"{times['triage'] / times['parsing']:.2f}"]
-    table(f"The overview of {RUNS:,} runs, with {megabytes:.0f} MB of journals", ["triage", "json.loads", "Ratio"], row)
+    return [f"{megabytes:.0f} MB", *(f"{one:.2f} s ({one / parsing:.1f}x)" for one in (first, again))]
+
+
+@in_new_folder
+def overview(folder):
+    kinds = {"Of one process": _lone_runs(folder), "Of 2 to 4 ranks": _recorded_runs()}
+    rows = ([name, *_time_overview(list(runs))] for name, runs in kinds.items())
+    table(f"The overview of {RUNS:,} runs, against json.loads", ["", "Journals", "The first time", "Again"], *rows)

@@ -1,11 +1,13 @@
 """Triage starts with a table, and gives one job's details on request."""
 
+import os
 import re
 import tarfile
 from pathlib import Path
 
 import pytest
 
+from segvcatch.jobs import scanning
 from segvcatch.pipeline import complete
 from segvcatch.report.triage.assembly import triage
 from segvcatch.stack.users import user
@@ -120,10 +122,15 @@ def test_the_user_is_never_that_of_a_stale_variable_or_of_another_hosts_id(uid, 
     assert user(dump) == name
 
 
-def graph_of(name, folder):
+def unpack(name, folder):
+    folder.mkdir(exist_ok=True)
     with tarfile.open(RUNS / f"{name}.gloo.tar.xz") as archive:
         for member in archive:
             (folder / member.name).write_bytes(archive.extractfile(member).read())
+
+
+def graph_of(name, folder):
+    unpack(name, folder)
     [verdict] = triage([str(folder)], complete).jobs
     nodes = verdict.wait_graph
     return {
@@ -140,3 +147,46 @@ def graph_of(name, folder):
 )
 def test_the_wait_graph_of_a_real_run_has_its_edges(tmp_path, name, edges):
     assert graph_of(name, tmp_path) >= edges
+
+
+@pytest.fixture
+def cached(cli, monkeypatch, tmp_path):
+    """A folder of real runs that triage has read once, and a list of the journals that it reads from then on."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(scanning, "_MANY_JOURNALS", 2)
+    for name in ("worker_reads_from_a_silent_server", "hydra_wraps_the_error_and_exits", "rank_skips_a_send"):
+        unpack(name, cli.folder)
+    first, read, read_journal = cli.json("triage"), [], scanning.read_journal
+    monkeypatch.setattr(scanning, "read_journal", lambda path: read.append(path) or read_journal(path))
+    return first, read
+
+
+def test_a_second_triage_reads_no_finished_journal_and_says_the_same(cli, cached):
+    first, read = cached
+    assert (cli.json("triage"), read) == (first, [])
+    unpack("both_ranks_receive_first", cli.folder)
+    assert (len(cli.json("triage")["jobs"]), len(read)) == (4, 1)
+
+
+@pytest.mark.parametrize("change", ["a dump is removed", "a journal is edited", "a secret is set"])
+def test_what_was_read_before_never_hides_a_change(cli, cached, monkeypatch, tmp_path, change):
+    first, _ = cached
+    if change == "a dump is removed":
+        Path(first["jobs"][0]["first_failure"]["path"]).unlink()
+    elif change == "a journal is edited":
+        for path in cli.folder.glob("*.journal"):
+            path.write_text(path.read_text().replace("fetch_shard", "fetch_batch"))
+    else:
+        [summary] = (job["summary"] for job in first["jobs"] if job["cause"] == "exception")
+        monkeypatch.setenv("API_TOKEN", summary.partition(": ")[2][:12])
+    second = cli.json("triage")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
+    assert first != second == cli.json("triage")
+
+
+@pytest.mark.parametrize("harm", [lambda path: path.chmod(0o666), lambda path: os.truncate(path, 1000)])
+def test_a_cache_that_others_can_write_or_that_is_damaged_is_not_used(cli, cached, tmp_path, harm):
+    first, read = cached
+    [path] = tmp_path.glob("cache/segvcatch/scans/*")
+    harm(path)
+    assert (cli.json("triage"), len(read)) == (first, 3)

@@ -33,6 +33,7 @@ from segvcatch.format.errors import UserError
 from segvcatch.format.printable import printable
 from segvcatch.format.times import seconds
 from segvcatch.jobs.filtering import Filter
+from segvcatch.jobs.parallel_reading import few_collections
 from segvcatch.jobs.results import Triage
 from segvcatch.phrases import count
 from segvcatch.pipeline import complete
@@ -75,7 +76,8 @@ def run(options: argparse.Namespace) -> int:
     if not all(wanted.jobs):
         raise UserError("--job is empty; give the start of an id or a name")
     in_full = any([options.job, options.all, options.json, options.html, options.notify])
-    result = triage(places, partial(complete, options=Options(search=options.search)), wanted, in_full=in_full)
+    with few_collections():
+        result = triage(places, partial(complete, options=Options(search=options.search)), wanted, in_full=in_full)
     for line in join(gap_lines(result)).splitlines() if options.json or options.html else ():
         warn(line)
     if (options.job or options.user) and not result.rows:

@@ -84,7 +84,17 @@ def _process_pool(dumps: int) -> Iterator[Executor | None]:
         pool.shutdown(cancel_futures=True)
 
 
+@contextlib.contextmanager
+def few_collections() -> Iterator[None]:
+    """A triage makes millions of objects and hardly any cycles. The default spends much of its time on looking."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def _start_worker() -> None:
-    # A triage makes millions of objects and hardly any cycles. The default spends a tenth of its time on looking.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends the pool

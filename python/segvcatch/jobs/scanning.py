@@ -18,6 +18,7 @@ from segvcatch.jobs.parallel_reading import read_all
 from segvcatch.jobs.process_trees import NOTICE_SECONDS
 from segvcatch.jobs.raised import Reaction
 from segvcatch.jobs.results import Crash, Unreadable
+from segvcatch.jobs.scan_cache import ScanCache
 from segvcatch.jobs.sources import has_vanished
 from segvcatch.stack.callers import calling_thread
 from segvcatch.stack.context import context_notes, shown_context
@@ -65,11 +66,12 @@ class Analysis:
     versions: Versions
 
 
-@dataclass
+@dataclass(eq=False)
 class _ScannedJournal:
     dumps: list[Scanned]
     files: set[_FileKey]  # that need not be read
     notes: list[str]
+    is_lasting: bool  # it would be the same at any later time, while the dumps that it names are there
 
 
 def scan_all(
@@ -78,6 +80,7 @@ def scan_all(
     advance: Callable[[int], None] | None = None,
     notes: list[str] | None = None,
     wait: bool = True,
+    use_cache: bool = False,
 ) -> list[Scanned]:
     """The dumps of these files and journals, oldest first, and each once. `notes` hears of damaged journals.
 
@@ -89,15 +92,12 @@ def scan_all(
     running = running_journals(all_heads, wait)
     scanned: list[Scanned] = []
     covered: set[_FileKey] = set()
-    for is_running in (False, True):
-        wanted = [head.path for head in heads if (head.path in running) == is_running]
-        scan = partial(_scan_journal, {}, len(heads) >= _MANY_JOURNALS, is_running)
-        results = read_all(scan, wanted, advance, _DUMPS_IN_A_JOURNAL, is_brief=True)
-        for journal in _readable(results.values(), unreadable):
-            scanned += journal.dumps
-            covered |= journal.files
-            if notes is not None:
-                notes += journal.notes
+    results = _scan_journals([head.path for head in heads], running, set(paths), advance, use_cache)
+    for journal in _readable(results, unreadable):
+        scanned += journal.dumps
+        covered |= journal.files
+        if notes is not None:
+            notes += journal.notes
     keys = {path: _file_key(path) for path in paths if not is_journal(path)}
     files = {key: path for path, key in reversed(keys.items()) if key in covered}
     for one in scanned:  # its file may lie in a bucket, or in another folder than its journal
@@ -107,6 +107,27 @@ def scan_all(
     advance(len(paths) - len(heads) - len(rest))
     scanned += _readable(read_all(_scan_file, rest, advance, is_brief=True).values(), unreadable)
     return _without_copies(scanned)
+
+
+def _scan_journals(
+    paths: Sequence[str], running: set[str], present: set[str], advance: Callable[[int], None], use_cache: bool
+) -> list[_ScannedJournal | Unreadable]:
+    """`present` are the paths of all files."""
+    are_many = len(paths) >= _MANY_JOURNALS
+    cache: ScanCache[_ScannedJournal] | None = ScanCache(paths) if use_cache and are_many else None
+    results: dict[str, _ScannedJournal | Unreadable] = {
+        path: journal
+        for path, journal in (cache.load() if cache else {}).items()
+        if all(IN_JOURNAL in one.crash.path or one.crash.path in present for one in journal.dumps)
+    }
+    advance(len(results))
+    for is_running in (False, True):
+        wanted = [path for path in paths if (path in running) == is_running and path not in results]
+        scan = partial(_scan_journal, {}, are_many, is_running)
+        results.update(read_all(scan, wanted, advance, _DUMPS_IN_A_JOURNAL, is_brief=True))
+    if cache:
+        cache.save({path: one for path, one in results.items() if isinstance(one, _ScannedJournal) and one.is_lasting})
+    return [results[path] for path in sorted(paths, key=running.__contains__)]
 
 
 def journal_heads(paths: Sequence[str], unreadable: list[Unreadable]) -> list[JournalHead]:
@@ -153,7 +174,8 @@ def _scan_journal(stacks: dict[object, Stack], is_one_of_many: bool, is_running:
     for one in dumps:
         one.failure.run_id, one.failure.journal_time = journal.run, journal.last_time
     notes = [f"{path}: {note}" for note in journal.notes if not (is_running and note == CUT_OFF)]
-    return _ScannedJournal(dumps, {_key_of(one.crash) for one in dumps if _is_final(one.failure)}, notes)
+    files = {_key_of(one.crash) for one in dumps if _is_final(one.failure)}
+    return _ScannedJournal(dumps, files, notes, journal.is_closed and not (notes or journal.has_listed_folder))
 
 
 def _needs_idle_children(failures: list[Failure]) -> bool:

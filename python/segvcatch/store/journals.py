@@ -92,6 +92,7 @@ class Journal(JournalHead):
     def __init__(self, head: JournalHead, lines: list[bytes]) -> None:
         super().__init__(**vars(head))
         self.notes: list[str] = []
+        self.has_listed_folder = False  # what it has given then rests on other files
         self.processes: dict[int, Entries] = {}
         # A reader may put its own in place of this, which raises ContentError.
         self.decode: Callable[[Document, str], Dump] = partial(from_document, known=known_secrets())
@@ -315,6 +316,7 @@ class Journal(JournalHead):
         return dump
 
     def _has_file(self, dump: Dump) -> bool:
+        self.has_listed_folder = True
         with contextlib.suppress(OSError, ValueError):
             names = os.listdir(os.path.dirname(self.path) or os.curdir)
             return any(pid_in_name(name) == dump.pid and dump.id.startswith(id_in_name(name) or "") for name in names)
@@ -357,8 +359,11 @@ class Journal(JournalHead):
             document = parse_line(self._lines[self._checked_from]) or {}
             owner = self.processes.get(member(document, "process", int))
             is_entry = document.get("entry") in _ENTRIES.values() and owner and "identity" in owner.lines
-            if document.get("entry") == "end":  # what fills a gap from one string to another leaves valid JSON
-                is_entry = is_entry and seconds(member(member(document, "value", dict) or {}, "time", str) or "")
+            # What fills a gap from one string to another leaves valid JSON.
+            if document.get("entry") == "end" and not seconds(
+                member(member(document, "value", dict) or {}, "time", str)
+            ):
+                is_entry = False
             if not (is_entry or document.get("entry") == "beat"):
                 self._last_damage = self._checked_from
                 self._note(DAMAGED)

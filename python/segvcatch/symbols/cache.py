@@ -1,4 +1,6 @@
-"""The cache under $XDG_CACHE_HOME/segvcatch: results in `records/`, downloaded and unpacked files in `files/`.
+"""The cache under $XDG_CACHE_HOME/segvcatch.
+
+It has results in `records/`, downloaded and unpacked files in `files/`, and what triage has read in `scans/`.
 
 Many processes may share it, so everything appears by a rename. It may be missing, read-only or damaged, and then
 it only saves no time.
@@ -21,6 +23,7 @@ from segvcatch.symbols.files import names_in, open_regular, read_regular
 
 MAX_RECORD_BYTES = 1 << 20  # every crash reads a record whole, so it must stay small
 MAX_RECORDS_BYTES = 64 << 20
+_MAX_SCANS_BYTES = 256 << 20
 _BLOCK_BYTES = 4096  # the least that a file takes on disk
 _ABANDONED_SECONDS = 3600
 _CLAIM_SECONDS = 5  # a reporter's whole time, by default; an older claim is that of one that was killed
@@ -100,6 +103,23 @@ def _wait_for(claim: str, until: float) -> None:
         if abs(time.time() - os.stat(claim).st_mtime) > _CLAIM_SECONDS:
             os.unlink(claim)
         time.sleep(_POLL_SECONDS)
+
+
+def load_scan(name: str) -> bytes:
+    """Nothing unless only this user could have written it, since it is a pickle."""
+    with contextlib.suppress(OSError):
+        if file := open_regular(os.path.join(_folder("scans"), name)):
+            with file:
+                status = os.fstat(file.fileno())
+                return file.read() if status.st_uid == os.geteuid() and not status.st_mode & 0o022 else b""
+    return b""
+
+
+def save_scan(name: str, data: bytes) -> None:
+    with contextlib.suppress(OSError):
+        os.makedirs(folder := _folder("scans"), 0o700, exist_ok=True)
+        replace_file(os.path.join(folder, name), data)
+        _trim(folder, _MAX_SCANS_BYTES)
 
 
 def file_path(name: str) -> str:

@@ -43,7 +43,7 @@ def triage(
     paths, unreadable = find(places)
     notes: list[str] = []
     with ProgressBar("Reading dumps", len(paths)) as bar:
-        scanned = scan_all(paths, unreadable, bar.advance, notes)
+        scanned = scan_all(paths, unreadable, bar.advance, notes, use_cache=True)
     result = triage_scanned(scanned, unreadable, complete, wanted, in_full=in_full)
     result.notes = notes
     return result
