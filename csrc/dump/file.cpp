@@ -19,7 +19,9 @@ constexpr int kReadFlags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
 mode_t mode_of_shared_parent(View path) {
   constexpr mode_t kShared = S_ISGID | S_IWGRP;
   struct stat status = {};
-  const bool is_there = sys::stat(Path(first(path, path.rfind('/') + 1)).c_str(), status);
+  const Path name(first(path, path.rfind('/') + 1));
+  const sys::File parent(sys::call(SYS_openat, AT_FDCWD, name.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  const bool is_there = parent && sys::stat(parent.fd(), status);
   return is_there && (status.st_mode & kShared) == kShared ? status.st_mode & ALLPERMS : 0;
 }
 

@@ -191,7 +191,8 @@ def measure(folder, output):
     """The seconds, the seconds of CPU, and the peak of the summed resident memory."""
     start, cpu, peak = time.perf_counter(), sum(os.times()[2:4]), 0
     with output.open("wb") as file:
-        triage = subprocess.Popen([sys.executable, "-m", "segvcatch", "triage", "--json", folder], stdout=file)
+        command = [sys.executable, "-m", "segvcatch", "triage", "--json", folder]
+        triage = subprocess.Popen(command, stdout=file, env={**os.environ, "XDG_CACHE_HOME": str(output.parent)})
     while triage.poll() is None:
         peak = max(peak, resident_bytes(triage.pid))
         time.sleep(0.02)

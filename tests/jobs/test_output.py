@@ -15,9 +15,8 @@ def test_after_the_table_come_the_verdict_and_then_the_stacks(cli):
         "No dump:  rank 3",
         "rank 1: in read_shard",
         "ranks 0 and 2: in all_reduce",
-        "1 bug in 3 dumps",
     ]
-    assert sorted(parts, key=text.index) == parts
+    assert (sorted(parts, key=text.index), "bug" in text) == (parts, False)
 
 
 def test_with_no_dumps_it_names_the_folder_and_suggests_watching(cli):

@@ -88,7 +88,9 @@ def _bug_list(result: Triage, width: int) -> list[Line]:
 def _totals(result: Triage) -> list[Line]:
     bugs = sum(group.is_bug for group in result.groups)
     totals = f"{count(bugs, 'bug')} in {count(result.count, 'dump')}"
-    lines: list[Line] = [[(totals + (f", from {count(len(result.jobs), 'job')}" if result.jobs else ""), "strong")]]
+    totals += f", from {count(len(result.jobs), 'job')}" if result.jobs else ""
+    # A hang that shows only in the dumps of the job's end has no group of its own.
+    lines: list[Line] = [[(totals, "strong")]] if bugs or not result.jobs else []
     if result.snapshots:
         lines.append([(f"Set aside {count(result.snapshots, 'snapshot')}: a snapshot is not a failure.", "faint")])
     return lines
