@@ -46,7 +46,8 @@ void write_observations(Json& json, const Event& event, size_t most_samples) {
 void write_rank_samples(Json& json, Microseconds now) {
   const watch::RankSamples& samples = status.samples;
   json.list("lines", [&] {
-    for (const watch::RankSamples::Line& line : samples.lines()) json.object({}, [&] { write_place(json, line.place); });
+    for (const watch::RankSamples::Line& line : samples.lines())
+      json.object({}, [&] { write_place(json, line.place); });
   });
   json.list("taken", [&] {
     for (size_t i = 0; i < samples.size(); ++i) {
