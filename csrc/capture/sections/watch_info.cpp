@@ -43,8 +43,7 @@ void write_observations(Json& json, const Event& event, size_t most_samples) {
   });
 }
 
-void write_rank_samples(Json& json, Microseconds now) {
-  const watch::RankSamples& samples = status.samples;
+void write_rank_samples(Json& json, const watch::RankSamples& samples, Microseconds now) {
   json.list("lines", [&] {
     for (const watch::RankSamples::Line& line : samples.lines())
       json.object({}, [&] { write_place(json, line.place); });
@@ -160,7 +159,7 @@ void write_watch(Json& json, const Capture& capture) {
     write_observations(json, capture.event, SIZE_MAX);
     // The sensor itself takes the dump that was requested, and so is taking no sample.
     if (!capture.event.request.empty() && status.samples.size() != 0)
-      json.object("samples", [&] { write_rank_samples(json, capture.event.began); });
+      json.object("samples", [&] { write_rank_samples(json, status.samples, capture.event.began); });
   });
 }
 

@@ -18,7 +18,7 @@ _WAITS = {
     "groups_differ": "groups differ",
     "cycle": "deadlock",
     "held_lock": "deadlock",
-    "all_issued": "all issued",
+    "all_issued": "inside a collective",
 }
 
 
