@@ -57,6 +57,7 @@ client, _ = execute(kernel, "import segvcatch, ctypes, os, time")
 client.execute(sys.argv[1])
 while kernel.is_alive() or not os.path.exists(kernel.connection_file + ".segvcatch"):
     time.sleep(0.05)
+client.stop_channels()  # the next one has its identity
 kernel.restart_kernel(now=True)
 print(json.dumps([execute(one, sys.argv[2], "pass")[1] for one in (other, kernel)]))
 for one in (kernel, other):
