@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from segvcatch.format import file_names
+from segvcatch.format.digests import digest
 from segvcatch.format.model import Dump
 from segvcatch.format.times import time_text
 from segvcatch.privacy.sending import mask
@@ -73,7 +74,7 @@ class Destination:
         """Names the destination in the delivery state."""
         place, _, query = self.address.partition("?")
         lasting = [pair for pair in query.split("&") if mask(f"?{pair}") == f"?{pair}"]
-        return hashlib.sha256(ascii([place.rstrip("/"), *filter(None, lasting)]).encode()).hexdigest()[:12]
+        return digest([place.rstrip("/"), *filter(None, lasting)])[:12]
 
 
 def scope_of_status(status: int) -> Scope:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import hashlib
 import os
 import shlex
 import time
@@ -20,6 +19,7 @@ from segvcatch.delivery.destination import SendError
 from segvcatch.delivery.retrying import Sender
 from segvcatch.delivery.state import locked, state_folder, write_first
 from segvcatch.delivery.webhook import Webhook
+from segvcatch.format.digests import digest
 from segvcatch.format.errors import DumpError
 from segvcatch.jobs.results import Crash, Group, JobRun, Recovery, Triage
 from segvcatch.phrases import count, listing
@@ -55,7 +55,7 @@ class _Failure:
         if self.outcome is None:
             new = [one for one in ids if one not in sent]
             return _News(lines, first.time, new) if new else None
-        outcome, told = _digest(self.outcome), {each for one in _standing(ids, sent) for each in sent[one]}
+        outcome, told = digest(self.outcome), {each for one in _standing(ids, sent) for each in sent[one]}
         if outcome in sent.get(ids[0], ()) or told & {outcome, ""}:
             return None
         hangs = (_id(one) for one in self.dumps if one.kind == "hang" and one.role)
@@ -85,17 +85,13 @@ _Topic = Union[_Failure, _Retraction]
 
 
 def _id(dump: Crash) -> str:
-    return _digest((dump.id, dump.pid))
+    return digest((dump.id, dump.pid))
 
 
 def are_told(dumps: Iterable[tuple[str, int]], url: str, dump_folder: str) -> list[bool]:
     """For each dump's id and pid, whether a verdict that it is part of was sent, and has not been withdrawn."""
     sent = _read(_lists(Webhook(url).key, [], dump_folder))
-    return [bool(_standing([_digest(one)], sent)) for one in dumps]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+    return [bool(_standing([digest(one)], sent)) for one in dumps]
 
 
 def _standing(ids: Iterable[str], sent: _Sent) -> list[str]:
@@ -136,7 +132,7 @@ def notify(result: Triage, url: str, dump_folder: str, timeout: float, *, in_one
                 outcome.sent += 1
                 marks = sorted(mark for news in new for mark in news.marks)
                 # Each message has a list of its own, since a mounted bucket cannot append.
-                if not write_first((f"{start}.{_digest(marks)}" for start in lists), "\n".join(marks).encode()):
+                if not write_first((f"{start}.{digest(marks)}" for start in lists), "\n".join(marks).encode()):
                     outcome.unrecorded = True
         except TimeoutError:
             outcome.problems.append("another process is still sending it")

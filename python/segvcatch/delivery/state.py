@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import hashlib
 import os
 import re
 import shutil
@@ -19,6 +18,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from segvcatch.format.digests import digest
 from segvcatch.format.model import Dump
 from segvcatch.store.sharing import WRITABLE, is_shared, make_folders, share, share_folder
 from segvcatch.store.writing import remove_file
@@ -36,7 +36,7 @@ def identity(dump: Dump) -> str:
     """The dump's id. It goes into paths and headers, so one that is malformed is replaced."""
     if re.fullmatch("[0-9a-f]{32}", dump.id):
         return dump.id
-    return hashlib.sha256(ascii((dump.id, dump.time, dump.pid)).encode()).hexdigest()[:32]
+    return digest((dump.id, dump.time, dump.pid))
 
 
 def state_folder(dump_folder: str) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import html
 import json
 import re
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 
 from segvcatch.delivery.destination import Payload, SendError
 from segvcatch.delivery.posting import Endpoint
+from segvcatch.format.digests import digest
 from segvcatch.format.printable import printable
 from segvcatch.net.urls import basic_authorization, split_login
 from segvcatch.privacy.secret_names import WEBHOOK_VARIABLE
@@ -35,7 +35,7 @@ class Webhook:
         self._endpoint = Endpoint(address, basic_authorization(login), WEBHOOK_VARIABLE)
         self._is_slack = (parts.hostname or "").endswith(_SLACK_HOSTS)
         self.label = parts.netloc
-        self.key = hashlib.sha256(ascii(address).encode()).hexdigest()[:12]
+        self.key = digest(address)[:12]
 
     def pack(self, lines: list[str]) -> Payload:
         text = "\n".join(printable(mask(line)) for line in lines)

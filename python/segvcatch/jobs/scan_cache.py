@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import pickle
 from collections.abc import Mapping, Sequence
 from typing import Generic, TypeVar
 
+from segvcatch.format.digests import digest
 from segvcatch.privacy.masking import known_secrets
 from segvcatch.symbols import cache
 
@@ -22,9 +22,9 @@ class ScanCache(Generic[T]):
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._versions = {path: version for path in paths if (version := _version_of(path))}
-        self._name = _digest(os.path.commonpath(list(map(os.path.abspath, self._versions)) or [os.curdir]))
+        self._name = digest(os.path.commonpath(list(map(os.path.abspath, self._versions)) or [os.curdir]))
         # Other code would draw other conclusions, and other secrets would be masked.
-        self._heading = _digest((_version_of(__file__), known_secrets())).encode()
+        self._heading = digest((_version_of(__file__), known_secrets())).encode()
         self._entries: dict[str, tuple[_Version, T]] = {}
         if (data := cache.load_scan(self._name)).startswith(self._heading):
             with contextlib.suppress(Exception):  # a damaged pickle may raise any
@@ -47,7 +47,3 @@ def _version_of(path: str) -> _Version | None:
         status = os.stat(path)
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return None
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]

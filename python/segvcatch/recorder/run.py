@@ -45,9 +45,8 @@ class Run:
         self.processes = Processes()
         self.reaper = Reaper()
         self._last_kill = -math.inf
-        self.lanes = [
-            Lane(loop, self.reaper) for _ in range(3)
-        ]  # names, uploads and alerts must not wait for each other
+        # Names, uploads and alerts must not wait for each other.
+        self.lanes = [Lane(loop, self.reaper) for _ in range(3)]
         requests = Requests(lambda *request: loop.post(partial(self._ask_for_snapshots, *request)))
         self.endings: Endings = Endings(name, self.processes, loop, lambda: self.hangs)
         self.storage = Storage(folder, loop, [requests.look, self.endings.look], [self.endings.look], self.note)

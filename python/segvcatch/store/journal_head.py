@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from segvcatch.format import limits
+from segvcatch.format.digests import digest
 from segvcatch.format.journal import VERSION
 from segvcatch.format.limits import Unreadable
 from segvcatch.format.times import seconds
@@ -85,7 +85,7 @@ def head_of(lines: list[bytes], path: str) -> JournalHead:
     beat = next((beat for beat in beats if seconds(member(beat, "time", str))), {})
     started = seconds(member(header, "time", str)) or 0
     if not re.fullmatch("[0-9a-f]{32}", own_id := member(header, "id", str) or ""):  # it goes into paths
-        own_id = hashlib.sha256(ascii(own_id or os.path.basename(path)).encode()).hexdigest()[:32]
+        own_id = digest(own_id or os.path.basename(path))
     return JournalHead(
         path=path,
         id=own_id,

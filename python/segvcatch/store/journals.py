@@ -7,7 +7,6 @@ and each is parsed only when it is needed. Damage is therefore found, and noted,
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from typing import NamedTuple, TypeVar, get_args
 from segvcatch.format import limits
 from segvcatch.format.base import Record
 from segvcatch.format.codec import FieldError, decode
+from segvcatch.format.digests import digest
 from segvcatch.format.errors import ContentError, DumpError
 from segvcatch.format.file_names import IN_JOURNAL, id_in_name, is_dump_name, is_journal, pid_in_name
 from segvcatch.format.job import identify
@@ -167,7 +167,7 @@ class Journal(JournalHead):
 
     def id_of(self, process: Entries) -> str:
         """Of the dump of its end or of its last state. It stays the same while the process lives, and after."""
-        return hashlib.sha256(ascii((self.id, process.number)).encode()).hexdigest()[:32]
+        return digest((self.id, process.number))
 
     def ids(self, process: Entries) -> list[str]:
         """Those that its dumps may have, found without making the dumps."""

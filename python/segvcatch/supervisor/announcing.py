@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import hashlib
 import json
 import mmap
 import os
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from segvcatch import _settings
 from segvcatch.delivery.state import locked, state_folder, write_first
+from segvcatch.format.digests import digest
 from segvcatch.format.printable import printable
 from segvcatch.format.variables import REQUEUES, SLURM_JOB, SLURM_STEP
 from segvcatch.jobs.results import JobRun, Triage
@@ -50,7 +50,7 @@ class Announcer:
         self._folder = folder if folder in command.folders or not command.folders else command.folders[0]
         step = [os.getenv(name) for name in (SLURM_JOB, SLURM_STEP, *REQUEUES)]
         is_shared = SLURM_STEP in os.environ and command.is_watched and command.folders
-        name = f"{_STEP_LIST}.{_digest(step)}"
+        name = f"{_STEP_LIST}.{digest(step)}"
         self._step_list = os.path.join(state_folder(self._folder), name) if is_shared else None
 
     def while_running(self) -> None:
@@ -89,7 +89,7 @@ class Announcer:
             return
         last = jobs[-1]
         is_bug = last.cause in ("crash", "exception", "exited")
-        key = _digest([last.outcome, last.restart, is_bug and last.first_failure.fingerprint])
+        key = digest([last.outcome, last.restart, is_bug and last.first_failure.fingerprint])
         with self._turn():
             earlier = {one.key for one in self._in_step_log() if not set(one.run_ids).isdisjoint(last.run_ids)}
             earlier |= {self._printed[:].decode()} if any(self._printed[:]) else set()
@@ -101,7 +101,7 @@ class Announcer:
                 self._printed[:] = key.encode()
             if self._step_list and (len(last.run_ids) > 1 or not last.is_settled):
                 note = json.dumps(_Printed(key, last.run_ids, last.is_settled))
-                write_first([f"{self._step_list}.{_digest([key, last.is_settled, last.run_ids[:1]])}"], note.encode())
+                write_first([f"{self._step_list}.{digest([key, last.is_settled, last.run_ids[:1]])}"], note.encode())
                 self._remove_old_step_lists()
 
     def _remove_old_step_lists(self) -> None:
@@ -134,10 +134,6 @@ class Announcer:
         seconds = min(self._deadline - time.monotonic(), _NOTIFY_SECONDS)
         for problem in notify(result, url, self._folder, seconds, in_one_message=True).problems:
             warn(f"{problem}; `{self._triage_command} --notify` tries again")
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
 
 
 def _ending(status: int) -> str:

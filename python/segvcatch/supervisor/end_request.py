@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import hashlib
 import os
 import time
 
 from segvcatch.delivery.state import make_state_folder, state_folder
+from segvcatch.format.digests import digest
 from segvcatch.store.sharing import is_shared
 from segvcatch.store.writing import replace_file
 
@@ -18,7 +18,7 @@ _MAX_BYTES = 256
 
 
 def _path(folder: str, run: str) -> str:
-    return os.path.join(state_folder(folder), _START + hashlib.sha256(ascii(run).encode()).hexdigest()[:32])
+    return os.path.join(state_folder(folder), _START + digest(run))
 
 
 def request_end(folder: str, run: str, grace: int) -> None:
