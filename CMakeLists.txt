@@ -37,7 +37,7 @@ include_directories(csrc ${PROJECT_BINARY_DIR})
 
 # Everything that can run at a crash. It does not depend on Python's headers.
 file(GLOB capture_sources CONFIGURE_DEPENDS csrc/*/*.cpp csrc/capture/*/*.cpp)
-list(FILTER capture_sources EXCLUDE REGEX "/(arch_[a-z0-9_]+|python_[a-z]+)\\.cpp$|/csrc/hunt/")
+list(FILTER capture_sources EXCLUDE REGEX "/(arch_[a-z0-9_]+|python_[a-z]+)\\.cpp$|/csrc/(hunt|outside)/")
 add_library(capture OBJECT ${capture_sources} csrc/safe/arch_${SEGVCATCH_ARCH}.cpp)
 target_compile_options(capture PRIVATE -fno-exceptions -fno-rtti)
 
@@ -62,3 +62,4 @@ install(TARGETS _native DESTINATION segvcatch)
 
 include(cmake/Bundle.cmake)
 include(cmake/Hunt.cmake)
+include(cmake/Outside.cmake)

@@ -10,7 +10,7 @@ from pathlib import Path
 # Folders of one row do not include each other. The last row is what the build generates.
 LAYERS = (
     ("",),
-    ("arming",),
+    ("arming", "outside"),
     ("crash",),
     ("watch",),
     ("snapshot",),

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 
 #include "capture/election.h"
@@ -101,6 +102,8 @@ void find_glibc_addresses() {
   dlerror();
   facts.loader_state = address_of(&_r_debug);
   facts.environ_at = address_of(&environ);
+  facts.stdout_stream = address_of(stdout);
+  facts.stderr_stream = address_of(stderr);
   facts.libc_version = gnu_get_libc_version();
 }
 

@@ -2,6 +2,7 @@
 
 #include "capture/last_output.h"
 #include "capture/sections/sections.h"
+#include "capture/sections/variables.h"
 #include "cpython/interpreter.h"
 #include "dump/recorder_socket.h"
 #include "safe/files.h"
@@ -9,6 +10,7 @@
 #include "safe/maps.h"
 #include "safe/random.h"
 #include "safe/soft_errors.h"
+#include "safe/target.h"
 #include "unwind/jit.h"
 #include "unwind/modules.h"
 #include "unwind/tables.h"
@@ -66,7 +68,7 @@ void write_ending(const Capture& capture) {
   Json& json = capture.workspace.json;
   write_section(capture, "memory_map", sections::write_memory_map);
   if (capture.event.is_crash()) write_section(capture, "symbol_collisions", sections::write_symbol_collisions);
-  files::access.attempt([&] { write_section(capture, "sources", sections::write_sources); });
+  write_section(capture, "sources", sections::write_sources);
   sections::write_capture(json, capture);
   sections::write_soft_errors(json);
 }
@@ -92,10 +94,10 @@ void choose_file(const Capture& capture, const DumpFile::Folder& folder, View id
   capture.workspace.file.choose(folder, {capture.event.time, capture.event.pid, id}, time_limit);
 }
 
-long write_json(const Capture& capture, View id) {
+long write_json(const Capture& capture, View id, Json::Write* write, void* destination) {
   Workspace& workspace = capture.workspace;
   if (!workspace.json.rewind()) {
-    workspace.json.start(capture.buffer, DumpFile::append_to, &workspace.file);
+    workspace.json.start(capture.buffer, write, destination);
     write_beginning(capture, id);
     if (!capture.resumes_threads) write_process_and_modules(capture);
     write_section(capture, "threads", sections::write_threads);
@@ -111,7 +113,7 @@ long write_json(const Capture& capture, View id) {
 
 long write_to_folder(const Capture& capture, const DumpFile::Folder& folder, View id) {
   choose_file(capture, folder, id);
-  const long error = write_json(capture, id);
+  const long error = write_json(capture, id, DumpFile::append_to, &capture.workspace.file);
   return error != 0 ? error : capture.workspace.file.commit();
 }
 
@@ -119,7 +121,7 @@ bool send_to_recorder(const Capture& capture, View id) {
   DumpFile& file = capture.workspace.file;
   choose_file(capture, {"", false}, id);
   file.keep_in_memory();
-  long error = write_json(capture, id);
+  long error = write_json(capture, id, DumpFile::append_to, &file);
   recorder::Socket socket = {};
   if (error == 0) error = socket.connect("visitor");
   if (error == 0) {
@@ -139,7 +141,7 @@ bool send_to_recorder(const Capture& capture, View id) {
 }  // namespace
 
 void Capture::survey() {
-  files::access = {!avoids_files, false};
+  files::access = {!avoids_files && !target.is_core(), false};  // a file need not be as it was when a core was written
   workspace.json.clear();
   workspace.callers.clear();
   workspace.names.clear();
@@ -162,7 +164,10 @@ void Capture::survey() {
   guarded(*this, "python", cpython::load_thread_objects);
   Registers registers{};
   if (event.is_crash()) {
-    guarded(*this, "crash_info", [this] { find_fault(event, workspace.fault); });
+    if (target.is_core()) workspace.threads.read_registers(*workspace.threads.find(event.thread), registers);
+    guarded(*this, "crash_info", [&] {
+      target.is_core() ? find_fault_in_core(event, registers, workspace.fault) : find_fault(event, workspace.fault);
+    });
     guarded(*this, "hunt", [this] { workspace.hunted.find_block(event, workspace.fault); });
     registers = workspace.fault.registers;
     workspace.event_stopped_by = "crash";
@@ -200,6 +205,24 @@ void Capture::write_dump() {
       Text(workspace.path, sizeof workspace.path).add(workspace.file.path());
     }
   });
+}
+
+void Capture::write_dump_to(Json::Write* write, void* destination, View id) {
+  write_json(*this, id, write, destination);
+}
+
+void Capture::touch_python_state() {
+  workspace.json.start(buffer, [](void*, View) { return 0L; }, nullptr);
+  guarded(*this, "python", cpython::load_thread_states);
+  guarded(*this, "python", cpython::load_thread_objects);
+  const Deadline deadline = budget.end.at_most(budget.capture / 10);
+  workspace.event_stack.capture(event.thread, {}, deadline);
+  for (const auto write : {sections::write_event, sections::write_position}) write_section(*this, "python", write);
+  for (const StoppedThreads::Thread& thread : workspace.threads) {
+    if (deadline.passed()) break;
+    workspace.other_stack.capture(thread.id, {}, deadline);
+    guarded(*this, "python", [&] { sections::write_variables(workspace.json, *this, workspace.other_stack); });
+  }
 }
 
 void Capture::write_identity() {

@@ -33,8 +33,13 @@ struct Capture {
   // the dump.
   void write_dump();
 
-  // In place of those two, with no thread stopped: these render a part of a dump into the workspace's JSON, which has
-  // been started. The safe reader is open, and the environment is loaded.
+  // In place of `write_dump`, for a capture from outside.
+  void write_dump_to(Json::Write* write, void* destination, View id);
+  // Reads what the dump will need of Python's frames and objects, and unwinds nothing.
+  void touch_python_state();
+
+  // In place of `survey` and `write_dump`, with no thread stopped: these render a part of a dump into the workspace's
+  // JSON, which has been started. The safe reader is open, and the environment is loaded.
   void write_identity();
   void write_state();
 

@@ -17,12 +17,11 @@ void for_each_private_variable(const Settings& settings, Visit visit) {
   const auto split = [&](View entry, uint64_t /*address*/ = 0) {
     const View name = take_until(entry, '=');
     if (!is_recorded(name)) visit(name, entry);
-    return true;
   };
   settings.variables.for_each(split);
   for_each_variable(split);
   // A careful program takes a secret out of its environment, but the block that it started with stays.
-  files::for_each_record(sys::File("/proc/self/environ", O_RDONLY), '\0', split);
+  for_each_first_string("environ", target.environment, split);
 }
 
 }  // namespace
@@ -76,10 +75,9 @@ void Environment::load_arguments() {
     if (!starts_with(argument, masked.view())) keep_private(argument);
     follows_secret_flag = is_secret && name == argument && starts_with(name, "-");
     arguments_.keep(masked.view());
-    return true;
   };
   // /proc shows a title that the process has given itself, as Ray's workers do.
-  files::for_each_record(sys::File("/proc/self/cmdline", O_RDONLY), '\0', add);
+  for_each_first_string("cmdline", target.arguments, add);
   if (arguments_.all().empty()) for_each_string(facts.arguments, add);
 }
 

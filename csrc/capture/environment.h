@@ -4,9 +4,11 @@
 #include "dump/memory_file.h"
 #include "safe/clock.h"
 #include "safe/facts.h"
+#include "safe/files.h"
 #include "safe/memory.h"
 #include "safe/processes.h"
 #include "safe/settings.h"
+#include "safe/target.h"
 
 namespace segvcatch {
 
@@ -25,10 +27,22 @@ void for_each_string(uint64_t array, Visit visit) {
   }
 }
 
-// The same for each NAME=value of the environment as it is now.
+// Calls `visit(text)` with each string of "cmdline" or "environ" under /proc, or with what a core has in their place.
+template <typename Visit>
+void for_each_first_string(View file, View in_core, Visit visit) {
+  while (!in_core.empty()) visit(take_until(in_core, '\0'));
+  files::for_each_record(sys::File(TargetProcFile(file).c_str(), O_RDONLY), '\0', [&](View text) {
+    visit(text);
+    return true;
+  });
+}
+
+// As `for_each_string`, for each NAME=value of the environment as it is now. From outside, libc may not be at hand
+// to say where that is.
 template <typename Visit>
 void for_each_variable(Visit visit) {
-  for_each_string(memory::get(facts.environ_at), visit);
+  if (facts.environ_at != 0) return for_each_string(memory::get(facts.environ_at), visit);
+  for_each_first_string("environ", target.environment, [&](View entry) { visit(entry, 0); });
 }
 
 bool is_passed_on(const Settings& settings, View name);

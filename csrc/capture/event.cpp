@@ -20,14 +20,17 @@ void Event::describe_calling_thread() {
   char link[16] = {};
   sys::call(SYS_readlinkat, AT_FDCWD, "/proc/self", link, sizeof link - 1);
   pid_in_proc = static_cast<pid_t>(parse_number(link));
+  read_limits(0);
+}
 
+void Event::read_limits(pid_t process) {
   constexpr std::pair<const char*, int> kLimits[] = {
       {"stack", RLIMIT_STACK}, {"as", RLIMIT_AS},     {"data", RLIMIT_DATA},   {"nofile", RLIMIT_NOFILE},
       {"nproc", RLIMIT_NPROC}, {"core", RLIMIT_CORE}, {"fsize", RLIMIT_FSIZE}, {"memlock", RLIMIT_MEMLOCK}};
   static_assert(std::size(kLimits) == sizeof limits / sizeof *limits);
   for (size_t i = 0; i < std::size(kLimits); ++i) {
     rlimit limit = {};
-    const bool known = sys::call(SYS_prlimit64, 0, kLimits[i].second, 0, &limit) == 0;
+    const bool known = sys::call(SYS_prlimit64, process, kLimits[i].second, 0, &limit) == 0;
     limits[i] = {kLimits[i].first, known, limit.rlim_cur, limit.rlim_max};
   }
 }

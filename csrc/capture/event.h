@@ -12,7 +12,7 @@ enum class EventKind : uint8_t { kCrash, kException, kTerminated, kHang, kSnapsh
 // How a fatal signal reached our handler.
 struct Delivery {
   int signal;
-  uint64_t info;     // the address of its siginfo_t
+  uint64_t info;     // the address of its siginfo_t, which for a core is in our own memory
   int error_number;  // the thread's errno
   uint64_t handler_return;
   uint64_t handler_stack;
@@ -50,7 +50,7 @@ struct Event {
   // The collector is another process, and cannot ask for these, nor look in /proc/self for the event's process.
   pid_t pid;
   pid_t thread;             // that the event is about
-  pid_t caller;             // that waits for the capture, and so is not stopped
+  pid_t caller;             // that waits for the capture, and so is not stopped; 0 if the capture is from outside
   uint64_t thread_pointer;  // the caller's, as is the next
   uint64_t pthread;
   pid_t parent_pid;
@@ -61,6 +61,7 @@ struct Event {
 
   // Fills in the second group of fields.
   void describe_calling_thread();
+  void read_limits(pid_t process);  // 0 for this one
 
   bool is_crash() const { return kind == EventKind::kCrash; }
   bool is_state() const { return kind == EventKind::kState; }

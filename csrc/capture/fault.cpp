@@ -67,6 +67,21 @@ void find_original_fault(const Event& crash, Fault& fault) {
   }
 }
 
+// The kernel's frame for a handler that has returned still lies below the stack pointer. Returns its context, or 0.
+uint64_t find_finished_handler(const Registers& registers) {
+  constexpr uint64_t kLargestFrame = 16 << 10;  // with the state of AMX or SVE
+  constexpr uint64_t kAlignment = 16;
+  for (uint64_t below = kAlignment; below < kLargestFrame; below += kAlignment) {
+    const uint64_t sp = registers.sp() / kAlignment * kAlignment - below;
+    Registers saved{};
+    if (arch::read_context(arch::signal_context_at(sp), saved) &&
+        std::equal(saved.values, saved.values + arch::kPc + 1, registers.values)) {
+      return arch::signal_context_at(sp);
+    }
+  }
+  return 0;
+}
+
 }  // namespace
 
 void Fault::add_type(Text& text) const {
@@ -91,6 +106,13 @@ void find_fault(const Event& crash, Fault& fault) {
   } else if (delivery.by_kernel) {
     fault = describe(*reinterpret_cast<const siginfo_t*>(delivery.info), 0, {});
   }
+  find_original_fault(crash, fault);
+}
+
+void find_fault_in_core(const Event& crash, const Registers& registers, Fault& fault) {
+  fault = describe(*reinterpret_cast<const siginfo_t*>(crash.delivery.info), 0, registers);
+  if (is_own_raise(crash, fault) && fault.code == SI_TKILL)
+    recover_from_trap(find_finished_handler(registers), registers, fault);
   find_original_fault(crash, fault);
 }
 

@@ -25,5 +25,7 @@ struct Fault {
 
 // Each step only improves on the last, so `fault` is usable even if this is abandoned halfway.
 void find_fault(const Event& crash, Fault& fault);
+// `registers` are those with which the crashing thread died.
+void find_fault_in_core(const Event& crash, const Registers& registers, Fault& fault);
 
 }  // namespace segvcatch

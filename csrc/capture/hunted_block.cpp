@@ -1,6 +1,7 @@
 #include "capture/hunted_block.h"
 
 #include "safe/memory.h"
+#include "safe/target.h"
 #include "unwind/modules.h"
 
 namespace segvcatch {
@@ -68,7 +69,7 @@ void Hunted::load() {
 void Hunted::find_block(const Event& crash, const Fault& fault) {
   if (!is_hunted()) return;
   misuse = fault.signal == SIGABRT && ledger.misuse.thread == crash.thread ? ledger.misuse : find_misuse(*this, fault);
-  if (has_block() && ledger.job_counts != 0) {
+  if (has_block() && ledger.job_counts != 0 && target.is_own()) {
     __atomic_fetch_add(reinterpret_cast<uint64_t*>(ledger.job_counts) + hunt::kErrors, 1, __ATOMIC_RELAXED);
   }
 }

@@ -157,7 +157,7 @@ View last_formatted(Span frame) {
   for (uint64_t depth = BUFSIZ; frame.address != 0 && depth < BUFSIZ + kSearchedBytes; depth += kWord) {
     const uint64_t stream = frame.address - depth;
     if (memory::get<uint32_t>(stream) != kFlags) continue;
-    if (memory::get(stream + kTargetAt) != memory::address_of(stderr)) continue;
+    if (memory::get(stream + kTargetAt) != facts.stderr_stream) continue;
     if (const View text = unflushed(stream); is_text(text)) return text;
   }
   return {};
@@ -172,7 +172,7 @@ bool has_stopped_itself(const Event& crash, const Fault& fault) {
 
 void load(const Event& crash, const Fault& fault, const Stack& stack) {
   output = {};
-  if (!has_stopped_itself(crash, fault) || keep(unflushed(memory::address_of(stderr)), "stderr_buffer")) return;
+  if (!has_stopped_itself(crash, fault) || keep(unflushed(facts.stderr_stream), "stderr_buffer")) return;
   View text;
   Microseconds age = kUnknownAge;
   bool has_log = false;
@@ -182,7 +182,7 @@ void load(const Event& crash, const Fault& fault, const Stack& stack) {
   } else if (keep(last_formatted(callers_frame(stack)), "stack")) {
     return;
   }
-  keep(unflushed(memory::address_of(stdout)), "stdout_buffer");
+  keep(unflushed(facts.stdout_stream), "stdout_buffer");
 }
 
 const Output& get() { return output; }

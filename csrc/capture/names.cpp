@@ -3,6 +3,7 @@
 #include "safe/files.h"
 #include "safe/maps.h"
 #include "safe/memory.h"
+#include "safe/target.h"
 #include "unwind/jit.h"
 #include "unwind/modules.h"
 
@@ -18,9 +19,10 @@ bool search_module(const Module& module, uint64_t instruction, Text& name) {
 // Lines of "START SIZE name". Where code has replaced other code, the later line holds.
 void search_perf_map(pid_t pid, uint64_t instruction, Deadline deadline, Text& name) {
   TextBuffer<64> path("/tmp/perf-");
-  const sys::File file(path.number(pid).add(".map").c_str(), O_RDONLY | O_NOFOLLOW);
+  path.number(target.is_own() ? pid : target.inner_pid).add(".map");
+  const sys::File file(TargetPath(path.view()).c_str(), O_RDONLY | O_NOFOLLOW);
   struct stat status = {};
-  if (!sys::stat(file.fd(), status) || !S_ISREG(status.st_mode) || status.st_uid != sys::call(SYS_geteuid)) return;
+  if (!sys::stat(file.fd(), status) || !S_ISREG(status.st_mode) || status.st_uid != target.user()) return;
   size_t lines = 0;
   files::for_each_record(file, '\n', [&](View line) {
     const uint64_t start = parse_number(take_until(line, ' '), 16);

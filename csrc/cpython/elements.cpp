@@ -6,6 +6,7 @@
 
 #include "safe/maps.h"
 #include "safe/sys.h"
+#include "safe/target.h"
 
 namespace segvcatch::cpython {
 namespace {
@@ -168,7 +169,7 @@ class PageMap {
     return entries_[page % kEntries];
   }
 
-  const sys::File file_{"/proc/thread-self/pagemap", O_RDONLY};
+  const sys::File file_{TargetProcFile("pagemap", "thread-self").c_str(), O_RDONLY};
   const uint64_t page_size_ = getauxval(AT_PAGESZ);
   uint64_t first_page_ = UINT64_MAX;
   uint64_t entries_[kEntries] = {};

@@ -4,6 +4,7 @@
 #define Py_BUILD_CORE_MODULE 1
 #include <Python.h>
 #include <frameobject.h>
+#include <internal/pycore_interp.h>
 #include <internal/pycore_runtime.h>
 #include <opcode.h>
 #include <structmember.h>

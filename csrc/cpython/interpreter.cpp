@@ -1,13 +1,7 @@
 #include "cpython/interpreter.h"
 
-#include <dlfcn.h>
-#include <elf.h>
-#include <pthread.h>
-
-#include "cpython/bytecode.h"
-#include "safe/arch.h"
 #include "safe/soft_errors.h"
-#include "safe/sys.h"
+#include "safe/target.h"
 
 namespace segvcatch::cpython {
 namespace {
@@ -16,23 +10,7 @@ using memory::get;
 
 constexpr size_t kMaxInterpreters = 4096;
 
-bool attached;
-uint64_t evaluator_size;
-uint64_t thread_id_offset;
 List<ThreadState, 1 << 16> states;
-
-// A thread state names its thread by pthread_t, which points to glibc's record of it. The kernel's id is in there.
-bool find_thread_id_offset() {
-  constexpr uint64_t kRecordBytes = 1024;
-  const pid_t own = sys::tid();
-  const auto holds_id = [own](uint64_t at) { return *reinterpret_cast<const pid_t*>(pthread_self() + at) == own; };
-  thread_id_offset = arch::kThreadIdOffset;
-  for (uint64_t at = 0; !holds_id(thread_id_offset); at += sizeof(pid_t)) {
-    if (at == kRecordBytes) return false;
-    thread_id_offset = at;
-  }
-  return true;
-}
 
 bool holds_gil(uint64_t state) {
   if (runtime.gil_holder_at != 0) return get(runtime.gil_holder_at) == state;
@@ -61,33 +39,18 @@ bool by_thread(const ThreadState& a, const ThreadState& b) { return a.thread < b
 
 }  // namespace
 
-bool attach() {
-  layout = *segvcatch_python_layout();
-  segvcatch_describe_opcodes(opcodes);
-  attached = segvcatch_probe_python(&runtime) && find_thread_id_offset();
-  Dl_info place{};
-  void* symbol = nullptr;
-  if (layout.anchor == kByCounting &&
-      dladdr1(reinterpret_cast<void*>(runtime.evaluator), &place, &symbol, RTLD_DL_SYMENT) != 0 && symbol != nullptr) {
-    evaluator_size = static_cast<const Elf64_Sym*>(symbol)->st_size;
-  }
-  return attached;
-}
-
-bool is_attached() { return attached; }
-
-bool is_counted_evaluator(uint64_t instruction) { return instruction - runtime.evaluator < evaluator_size; }
+bool is_counted_evaluator(uint64_t instruction) { return instruction - runtime.evaluator < attachment.evaluator_size; }
 
 View run_state() {
   uint64_t interpreter = 0;
-  if (!attached || !memory::read(runtime.first_interpreter_at, interpreter)) return {};
+  if (!is_attached() || !memory::read(runtime.first_interpreter_at, interpreter)) return {};
   if (interpreter == 0) return "finalized";
   return get(runtime.finalizing_at) != 0 ? "finalizing" : "running";
 }
 
 void load_thread_states() {
   states.clear();
-  uint64_t interpreter = attached ? get(runtime.first_interpreter_at) : 0;
+  uint64_t interpreter = is_attached() ? get(runtime.first_interpreter_at) : 0;
   for (size_t i = 0; i < kMaxInterpreters && interpreter != 0; ++i) {
     add_states_of(interpreter);
     interpreter = get(interpreter + runtime.next_interpreter);
@@ -115,7 +78,7 @@ void load_thread_objects() {
 // A new state goes to the head of its interpreter's list, and often gets the address of one that has ended.
 uint64_t newest_states_mark() {
   uint64_t mark = 0;
-  uint64_t interpreter = attached ? get(runtime.first_interpreter_at) : 0;
+  uint64_t interpreter = is_attached() ? get(runtime.first_interpreter_at) : 0;
   for (size_t i = 0; i < kMaxInterpreters && interpreter != 0; ++i) {
     const uint64_t state = get(interpreter + runtime.first_thread);
     mark += state ^ static_cast<uint64_t>(thread_id_of(get(state + layout.thread.pthread))) << 40;
@@ -124,7 +87,7 @@ uint64_t newest_states_mark() {
   return mark;
 }
 
-pid_t thread_id_of(uint64_t pthread) { return get<pid_t>(pthread + thread_id_offset); }
+pid_t thread_id_of(uint64_t pthread) { return target.thread_id(get<pid_t>(pthread + attachment.thread_id_offset)); }
 
 ThreadStates all_states() { return {states.begin(), states.end()}; }
 

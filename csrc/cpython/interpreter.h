@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "cpython/objects.h"
+#include "safe/arch.h"
 
 namespace segvcatch::cpython {
 
@@ -11,7 +12,27 @@ namespace segvcatch::cpython {
 // GIL, and is not for a signal handler.
 bool attach();
 
-bool is_attached();
+// What `attach` finds beside the layout and the runtime.
+struct Attachment {
+  bool is_made;
+  uint64_t evaluator_size;  // only where frames are matched by counting
+  uint64_t thread_id_offset;
+};
+inline Attachment attachment;
+
+// A thread state names its thread by pthread_t, which points to libc's record of it. The kernel's id is in there.
+template <typename HoldsId>
+bool find_thread_id_offset(HoldsId holds_id) {
+  constexpr uint64_t kRecordBytes = 1024;
+  attachment.thread_id_offset = arch::kThreadIdOffset;
+  for (uint64_t at = 0; !holds_id(attachment.thread_id_offset); at += sizeof(pid_t)) {
+    if (at == kRecordBytes) return false;
+    attachment.thread_id_offset = at;
+  }
+  return true;
+}
+
+inline bool is_attached() { return attachment.is_made; }
 // Whether `instruction` lies in _PyEval_EvalFrameDefault, on a version where frames are matched by counting.
 bool is_counted_evaluator(uint64_t instruction);
 

@@ -279,6 +279,36 @@ static void describe_coroutines(struct PythonLayout* layout) {
 #endif
 }
 
+static void describe_runtime(struct PythonLayout* layout) {
+#if SINCE(13)
+#define PUBLISHED(field) offsetof(_PyRuntimeState, debug_offsets.field)
+  layout->runtime.finalizing = PUBLISHED(runtime_state.finalizing);
+  layout->runtime.first_interpreter = PUBLISHED(runtime_state.interpreters_head);
+  layout->runtime.next_interpreter = PUBLISHED(interpreter_state.next);
+  layout->runtime.first_thread = PUBLISHED(interpreter_state.threads_head);
+  layout->published.free_threaded = PUBLISHED(free_threaded);
+  layout->published.next_thread = PUBLISHED(thread_state.next);
+  layout->published.pthread = PUBLISHED(thread_state.thread_id);
+  layout->published.current_frame = PUBLISHED(thread_state.current_frame);
+  layout->published.frame_code = PUBLISHED(interpreter_frame.executable);
+  layout->published.instruction = PUBLISHED(interpreter_frame.instr_ptr);
+  layout->published.fast_locals = PUBLISHED(interpreter_frame.localsplus);
+  layout->published.code_file = PUBLISHED(code_object.filename);
+  layout->published.line_table = PUBLISHED(code_object.linetable);
+  layout->published.bytecode = PUBLISHED(code_object.co_code_adaptive);
+  layout->published.thread_bytes = PUBLISHED(thread_state.size);
+#else
+  layout->runtime.finalizing = offsetof(_PyRuntimeState, _finalizing);
+  layout->runtime.first_interpreter = offsetof(_PyRuntimeState, interpreters.head);
+  layout->runtime.next_interpreter = offsetof(PyInterpreterState, next);
+#if SINCE(11)
+  layout->runtime.first_thread = offsetof(PyInterpreterState, threads.head);
+#else
+  layout->runtime.first_thread = offsetof(PyInterpreterState, tstate_head);
+#endif
+#endif
+}
+
 const struct PythonLayout* segvcatch_python_layout(void) {
   static struct PythonLayout layout;
   describe_objects(&layout);
@@ -289,5 +319,6 @@ const struct PythonLayout* segvcatch_python_layout(void) {
   describe_threads(&layout);
   describe_exceptions(&layout);
   describe_coroutines(&layout);
+  describe_runtime(&layout);
   return &layout;
 }

@@ -1,5 +1,6 @@
-// Where the CPython that we are built for keeps things. Every difference between versions is in layout.c, which is
-// C because CPython's internal headers are. An offset that a version lacks is 0.
+// Where a version of CPython keeps things. Every difference between versions is in layout.c, which is C because
+// CPython's internal headers are. It describes the version that we are built for, and ci/layouts makes the tables of
+// all versions from it. An offset that a version lacks is 0.
 #pragma once
 
 #include <stdbool.h>
@@ -106,6 +107,16 @@ struct PythonLayout {
     size_t loop, first_callback;
     size_t node, list;  // from 3.14: its place in a list, whose head is in the thread state
   } task;
+  // For a process that cannot be probed. Up to 3.12 these are offsets in _PyRuntime and in an interpreter's state.
+  // Later a process publishes them, and these say where in _PyRuntime.
+  struct {
+    size_t finalizing, first_interpreter, next_interpreter, first_thread;
+  } runtime;
+  // From 3.13: where it publishes some of the offsets above, which must agree.
+  struct {
+    size_t free_threaded, next_thread, pthread, current_frame, frame_code, instruction, fast_locals;
+    size_t code_file, line_table, bytecode, thread_bytes;
+  } published;
 };
 
 extern const struct PythonLayout* segvcatch_python_layout(void);

@@ -68,7 +68,7 @@ class Response {
     StoppedThreads& threads = reserved.workspace.threads;
     // A sandbox may have refused us the handler, and without one the signal kills.
     const int signal = signals::handler_of(signals::kStop) != nullptr ? signals::kStop : 0;
-    threads.stop(capture_.event, parking, {capture_.in_collector, signal, false, false},
+    threads.stop(capture_.event, parking, {capture_.in_collector, signal, false, nullptr},
                  budget.end.at_most(budget.capture / 3));
     // A thread that ran on after the collector has gone could exit 0 and hide the crash.
     threads.park_when_released();

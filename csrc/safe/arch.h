@@ -59,6 +59,7 @@ struct Registers {
   uint64_t values[arch::kRegisterCount];
   bool complete;           // false if only the PC and the stack pointer are known
   uint64_t fault_context;  // of a fault's registers: the ucontext_t that also has the floating-point ones
+  uint64_t call_plus_one;  // the system call that the thread was in, where the kernel gives that beside the registers
 
   uint64_t pc() const { return values[arch::kPc]; }
   uint64_t sp() const { return values[arch::kSp]; }
@@ -85,6 +86,8 @@ bool read_context(uint64_t ucontext, Registers& registers);
 // Only for a context that the kernel wrote: getcontext() does not save these.
 bool read_float_registers(uint64_t ucontext, FloatRegisters& registers);
 Trap read_trap(uint64_t ucontext);
+// The kernel's struct user_regs_struct, as ptrace and a core give it.
+bool read_user_registers(View bytes, Registers& registers);
 bool read_traced(pid_t thread, Registers& registers);
 
 // Whether `pc` is the code that a signal handler returns to, and where that finds the kernel's records.

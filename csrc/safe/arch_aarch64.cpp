@@ -4,6 +4,7 @@
 #include "safe/arch.h"
 #include "safe/memory.h"
 #include "safe/sys.h"
+#include "safe/target.h"
 
 // Keeps the old stack pointer in x29, and says so to debuggers.
 asm(R"(
@@ -164,6 +165,12 @@ Trap read_trap(uint64_t ucontext) {
           kind == kInstructionAbort ? Access::kExecute : data_access};
 }
 
+bool read_user_registers(View bytes, Registers& registers) {
+  registers.complete = bytes.size() >= sizeof registers.values;
+  if (registers.complete) std::memcpy(registers.values, bytes.data(), sizeof registers.values);
+  return registers.complete;
+}
+
 bool read_traced(pid_t thread, Registers& registers) {
   iovec into = {registers.values, sizeof registers.values};
   registers.complete = sys::call(SYS_ptrace, PTRACE_GETREGSET, thread, NT_PRSTATUS, &into) == 0;
@@ -191,7 +198,7 @@ bool follows_call(uint64_t address, uint64_t& target) {
 uint64_t strip_signature(uint64_t return_address) {
   register uint64_t x30 asm("x30") = return_address;
   asm("hint 7" : "+r"(x30));  // xpaclri, which does nothing on a processor without pointer authentication
-  return x30;
+  return x30 & ~target.signature_bits;
 }
 
 void return_from_fresh_call(Registers& registers) {

@@ -152,15 +152,23 @@ Trap read_trap(uint64_t ucontext) {
           (error & kFetch) != 0 ? Access::kExecute : data_access};
 }
 
-bool read_traced(pid_t thread, Registers& registers) {
+bool read_user_registers(View bytes, Registers& registers) {
   user_regs_struct r{};
-  iovec into = {&r, sizeof r};
-  if (sys::call(SYS_ptrace, PTRACE_GETREGSET, thread, NT_PRSTATUS, &into) != 0) return false;
+  if (bytes.size() < sizeof r) return false;
+  std::memcpy(&r, bytes.data(), sizeof r);
   registers = {{r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14,
                 r.r15, r.rip, r.eflags},
                true,
-               0};
+               0,
+               r.orig_rax + 1};
   return true;
+}
+
+bool read_traced(pid_t thread, Registers& registers) {
+  char bytes[sizeof(user_regs_struct)];
+  iovec into = {bytes, sizeof bytes};
+  return sys::call(SYS_ptrace, PTRACE_GETREGSET, thread, NT_PRSTATUS, &into) == 0 &&
+         read_user_registers({bytes, sizeof bytes}, registers);
 }
 
 bool is_signal_return(uint64_t pc) {

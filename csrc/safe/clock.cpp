@@ -41,7 +41,7 @@ void add_date_and_time(Text& text, Microseconds time, View dash, View colon) {
 
 Microseconds now() {
   timespec time{};
-  return sys::call(SYS_clock_gettime, CLOCK_MONOTONIC, &time) == 0 ? from_timespec(time) : ++estimate;
+  return sys::call(SYS_clock_gettime, CLOCK_MONOTONIC, &time) == 0 ? from_timespec(time) - time_excluded : ++estimate;
 }
 
 Microseconds calendar() {

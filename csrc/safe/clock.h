@@ -36,6 +36,9 @@ constexpr Microseconds from_timespec(const timespec& time) {
 void add_rfc3339(Text& text, Microseconds time);  // 2026-12-25T06:12:00.123456Z
 void add_compact(Text& text, Microseconds time);  // 20261225T061200
 
+// What a core's reader has spent on fetching and unpacking files. `now` leaves it out, so that it uses up no deadline.
+inline Microseconds time_excluded = 0;
+
 // The thread that waits for the collector tells a slow one from a stuck one by these.
 inline std::atomic<uint32_t> heartbeats{0};
 inline void beat() { heartbeats.fetch_add(1, std::memory_order_relaxed); }

@@ -1,4 +1,5 @@
-// What the import finds out about the process, since an event cannot ask Python or the loader.
+// What the import finds out about the process, since an event cannot ask Python or the loader. For another process or
+// a core, csrc/outside/ finds out as much of it as it can.
 #pragma once
 
 #include <sys/stat.h>
@@ -39,7 +40,7 @@ struct Facts {
   EarlierLog earlier_log;
 
   // Addresses in glibc and on the first stack.
-  uint64_t abort_message_at, loader_state, environ_at, stack_top, arguments;
+  uint64_t abort_message_at, loader_state, environ_at, stack_top, arguments, stdout_stream, stderr_stream;
   Span abort_code;
 
   char token[33];  // tells the recorder which process a connection speaks for; empty until the sensor starts

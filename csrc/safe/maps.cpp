@@ -1,6 +1,7 @@
 #include "safe/maps.h"
 
 #include "safe/files.h"
+#include "safe/target.h"
 
 namespace segvcatch {
 
@@ -36,10 +37,12 @@ void clear() {
 }
 
 bool load() {
+  if (target.is_core()) return !mappings.empty();
   clear();
   // /proc/self describes the main thread, which has no memory once it has exited.
-  for (const char* path : {"/proc/self/maps", "/proc/thread-self/maps"}) {
-    if (mappings.empty()) files::for_each_record(sys::File(path, O_RDONLY), '\n', add_line);
+  for (const View folder : {"self", "thread-self"}) {
+    if (mappings.empty())
+      files::for_each_record(sys::File(TargetProcFile("maps", folder).c_str(), O_RDONLY), '\n', add_line);
   }
   return !mappings.empty();
 }
@@ -74,6 +77,11 @@ void add(Mapping mapping) {
   mapping.path = mapping.path.empty() ? "" : last_path;
   const size_t place = next != nullptr ? next - mappings.begin() : mappings.size();
   if (Mapping* added = mappings.add(mapping)) std::rotate(mappings.begin() + place, added, mappings.end());
+}
+
+void name(uint64_t address, const char* literal) {
+  if (Mapping* mapping = find_range(mappings, address); mapping != nullptr && mapping->path.empty())
+    mapping->path = literal;
 }
 
 const Mappings& all() { return mappings; }

@@ -1,4 +1,4 @@
-// The process's memory map.
+// The target's memory map.
 #pragma once
 
 #include "safe/text.h"
@@ -27,9 +27,10 @@ namespace maps {
 using Mappings = List<Mapping, 1 << 17>;
 
 void clear();
-bool load();                // from /proc; returns false if that gave nothing
-bool add_line(View line);   // a line of /proc/PID/maps; returns false once there is no room
-void add(Mapping mapping);  // in any order; ignored if it overlaps another
+bool load();                                       // from /proc, but for a core's; returns false if there is none
+bool add_line(View line);                          // a line of /proc/PID/maps; returns false once there is no room
+void add(Mapping mapping);                         // in any order; ignored if it overlaps another
+void name(uint64_t address, const char* literal);  // the anonymous mapping that holds it
 
 const Mappings& all();
 const Mapping* find(uint64_t address);

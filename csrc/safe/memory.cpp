@@ -4,6 +4,7 @@
 
 #include "safe/maps.h"
 #include "safe/sys.h"
+#include "safe/target.h"
 
 namespace segvcatch::memory {
 namespace {
@@ -13,7 +14,7 @@ constexpr size_t kBlockSize = 4096;
 // libunwind asks for one word at a time. This many blocks hold the tables that a deep stack comes back to.
 constexpr size_t kCachedBlocks = 251;
 
-enum class Method : uint8_t { kNone, kVmRead, kPipe };
+enum class Method : uint8_t { kNone, kVmRead, kPipe, kTargets };
 
 struct Tag {
   uint64_t address;
@@ -28,6 +29,7 @@ char blocks[kCachedBlocks][kBlockSize];
 
 bool copy_in(uint64_t address, void* buffer, size_t size) {
   const auto wanted = static_cast<long>(size);
+  if (method == Method::kTargets) return target.read(address, buffer, size);
   if (method == Method::kVmRead) {
     const iovec to = {buffer, size};
     const iovec from = {reinterpret_cast<void*>(address), size};
@@ -60,8 +62,8 @@ void forget_cache() { std::fill(std::begin(tags), std::end(tags), Tag{}); }
 bool open(bool allow_vm_read) {
   forget_cache();
   reader_id = sys::tid();  // the collector shares the program's memory, and needs no permission to read its own
-  method = Method::kVmRead;
-  if (allow_vm_read && works()) return true;
+  method = target.is_own() ? Method::kVmRead : Method::kTargets;
+  if (!target.is_own() || (allow_vm_read && works())) return true;
   method = sys::call(SYS_pipe2, pipe_ends, O_CLOEXEC | O_NONBLOCK) == 0 ? Method::kPipe : Method::kNone;
   if (!works()) close();
   return method != Method::kNone;
@@ -75,7 +77,7 @@ void close() {
 }
 
 View method_name() {
-  constexpr const char* kNames[] = {"", "process_vm_readv", "pipe"};
+  constexpr const char* kNames[] = {"", "process_vm_readv", "pipe", ""};
   return kNames[static_cast<size_t>(method)];
 }
 
@@ -96,7 +98,7 @@ bool read_bulk(uint64_t address, void* buffer, size_t size) {
   const Mapping* mapping = maps::find(address);
   const bool is_plain =
       mapping != nullptr && mapping->readable() && !mapping->is_device() && size <= mapping->end - address;
-  if (method == Method::kVmRead && size > kBlockSize && is_plain) return copy_in(address, buffer, size);
+  if (method != Method::kPipe && size > kBlockSize && is_plain) return copy_in(address, buffer, size);
   return read_some(address, buffer, size) == size;
 }
 

@@ -1,5 +1,6 @@
-// Reads the program's memory through the kernel, so that a bad address is a failed read and not a second fault.
-// It refuses what the memory map shows to be a device's. One thread may use it at a time.
+// Reads the memory of the target (safe/target.h), and this process's through the kernel, so that a bad address is a
+// failed read and not a second fault. It refuses what the memory map shows to be a device's. One thread may use it at
+// a time.
 #pragma once
 
 #include "safe/text.h"

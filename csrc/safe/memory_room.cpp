@@ -1,6 +1,7 @@
 #include "safe/memory_room.h"
 
 #include "safe/files.h"
+#include "safe/target.h"
 
 namespace segvcatch {
 namespace {
@@ -53,7 +54,7 @@ void narrow_to_cgroup(MemoryRoom& room, const Controller& controller, View folde
 // part of the tree mounted. Its cgroup is then the last one, the root.
 template <typename Visit>
 void for_each_cgroup(Visit visit) {
-  files::for_each_record(sys::File("/proc/self/cgroup", O_RDONLY), '\n', [&](View row) {
+  files::for_each_record(sys::File(TargetProcFile("cgroup").c_str(), O_RDONLY), '\n', [&](View row) {
     take_until(row, ':');  // the hierarchy's number
     const View controllers = take_until(row, ':');
     if (!controllers.empty() && !contains(controllers, "memory")) return true;

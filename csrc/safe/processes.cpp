@@ -21,7 +21,7 @@ RankVariables variables_at_start_of(pid_t pid) {
 }  // namespace
 
 ProcessStat stat_of(pid_t pid) {
-  enum Field : uint8_t { kState = 3, kParent = 4, kThreads = 20, kStart = 22 };
+  enum Field : uint8_t { kState = 3, kParent = 4, kFlags = 9, kThreads = 20, kStart = 22 };
   ProcessStat stat = {};
   TextBuffer<512> line;
   if (pid <= 0 || !files::read_start(ProcPath(pid, "stat").c_str(), line)) return stat;
@@ -33,6 +33,7 @@ ProcessStat stat_of(pid_t pid) {
     const View value = take_until(rest, ' ');
     if (field == kState && !value.empty()) stat.state = value[0];
     if (field == kParent) stat.parent = static_cast<pid_t>(parse_number(value));
+    if (field == kFlags) stat.flags = static_cast<uint32_t>(parse_number(value));
     if (field == kThreads) stat.threads = static_cast<uint32_t>(parse_number(value));
     if (field == kStart) stat.start_ticks = parse_number(value);
   }

@@ -12,6 +12,7 @@ struct ProcessStat {
   pid_t parent;
   char state;
   char name[16];
+  uint32_t flags;
   uint32_t threads;
   uint64_t start_ticks;
 };

@@ -101,7 +101,7 @@ Microseconds FrameSampler::find_move(pid_t pid, Microseconds now) {
   forget_kinds();
   if (std::exchange(main_.id, pid) != pid) side_threads_.update_list(main_);
   // The last answer does not hold for a thread that has stopped since.
-  const Microseconds cpu_time = clock::cpu_time_of_thread(pid);
+  const Microseconds cpu_time = cpu_time_of(pid);
   const bool has_stopped = std::exchange(main_cpu_time_, cpu_time) == cpu_time;
   if (has_stopped) main_looks_.moved = false;
   if (!has_stopped || cpu_time == 0) main_ran_at_ = now;

@@ -6,6 +6,7 @@
 #include "cpython/locks.h"
 #include "cpython/name_uses.h"
 #include "cpython/with_blocks.h"
+#include "safe/target.h"
 #include "sampling/known_code.h"
 
 namespace segvcatch::watch {
@@ -68,7 +69,8 @@ View method_after(const NameUses& uses, size_t index) {
 pid_t id_of(Object object, View kind) {
   int64_t number = 0;
   if (kind == "thread") {
-    return cpython::read_int(cpython::attribute_of(object, "_native_id"), number) ? static_cast<pid_t>(number) : 0;
+    cpython::read_int(cpython::attribute_of(object, "_native_id"), number);
+    return target.thread_id(static_cast<pid_t>(number));
   }
   if (kind != "process") return 0;
   const Object popen = cpython::attribute_of(object, "_popen");

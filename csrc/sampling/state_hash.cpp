@@ -7,6 +7,7 @@
 #include "cpython/name_uses.h"
 #include "cpython/values.h"
 #include "safe/sys.h"
+#include "safe/target.h"
 #include "sampling/known_code.h"
 #include "sampling/polled_files.h"
 
@@ -31,7 +32,7 @@ uint64_t flags_of(Object object) { return get(get(object + layout.object.type) +
 
 bool is_in_memory(uint64_t address) {
   uint64_t entry = 0;
-  const sys::File pages("/proc/thread-self/pagemap", O_RDONLY);
+  const sys::File pages(TargetProcFile("pagemap", "thread-self").c_str(), O_RDONLY);
   sys::call(SYS_pread64, pages.fd(), &entry, sizeof entry, address / getauxval(AT_PAGESZ) * sizeof entry);
   return entry >> 63 != 0;
 }

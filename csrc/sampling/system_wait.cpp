@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "safe/memory.h"
+#include "safe/target.h"
 #include "sampling/proxy.h"
 
 #ifndef SYS_epoll_pwait2
@@ -46,27 +47,53 @@ bool is_open_datagram_socket(int fd) {
   return (address.sin_family == AF_INET || address.sin_family == AF_INET6) && address.sin_port != 0;
 }
 
-// By its name, since an ioctl or a stat could hang in a driver or a file system.
+// The start of a descriptor's name, since an ioctl or a stat could hang in a driver or a file system.
+struct Name : TextBuffer<32> {
+  explicit Name(int fd) {
+    char text[32];
+    const long size = sys::call(SYS_readlinkat, AT_FDCWD, TargetProcFile("fd/").number(fd).c_str(), text, sizeof text);
+    add(View(text, std::max(size, 0L)));
+  }
+};
+
 bool is_terminal(int fd) {
-  char target[32];
-  TextBuffer<48> link("/proc/self/fd/");
-  link.number(fd);
-  const View path(target, std::max(sys::call(SYS_readlinkat, AT_FDCWD, link.c_str(), target, sizeof target), 0L));
-  return starts_with(path, "/dev/tty") || (starts_with(path, "/dev/pts/") && is_digit(path.back()));
+  const Name name(fd);
+  return starts_with(name.view(), "/dev/tty") ||
+         (starts_with(name.view(), "/dev/pts/") && is_digit(name.view().back()));
 }
 
-bool is_pipe(int fd) { return sys::call(SYS_fcntl, fd, F_GETPIPE_SZ) > 0; }
+bool is_pipe(int fd) {
+  return target.is_own() ? sys::call(SYS_fcntl, fd, F_GETPIPE_SZ) > 0 : starts_with(Name(fd).view(), "pipe:");
+}
+
+// A descriptor of the target's under a number that we can use. Of another process only a socket is copied: closing a
+// copy of a file would flush it.
+class Socket {
+ public:
+  explicit Socket(int fd)
+      : copy_(target.is_process() && starts_with(Name(fd).view(), "socket:") ? target.pid : 0, fd),
+        fd_(target.is_own() ? fd : copy_.fd()) {}
+
+  int fd() const { return fd_; }
+
+ private:
+  CopiedDescriptor copy_;
+  int fd_;
+};
 
 // For the proxy, which has the program's descriptors.
 void describe_descriptors(SystemWait& wait) {
   for (const auto [fd, for_input] : waited) {
-    const int type = socket_option(fd, SO_TYPE);
+    const Socket socket(fd);
+    const int type = socket_option(socket.fd(), SO_TYPE);
     if (for_input && type < 0) wait.is_serving = is_terminal(fd) || (fd == 0 && is_pipe(fd));
-    if (for_input && type >= 0) wait.is_serving = fd == 0 || is_listening(fd) || is_open_datagram_socket(fd);
+    if (for_input && type >= 0)
+      wait.is_serving = fd == 0 || is_listening(socket.fd()) || is_open_datagram_socket(socket.fd());
     if (wait.is_serving) return;
     tcp_info info = {};
     socklen_t size = sizeof info;
-    if (type != SOCK_STREAM || sys::call(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) continue;
+    if (type != SOCK_STREAM || sys::call(SYS_getsockopt, socket.fd(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0)
+      continue;
     wait.bytes += info.tcpi_bytes_received + info.tcpi_bytes_acked;
     wait.connections += (fd + 1) * uint64_t{0x9e3779b97f4a7c15};
   }
@@ -87,7 +114,7 @@ void add_selected(uint64_t count, uint64_t bits, bool for_input) {
 
 // Its rows are "tfd: 5 events: 19 data: …".
 void add_epoll_set(uint64_t fd) {
-  TextBuffer<48> path("/proc/self/fdinfo/");
+  TargetProcFile path("fdinfo/");
   files::for_each_record(sys::File(path.number(static_cast<int>(fd)).c_str(), O_RDONLY), '\n', [](View row) {
     if (take_until(row, ':') != "tfd") return true;
     const auto member = static_cast<int>(parse_number(trim(take_until(row, ':'))));
@@ -140,17 +167,23 @@ Kind read_call(uint64_t number, const uint64_t (&arguments)[4]) {
 
 }  // namespace
 
-OwnThreadFile::OwnThreadFile(pid_t thread, View file) {
+ThreadProcFile::ThreadProcFile(pid_t thread, View file) {
   char own[16];
   const long size = sys::call(SYS_readlinkat, AT_FDCWD, "/proc/self", own, sizeof own);
   if (size <= 0 || parse_number(View(own, size)) != static_cast<uint64_t>(sys::pid())) return;
-  add("/proc/self/task/").number(thread).add('/').add(file);
+  add(TargetProcFile("task/").view()).number(thread).add('/').add(file);
+}
+
+// A thread's clock can be read only within its process.
+Microseconds cpu_time_of(pid_t thread) {
+  if (target.is_own()) return clock::cpu_time_of_thread(thread);
+  return static_cast<Microseconds>(files::read_number(ThreadProcFile(thread, "schedstat").c_str()).value_or(0) / 1000);
 }
 
 // The file has the call's number and its arguments, or "running".
 SystemWait find_system_wait(pid_t thread) {
   TextBuffer<256> line;
-  if (!files::read_start(OwnThreadFile(thread, "syscall").c_str(), line)) return {};
+  if (!files::read_start(ThreadProcFile(thread, "syscall").c_str(), line)) return {};
   SystemWait wait = {Kind::kOther, false, 0, 0};
   View rest = line.view();
   if (rest.empty() || !is_digit(rest[0])) return wait;
@@ -168,7 +201,7 @@ bool has_listening_socket() {
   constexpr int kLowDescriptors = 256;  // a server opens it early
   bool found = false;
   proxy::run([&] {
-    for (int fd = 0; fd < kLowDescriptors && !found; ++fd) found = is_listening(fd);
+    for (int fd = 0; fd < kLowDescriptors && !found; ++fd) found = is_listening(Socket(fd).fd());
   });
   return found;
 }

@@ -1,4 +1,4 @@
-// What a thread of this process waits for in the kernel.
+// What a thread of the target waits for in the kernel.
 #pragma once
 
 #include <sys/types.h>
@@ -7,10 +7,13 @@
 
 namespace segvcatch::watch {
 
-// "/proc/self/task/TID/" and `file`; empty where /proc is another namespace's.
-struct OwnThreadFile : TextBuffer<96> {
-  OwnThreadFile(pid_t thread, View file);
+// The thread's `file` under /proc; empty where that is another namespace's.
+struct ThreadProcFile : TextBuffer<96> {
+  ThreadProcFile(pid_t thread, View file);
 };
+
+// 0 where the kernel does not tell it.
+Microseconds cpu_time_of(pid_t thread);
 
 struct SystemWait {
   enum class Kind : uint8_t {

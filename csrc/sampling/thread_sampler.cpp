@@ -30,7 +30,7 @@ bool seems_to_serve(const cpython::Frame& innermost, bool is_between_tasks) {
 }  // namespace
 
 void SampledThread::measure(Microseconds now) {
-  const Microseconds latest = clock::cpu_time_of_thread(id);
+  const Microseconds latest = cpu_time_of(id);
   used = latest - std::exchange(cpu_time, latest);
   elapsed = now - std::exchange(time, now);
 }

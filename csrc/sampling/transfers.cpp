@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "safe/target.h"
+
 namespace segvcatch::watch {
 namespace {
 
@@ -33,7 +35,7 @@ bool is_fast(int64_t bytes, int64_t rate, Microseconds since) {
 }  // namespace
 
 bool ThreadTransfers::have_moved(pid_t thread, const SystemWait& wait) {
-  const IoCounts old = std::exchange(counts_, read_counts(OwnThreadFile(thread, "io").c_str()));
+  const IoCounts old = std::exchange(counts_, read_counts(ThreadProcFile(thread, "io").c_str()));
   const Microseconds since = std::exchange(time_, clock::now());
   const int64_t read = counts_.read - old.read;
   const int64_t written = counts_.written - old.written;
@@ -55,9 +57,12 @@ bool ThreadTransfers::have_moved(pid_t thread, const SystemWait& wait) {
 // One burst may be a dump of ours, and this thread reads memory through a pipe where it must.
 bool ProcessWrites::have_moved() {
   constexpr Microseconds kLeastCpuTime = 300;  // writing that much takes more
-  const Microseconds cpu_time = clock::cpu_time_of_process(sys::pid()) - clock::cpu_time_of_thread(sys::tid());
+  const Microseconds cpu_time = target.is_own()
+                                    ? clock::cpu_time_of_process(sys::pid()) - clock::cpu_time_of_thread(sys::tid())
+                                    : clock::cpu_time_of_process(target.pid);
   if (cpu_time - std::exchange(cpu_time_, cpu_time) < kLeastCpuTime) return were_fast_ = false;
-  const int64_t written = read_counts("/proc/self/io").written - read_counts("/proc/thread-self/io").written;
+  const int64_t written = read_counts(TargetProcFile("io").c_str()).written -
+                          (target.is_own() ? read_counts("/proc/thread-self/io").written : 0);
   const int64_t bytes = written - std::exchange(written_, written);
   const bool are_fast = is_fast(bytes, kLeastProcessRate, std::exchange(time_, clock::now()));
   return std::exchange(were_fast_, are_fast) && are_fast;

@@ -15,4 +15,18 @@ bool has_awake_thread(const Capture& capture);
 // For after they were let go, which wakes some that slept.
 void wait_until_asleep(const Capture& capture, Deadline deadline);
 
+// Calls `stop` until it has found every thread asleep, if that is worth it.
+template <typename Stop>
+void stop_while_asleep(const Capture& capture, Stop stop) {
+  constexpr int kMostStops = 6;
+  const Deadline last_stop = capture.budget.end.at_most(capture.budget.capture / 10);
+  const bool may_repeat = is_worth_stopping_again(capture);
+  for (int stops = 1;; ++stops) {
+    stop();
+    if (!may_repeat || stops == kMostStops || last_stop.passed() || !has_awake_thread(capture)) return;
+    capture.workspace.threads.resume();
+    wait_until_asleep(capture, last_stop);
+  }
+}
+
 }  // namespace segvcatch::snapshot

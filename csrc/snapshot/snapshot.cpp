@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "capture/capture.h"
+#include "capture/threads/tasks.h"
 #include "dump/secrets.h"
 #include "safe/guard.h"
 #include "safe/signals.h"
@@ -20,7 +21,6 @@ using Outcome = Collector::Outcome;
 
 constexpr size_t kThreadBytes = Scratch::kBufferBytes / 4 * 3;
 constexpr int kSignalsToTry = 8;
-constexpr int kMostStops = 6;  // to find every thread of a stalled process asleep
 
 // On a thread that is taking a snapshot, such a signal could get no dump of its own, and would kill the one under way.
 class EndingSignalsBlocked {
@@ -107,17 +107,11 @@ class Snapshot {
 
   void stop_threads() {
     const Budget& budget = capture_.budget;
-    StoppedThreads& threads = capture_.workspace.threads;
-    const Deadline last_stop = budget.end.at_most(budget.capture / 10);
-    const bool may_repeat = is_worth_stopping_again(capture_);
-    for (int stops = 1;; ++stops) {
+    stop_while_asleep(capture_, [&] {
       if (capture_.resumes_threads && method_.signal != 0) open_parking(budget.end.at_most(budget.capture));
       // A thread that is stuck in a driver never stops, and the others wait for it.
-      threads.stop(capture_.event, parking, method_, budget.end.at_most(budget.capture / 10));
-      if (!may_repeat || stops == kMostStops || last_stop.passed() || !has_awake_thread(capture_)) return;
-      threads.resume();
-      wait_until_asleep(capture_, last_stop);
-    }
+      capture_.workspace.threads.stop(capture_.event, parking, method_, budget.end.at_most(budget.capture / 10));
+    });
   }
 
   void work() {
@@ -163,14 +157,14 @@ class Snapshot {
   void work_in_this_thread() {
     method_.by_ptrace = capture_.in_collector = false;
     std::optional<StopSignal> signal;
-    if (capture_.resumes_threads) method_ = {false, signal.emplace().number(), true, false};
+    if (capture_.resumes_threads) method_ = {false, signal.emplace().number(), true, nullptr};
     guard::adopt_this_thread();
     arch::call_on_stack(work_for, this, scratch_.stack + sizeof scratch_.stack);  // the thread's own may be small
   }
 
   Capture capture_;
   Scratch& scratch_;
-  StopMethod method_ = {true, 0, false, capture_.resumes_threads};
+  StopMethod method_ = {true, 0, false, capture_.resumes_threads ? tasks::is_blocked_writing : nullptr};
   bool was_ptrace_refused_ = false;
   bool is_ptracer_named_ = false;
 };

@@ -3,6 +3,7 @@
 #include "safe/files.h"
 #include "safe/maps.h"
 #include "safe/memory.h"
+#include "safe/target.h"
 #include "unwind/modules.h"
 
 namespace segvcatch::jit {
@@ -95,7 +96,7 @@ bool is_descriptor(const Module& module, const sys::File& file, uint64_t names, 
 
 // llvmlite does not export its descriptor, so only its file's full symbol table has it.
 void search_file_of(const Module& module) {
-  const sys::File file(module.path.data(), O_RDONLY);
+  const sys::File file(MappedPath(module.path).c_str(), O_RDONLY);
   Elf64_Ehdr header{};
   Elf64_Shdr table{};
   Elf64_Shdr names{};
@@ -122,6 +123,8 @@ void find_descriptors() {
     Elf64_Sym symbol{};
     if (module.find_export(kDescriptorName, symbol)) {
       descriptors.add(module.bias + symbol.st_value);
+    } else if (target.is_core()) {
+      search_file_of(module);
     } else if (!module.deleted && starts_with(module.path, "/") && !search_deadline.passed()) {
       files::access.attempt([&] { search_file_of(module); });
     }

@@ -7,6 +7,7 @@
 #include "safe/memory.h"
 #include "safe/soft_errors.h"
 #include "safe/sys.h"
+#include "safe/target.h"
 
 namespace segvcatch::modules {
 namespace {
@@ -85,7 +86,7 @@ void end_last_module_before(const Mapping& code) {
 
 void load(uint64_t loader_state) {
   loaded.clear();
-  if (maps::all().empty()) for_each_loader_entry(loader_state, map_segments_of);
+  if (maps::all().empty() && target.is_own()) for_each_loader_entry(loader_state, map_segments_of);
   for (const Mapping& mapping : maps::all()) {
     const bool is_named = !mapping.path.empty() && (mapping.path[0] != '[' || mapping.path == "[vdso]");
     if (mapping.executable()) end_last_module_before(mapping);
@@ -105,7 +106,7 @@ void examine_files(Microseconds armed_time) {
     if (!starts_with(module.path, "/") || starts_with(module.path, "/memfd:")) continue;
     clock::beat();
     struct stat status = {};
-    const bool exists = sys::stat(module.path.data(), status);
+    const bool exists = sys::stat(MappedPath(module.path).c_str(), status);
     if (module.deleted) {
       module.change = exists ? FileChange::kReplaced : FileChange::kDeleted;
     } else if (exists) {

@@ -14,6 +14,9 @@ namespace {
 
 // In one step. libunwind reads a table a byte at a time, and an expression in one may loop for ever.
 constexpr int kMaxReads = 1 << 20;
+// A table of one entry that always matches, and an address for it that no program has.
+constexpr uint64_t kOnlyEntry = uint32_t{1} << 31;  // INT32_MIN, then 0
+constexpr uint64_t kOnlyEntryAt = uint64_t{0xa5} << 56;
 
 struct Library {
   unw_addr_space_t space;
@@ -66,9 +69,8 @@ int search_module(const Query& query, const Module& module) {
 
 // Generated code has descriptions but no table, so each is offered in turn as a table of one that always matches.
 int search_descriptions(const Query& query, Span eh_frame) {
-  static constexpr int32_t kOnlyEntry[] = {INT32_MIN, 0};
   constexpr int kMaxRecords = 1 << 16;
-  const Span table = {memory::address_of(kOnlyEntry), 1};
+  const Span table = {kOnlyEntryAt, 1};
   Query probe = query;
   probe.need_unwind_info = 0;  // libunwind would not free that of a function which turns out to be another
   struct {
@@ -103,6 +105,10 @@ bool read_word(uint64_t address, uint64_t& word, Attempt& attempt) {
   if (address == attempt.registers.pc()) {
     attempt.fell_back = attempt.found_table;
     word = 0;
+    return true;
+  }
+  if (address == kOnlyEntryAt) {
+    word = kOnlyEntry;
     return true;
   }
   attempt.last_read = address;

@@ -68,7 +68,7 @@ def _encoded(strings: "list[str]") -> "list[bytes]":
     return [os.fsencode(string) for string in strings]
 
 
-def _libunwind_paths() -> "list[str]":
+def libunwind_paths() -> "list[str]":
     folder = os.path.join(os.path.dirname(_native.__file__), "_libs")
     try:
         with open(os.path.join(folder, "load_order.txt"), "rb", buffering=0) as listing:
@@ -108,7 +108,7 @@ def _prepare() -> None:
 
     facts = [__version__, sys.version.split()[0], sys.executable or "", sys.prefix, sys.base_prefix]
     reporter = ["-S", "-c", _REPORTER, *_reporters_path()]
-    _warn(_native.prepare(*map(_encoded, (_libunwind_paths(), facts, _interpreters(), reporter))))
+    _warn(_native.prepare(*map(_encoded, (libunwind_paths(), facts, _interpreters(), reporter))))
 
 
 def _join_run() -> None:

@@ -1,14 +1,19 @@
 // How the capture itself went.
 #include "capture/sections/sections.h"
 #include "safe/soft_errors.h"
+#include "safe/target.h"
 
 namespace segvcatch::sections {
 
 void write_capture(Json& json, const Capture& capture) {
   json.object("capture", [&] {
     json.string("version", facts.version);
-    json.string("collector", capture.in_collector ? "process" : "handler");
-    json.string("hooks", facts.hooks);
+    if (target.is_own()) {
+      json.string("collector", capture.in_collector ? "process" : "handler");
+      json.string("hooks", facts.hooks);
+    } else {
+      json.string("source", target.is_core() ? "core" : "process");
+    }
     json.string_if_any("memory_reader", memory::method_name());
     json.number("microseconds", clock::now() - capture.event.began);
   });

@@ -6,6 +6,7 @@
 #include "safe/files.h"
 #include "safe/maps.h"
 #include "safe/signals.h"
+#include "safe/target.h"
 
 namespace segvcatch::sections {
 namespace {
@@ -141,7 +142,8 @@ void write_crash_info(Json& json, const Capture& capture) {
     if (fault.signal == SIGSYS) json.number("system_call", fault.system_call);
     write_code(json, fault, capture.workspace.event_stack);
     write_pointees(json, fault.registers);
-    if (fault.access != Access::kUnknown || fault.signal == SIGBUS) write_file(json, crash, fault.address);
+    const bool is_access = fault.access != Access::kUnknown || (target.is_core() && fault.signal == SIGSEGV);
+    if (is_access || fault.signal == SIGBUS) write_file(json, crash, fault.address);
   });
 }
 

@@ -95,28 +95,28 @@ class Table {
   }
 
  private:
-  using Target = char[kMaxPath];
+  using LinkText = char[kMaxPath];
 
-  View kind_of(int number, Target& target) const {
+  View kind_of(int number, LinkText& text) const {
     TextBuffer<128> link(folder_.view());
-    const long size = sys::call(SYS_readlinkat, AT_FDCWD, link.add('/').number(number).c_str(), target, sizeof target);
-    return kind_of_descriptor(View(target, std::max(size, 0L)));
+    const long size = sys::call(SYS_readlinkat, AT_FDCWD, link.add('/').number(number).c_str(), text, sizeof text);
+    return kind_of_descriptor(View(text, std::max(size, 0L)));
   }
 
   // Finds the kind that more than half are of, if any, by Boyer and Moore's vote.
   void write_commonest_kind(Json& json) const {
-    Target target;
+    LinkText text;
     Path leader;
     size_t lead = 0;
     for (const int number : numbers_) {
-      const View kind = kind_of(number, target);
+      const View kind = kind_of(number, text);
       if (lead == 0) {
         leader.clear();
         leader.add(kind);
       }
       kind == leader.view() ? ++lead : --lead;
     }
-    const auto is_alike = [&](int number) { return kind_of(number, target) == leader.view(); };
+    const auto is_alike = [&](int number) { return kind_of(number, text) == leader.view(); };
     if (2 * static_cast<size_t>(std::count_if(numbers_.begin(), numbers_.end(), is_alike)) > numbers_.size())
       write_masked_if_any(json, "most_are", leader.view());
   }

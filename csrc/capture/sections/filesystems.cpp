@@ -6,13 +6,14 @@
 #include "cpython/exceptions.h"
 #include "cpython/interpreter.h"
 #include "safe/files.h"
+#include "safe/target.h"
 #include "sampling/deaths.h"
 
 namespace segvcatch::sections {
 namespace {
 
 uint64_t count_free_blocks(const struct statfs& system) {
-  return sys::call(SYS_geteuid) == 0 ? system.f_bfree : system.f_bavail;
+  return target.user() == 0 ? system.f_bfree : system.f_bavail;
 }
 
 // Whether a thread has met an error that a full file system could cause. The diagnosis decides if it did.
@@ -54,13 +55,14 @@ bool write_if_nearly_full(Json& json, const Path& mount) {
   constexpr uint64_t kMostFreeInodes = 2;
   struct statfs system = {};
   struct stat status = {};
-  if (sys::call(SYS_statfs, mount.c_str(), &system) != 0 || system.f_blocks == 0) return false;
+  const TargetPath way(mount.view());
+  if (sys::call(SYS_statfs, way.c_str(), &system) != 0 || system.f_blocks == 0) return false;
   const uint64_t bytes = system.f_blocks * system.f_frsize;
   const uint64_t free_bytes = count_free_blocks(system) * system.f_frsize;
   const bool lacks_inodes = system.f_files != 0 && system.f_ffree <= kMostFreeInodes;
   if (free_bytes > std::min(kMostFreeBytes, bytes / 10) && !lacks_inodes) return false;
   // A container has single files of its host mounted.
-  if (!sys::stat(mount.c_str(), status) || !S_ISDIR(status.st_mode)) return false;
+  if (!sys::stat(way.c_str(), status) || !S_ISDIR(status.st_mode)) return false;
   json.object({}, [&] {
     write_masked(json, "path", mount.view());
     json.number("size", static_cast<int64_t>(bytes));
@@ -77,7 +79,7 @@ void write_full_mounts(Json& json, bool with_remote) {
   constexpr size_t kMaxFilesystems = 8;
   const Deadline deadline = Deadline::after(250 * kMillisecond);
   size_t count = 0;
-  files::for_each_record(sys::File("/proc/self/mounts", O_RDONLY), '\n', [&](View row) {
+  files::for_each_record(sys::File(TargetProcFile("mounts").c_str(), O_RDONLY), '\n', [&](View row) {
     take_until(row, ' ');  // the device
     Path mount;
     add_unescaped(take_until(row, ' '), mount);
@@ -102,7 +104,7 @@ void write_full_filesystems(Json& json, const Capture& capture) {
   json.list("filesystems", [&] {
     if (capture.avoids_files || !may_have_failed_to_write(capture.event)) {
       write_if_nearly_full(json, Path("/dev/shm"));  // a worker's trouble with it may reach its parent in any words
-    } else if (capture.in_collector) {
+    } else if (capture.in_collector && target.is_own()) {
       files::access.attempt([&] { write_full_mounts(json, true); });
     } else {
       write_full_mounts(json, false);

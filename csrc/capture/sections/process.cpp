@@ -6,6 +6,7 @@
 #include "safe/files.h"
 #include "safe/memory_room.h"
 #include "safe/soft_errors.h"
+#include "safe/target.h"
 #include "unwind/modules.h"
 
 namespace segvcatch::sections {
@@ -21,7 +22,7 @@ void write_processor(Json& json) {
   });
   uint64_t allowed[128] = {};
   int count = 0;
-  sys::call(SYS_sched_getaffinity, 0, sizeof allowed, allowed);
+  sys::call(SYS_sched_getaffinity, target.pid, sizeof allowed, allowed);
   for (const uint64_t word : allowed) count += __builtin_popcountll(word);
   if (count > 0) json.number("cpu_count", count);
 }
@@ -92,6 +93,13 @@ void write_fork(Json& json, const Capture& capture) {
   });
 }
 
+void write_working_directory(Json& json) {
+  char folder[kMaxPath] = {};
+  target.is_own() ? sys::call(SYS_getcwd, folder, sizeof folder - 1)
+                  : sys::call(SYS_readlinkat, AT_FDCWD, TargetProcFile("cwd").c_str(), folder, sizeof folder - 1);
+  json.string_if_any("working_directory", folder);
+}
+
 void write_environment(Json& json, const Environment& environment) {
   json.object("environment", [&] {
     for (View rest = environment.recorded(); !rest.empty();) {
@@ -107,7 +115,7 @@ void write_environment(Json& json, const Environment& environment) {
 // The collector shares the process's memory, so its own figures are the process's.
 void write_memory_use(Json& json) {
   json.object("memory", [&] {
-    write_kilobyte_rows(json, "/proc/self/status",
+    write_kilobyte_rows(json, TargetProcFile("status").c_str(),
                         {{"VmSize", "mapped_bytes"}, {"VmData", "data_bytes"}, {"VmRSS", "resident_bytes"}});
     write_kilobyte_rows(json, "/proc/meminfo",
                         {{"MemTotal", "machine_bytes"},
@@ -125,14 +133,15 @@ void write_memory_use(Json& json) {
 
 void write_system_info(Json& json, const Capture& capture) {
   json.object("system_info", [&] {
+    json.string("os", "Linux");
+    json.string("cpu_arch", arch::kName);
+    if (!facts.libc_version.empty()) json.string("libc", TextBuffer<64>("glibc ").add(facts.libc_version).view());
+    json.number("page_size", static_cast<int64_t>(target.is_core() ? target.page_size : getauxval(AT_PAGESZ)));
+    if (target.is_core()) return;  // it may be from another machine
     utsname names = {};
     sys::call(SYS_uname, &names);
-    json.string("os", "Linux");
     json.string_if_any("os_ver", names.release);
     json.string_if_any("hostname", names.nodename);
-    json.string("cpu_arch", arch::kName);
-    json.string("libc", TextBuffer<64>("glibc ").add(facts.libc_version).view());
-    json.number("page_size", static_cast<int64_t>(getauxval(AT_PAGESZ)));
     TextBuffer<64> boot_id;
     if (files::read_start("/proc/sys/kernel/random/boot_id", boot_id)) json.string("boot_id", boot_id.view());
     if (capture.event.is_state()) return;  // the rest is too slow to read in every worker
@@ -151,7 +160,7 @@ void write_python(Json& json, const Capture& /*capture*/) {
     json.flag("free_threaded", cpython::layout.free_threaded);
     json.string_if_any("state", cpython::run_state());
   });
-  if (!cpython::is_attached())
+  if (!cpython::is_attached() && !facts.python_version.empty())
     soft_errors::add("python", "this Python's layout is unknown, so there are no Python frames");
 }
 
@@ -160,21 +169,20 @@ void write_process(Json& json, const Capture& capture) {
   const Environment& environment = capture.workspace.environment;
   json.object("process", [&] {
     if (event.parent_pid >= 0) json.number("parent_pid", event.parent_pid);
-    if (const long uid = sys::call(SYS_geteuid); uid >= 0) json.number("uid", uid);
+    if (const long uid = target.user(); uid >= 0) json.number("uid", uid);
     json.list("command_line", [&] {
       for (View rest = environment.command_line(); !rest.empty();) json.string({}, take_until(rest, '\0'));
     });
-    char folder[kMaxPath] = {};
-    sys::call(SYS_getcwd, folder, sizeof folder - 1);
-    json.string_if_any("working_directory", folder);
-    json.time("armed_time", facts.armed_time);
     if (facts.fork.parent != 0) write_fork(json, capture);
+    write_environment(json, environment);
+    if (target.is_core()) return;  // the rest was the kernel's to know
+    write_working_directory(json);
+    json.time("armed_time", facts.armed_time);
     write_pid_namespace(json);
     write_lineage(json, capture);
     write_limits(json, event);
     if (!event.is_state()) write_open_files(json, capture);
     if (!event.is_state()) write_memory_use(json);
-    write_environment(json, environment);
   });
 }
 

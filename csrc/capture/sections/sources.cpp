@@ -1,8 +1,10 @@
 // Identifies the Python files of the stacks, so that a report never quotes a line from a changed file.
 #include "capture/sections/sections.h"
 #include "safe/crc32.h"
+#include "safe/files.h"
 #include "safe/soft_errors.h"
 #include "safe/sys.h"
+#include "safe/target.h"
 
 namespace segvcatch::sections {
 namespace {
@@ -10,10 +12,11 @@ namespace {
 constexpr off_t kLargestSource = 16 << 20;
 
 void write_source(Json& json, View path) {
+  const TargetPath way(path);
   struct stat status = {};
   // Anything can be a code object's file name, and opening a device can have effects.
-  if (!sys::stat(path.data(), status) || !S_ISREG(status.st_mode) || status.st_size > kLargestSource) return;
-  const sys::File file(path.data(), O_RDONLY);
+  if (!sys::stat(way.c_str(), status) || !S_ISREG(status.st_mode) || status.st_size > kLargestSource) return;
+  const sys::File file(way.c_str(), O_RDONLY);
   char chunk[32768];
   uint32_t crc = 0;
   for (off_t done = 0; done < status.st_size;) {
@@ -37,7 +40,8 @@ void write_sources(Json& json, const Capture& capture) {
   json.list("sources", [&] {
     for (const View path : capture.workspace.sources.paths) {
       if (deadline.passed()) return soft_errors::add("sources", "time ran out before every source file was identified");
-      write_source(json, path);
+      if (target.is_core()) json.object({}, [&] { json.string("path", path); });
+      files::access.attempt([&] { write_source(json, path); });
     }
   });
 }

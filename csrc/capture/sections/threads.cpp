@@ -3,8 +3,10 @@
 #include "capture/sections/variables.h"
 #include "cpython/interpreter.h"
 #include "cpython/locks.h"
+#include "cpython/name_uses.h"
 #include "safe/maps.h"
 #include "safe/soft_errors.h"
+#include "safe/target.h"
 #include "shared/limits.h"
 #include "unwind/modules.h"
 
@@ -25,6 +27,18 @@ struct ThreadToWrite {
 };
 
 Microseconds time_for_dependencies;
+
+// A core does not identify the source files, so a line must be recognized before it is quoted.
+void write_names_on_line(Json& json, const cpython::Frame& frame) {
+  constexpr size_t kMostNames = 4;
+  cpython::NameUses uses;
+  cpython::read_name_uses(frame, cpython::CodePart::kLine, uses);
+  json.list("names", [&] {
+    for (size_t i = uses.size() - std::min(uses.size(), kMostNames); i < uses.size(); ++i) {
+      if (TextBuffer<128> name; cpython::add_str(uses[i].name, name)) write_masked(json, {}, name.view());
+    }
+  });
+}
 
 // Returns whether there was room for all of them.
 bool write_frames(Json& json, const Capture& capture, const ThreadToWrite& thread, VariableWriter& variables,
@@ -54,6 +68,7 @@ bool write_frames(Json& json, const Capture& capture, const ThreadToWrite& threa
     write(python_count, omitted, [&] {
       write_python_frame(json, capture, cpython::FrameText(frame));
       if (frame.anchor != 0) json.address("anchor", frame.anchor);
+      if (target.is_core()) write_names_on_line(json, frame);
       variables.write_frame_variables(json, frame, python_count);
     });
   };

@@ -102,6 +102,18 @@ void write_variable(Json& json, const Variable& variable, bool with_value, cpyth
   });
 }
 
+void write_operands(Json& json, const cpython::Frame& frame, bool is_busy, bool with_values,
+                    cpython::ElementReader* elements) {
+  cpython::Operands operands;
+  cpython::read_operands(frame, is_busy, secrets::is_secret_name, operands);
+  if (operands.count == 0) return;
+  json.list("operands", [&] {
+    for (const cpython::Operand& operand : operands)
+      write_variable(json, {operand.name.view(), operand.value, false, operands.mentions_secret}, with_values,
+                     elements);
+  });
+}
+
 }  // namespace
 
 void write_locals(Json& json, const cpython::Frame& frame, bool with_values, cpython::ElementReader* elements) {
@@ -115,6 +127,14 @@ void write_locals(Json& json, const cpython::Frame& frame, bool with_values, cpy
                      with_values, elements);
     }
   });
+}
+
+void write_variables(Json& json, const Capture& capture, const Stack& stack) {
+  const LocalsMode mode = capture.settings.locals;
+  for (size_t i = 0; mode != LocalsMode::kNone && i < std::min(stack.python().size(), kFramesWithLocals); ++i) {
+    if (i == 0) write_operands(json, stack.python()[i], true, mode == LocalsMode::kValues, nullptr);
+    write_locals(json, stack.python()[i], mode == LocalsMode::kValues);
+  }
 }
 
 VariableWriter::VariableWriter(const Capture& capture, const Stack& stack, VariableBudget& budget)
@@ -152,23 +172,12 @@ void VariableWriter::write_frame_variables(Json& json, const cpython::Frame& fra
     return soft_errors::add("locals", "there are too many threads to record the variables of them all");
   }
   const size_t before = json.bytes();
-  if (index == 0 ? !is_releasing_ : calls_related_[index]) write_operands(json, frame, index != 0 || is_busy_);
+  if (index == 0 ? !is_releasing_ : calls_related_[index])
+    write_operands(json, frame, index != 0 || is_busy_, has_values(), elements_);
   write_locals(json, frame, has_values(), elements_);
   const size_t bytes = json.bytes() - before;
   bytes_written_ += bytes;
   if (bytes_left_ != nullptr) *bytes_left_ -= std::min(*bytes_left_, bytes);
-}
-
-void VariableWriter::write_operands(Json& json, const cpython::Frame& frame, bool is_busy) const {
-  cpython::Operands operands;
-  cpython::read_operands(frame, is_busy, secrets::is_secret_name, operands);
-  if (operands.count == 0) return;
-  json.list("operands", [&] {
-    for (const cpython::Operand& operand : operands) {
-      write_variable(json, {operand.name.view(), operand.value, false, operands.mentions_secret}, has_values(),
-                     elements_);
-    }
-  });
 }
 
 void VariableWriter::write_sample_index(Json& json) const {

@@ -23,6 +23,9 @@ struct VariableBudget {
 void write_locals(Json& json, const cpython::Frame& frame, bool with_values,
                   cpython::ElementReader* elements = nullptr);
 
+// The locals and the operands that a dump may come to have of this thread, whatever its native frames are.
+void write_variables(Json& json, const Capture& capture, const Stack& stack);
+
 class VariableWriter {
  public:
   VariableWriter(const Capture& capture, const Stack& stack, VariableBudget& budget);
@@ -37,8 +40,6 @@ class VariableWriter {
   void write_sample_index(Json& json) const;
 
  private:
-  void write_operands(Json& json, const cpython::Frame& frame, bool is_busy) const;
-
   LocalsMode mode_;
   Deadline deadline_;
   size_t* bytes_left_ = nullptr;                // null for the event's thread, which has no limit

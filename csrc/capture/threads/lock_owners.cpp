@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "capture/threads/tasks.h"
+#include "safe/target.h"
 
 namespace segvcatch {
 namespace {
@@ -51,6 +52,10 @@ pid_t joined_thread(const SystemCall& call) {
   return (call.arguments[1] & FUTEX_PRIVATE_FLAG) == 0 && memory::get<pid_t>(call.arguments[0]) == id ? id : 0;
 }
 
+bool is_thread(const Capture& capture, pid_t id) {
+  return target.is_own() ? !tasks::is_gone(capture.event, id) : capture.workspace.threads.find(id) != nullptr;
+}
+
 cpython::LockOwner python_owner(const Stack& waiter, const SystemCall& call) {
   const uint64_t futex = call.arguments[0];
   if (const pid_t holder = call.has_timeout() ? cpython::find_gil_holder(futex) : 0) return {holder};
@@ -63,9 +68,11 @@ cpython::LockOwner python_owner(const Stack& waiter, const SystemCall& call) {
 
 cpython::LockOwner find_futex_owner(const Capture& capture, const Stack& waiter, const SystemCall& call) {
   const uint64_t futex = call.arguments[0];
-  if (const pid_t owner = mutex_owner(futex, static_cast<uint32_t>(call.arguments[2]))) return {owner};
-  for (const pid_t owner : {joined_thread(call), rwlock_writer(futex)}) {
-    if (owner > 0 && owner <= kLargestId && !tasks::is_gone(capture.event, owner)) return {owner};
+  if (const pid_t owner = mutex_owner(futex, static_cast<uint32_t>(call.arguments[2])))
+    return {target.thread_id(owner)};
+  for (const pid_t inner_id : {joined_thread(call), rwlock_writer(futex)}) {
+    const pid_t owner = target.thread_id(inner_id);
+    if (owner > 0 && owner <= kLargestId && is_thread(capture, owner)) return {owner};
   }
   return python_owner(waiter, call);
 }

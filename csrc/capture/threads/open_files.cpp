@@ -5,13 +5,11 @@
 
 #include "capture/threads/system_calls.h"
 #include "safe/files.h"
+#include "safe/target.h"
 #include "sampling/proxy.h"
 
 namespace segvcatch::open_files {
 namespace {
-
-// The same on every architecture; older headers lack them.
-constexpr long kPidfdOpen = 434, kPidfdGetfd = 438;
 
 View take_word(View& text) {
   text = trim(text);
@@ -93,10 +91,10 @@ struct DescriptorFile : tasks::ThreadFile {
 }  // namespace
 
 void add_name(const Event& event, Descriptor descriptor, Text& name) {
-  char target[kMaxPath];
+  char text[kMaxPath];
   const long size =
-      sys::call(SYS_readlinkat, AT_FDCWD, DescriptorFile(event, descriptor, "fd/").c_str(), target, sizeof target);
-  if (size > 0) name.add(View(target, size));
+      sys::call(SYS_readlinkat, AT_FDCWD, DescriptorFile(event, descriptor, "fd/").c_str(), text, sizeof text);
+  if (size > 0) name.add(View(text, size));
 }
 
 void add_address(const sockaddr_storage& address, Text& text) {
@@ -125,9 +123,8 @@ void add_peer(const Capture& capture, Descriptor descriptor, View name, Text& pe
     return add_address(address, peer);
   }
   // The collector has closed its own copies. A sandbox that forbids ptrace may kill for pidfd_getfd too.
-  const sys::File process(capture.workspace.threads.was_ptrace_refused() ? -EPERM
-                                                                         : sys::call(kPidfdOpen, event.pid, 0));
-  if (const sys::File copy(process ? sys::call(kPidfdGetfd, process.fd(), descriptor.number, 0) : -EPERM); copy) {
+  const bool is_forbidden = target.is_own() && capture.workspace.threads.was_ptrace_refused();
+  if (const CopiedDescriptor copy(is_forbidden ? 0 : event.pid, descriptor.number); copy) {
     ask_for_peer(copy.fd(), address);
   } else if (descriptor.thread == event.pid) {
     // The kernel takes milliseconds to list its sockets, so only the main thread is worth it.

@@ -46,7 +46,7 @@ const Thread* StoppedThreads::find(pid_t id) const {
 }
 
 Thread StoppedThreads::ask_to_stop(pid_t id) const {
-  if (method_.spares_writers && tasks::is_blocked_writing(*event_, id)) {
+  if (method_.spares != nullptr && method_.spares(*event_, id)) {
     return {id, StopState::kSpared, 0, tasks::status_of(*event_, id).sleeps, 0};
   }
   if (method_.by_ptrace && sys::call(SYS_ptrace, PTRACE_SEIZE, id, 0, 0) == 0 &&
@@ -110,6 +110,13 @@ void StoppedThreads::stop(const Event& event, Parking& parking, StopMethod metho
   }
 }
 
+void StoppedThreads::use_copies(const Event& event, const CopiedThread* copies, size_t count) {
+  event_ = &event;
+  threads_.clear();
+  for (const CopiedThread* copy = copies; copy != copies + count; ++copy)
+    threads_.add({copy->id, copy->is_spared ? StopState::kSpared : StopState::kNone, 0, 0, 0, copy});
+}
+
 void StoppedThreads::resume() {
   parking_->close();
   for (Thread& thread : threads_) {
@@ -136,10 +143,15 @@ bool StoppedThreads::was_ptrace_refused() const {
 }
 
 bool StoppedThreads::has_exited(const Thread& thread) const {
+  if (thread.copy != nullptr) return false;
   return thread.state == StopState::kExited || (thread.state == StopState::kNone && tasks::is_gone(*event_, thread.id));
 }
 
 View StoppedThreads::read_registers(const Thread& thread, Registers& registers) const {
+  if (thread.copy != nullptr) {
+    registers = thread.copy->registers;
+    return thread.copy->stopped_by;
+  }
   // A thread that crashed too is shown at its fault, and not in our handler.
   if (thread.context != 0 && arch::read_context(thread.context, registers)) return "signal";
   if (thread.is_traced() && arch::read_traced(thread.id, registers)) return "ptrace";
@@ -148,7 +160,8 @@ View StoppedThreads::read_registers(const Thread& thread, Registers& registers) 
 
 bool StoppedThreads::has_woken(pid_t id) const {
   const Thread* thread = find(id);
-  if (!method_.spares_sleepers || thread == nullptr || thread->state == StopState::kParked) return false;
+  if (thread == nullptr || thread->copy != nullptr) return thread != nullptr && thread->copy->has_woken;
+  if (method_.spares_sleepers ? thread->state == StopState::kParked : thread->state != StopState::kSpared) return false;
   const tasks::Status status = tasks::status_of(*event_, id);
   return status.state == 'R' || status.sleeps != thread->sleeps;
 }

@@ -13,8 +13,17 @@ struct StopMethod {
   // A handler ends a thread's sleep or poll early, even with SA_RESTART. With this set, only running threads get the
   // signal, and the others are read where they sleep.
   bool spares_sleepers;
-  // Any stop ends a blocked write with what it has written so far, and many callers then drop the rest.
-  bool spares_writers;
+  // Whether the thread is in a call that any stop would disturb, and so is read where it sleeps. It may be null.
+  bool (*spares)(const Event& event, pid_t thread);
+};
+
+// What was read of a thread that has run on since, or what a core holds of it.
+struct CopiedThread {
+  pid_t id;
+  Registers registers;
+  View stopped_by;
+  bool is_spared;
+  bool has_woken;
 };
 
 class StoppedThreads {
@@ -27,12 +36,15 @@ class StoppedThreads {
     uint8_t arriving_signal;  // that a traced thread was about to receive
     uint32_t sleeps;          // how often a spared thread had gone to sleep when it was found
     uint64_t context;         // of a parked thread
+    const CopiedThread* copy = nullptr;
 
     bool is_traced() const { return state == StopState::kTraced || state == StopState::kAskedByTrace; }
   };
 
   // Forgets the threads of any earlier call. `event` and `parking` must stay in place.
   void stop(const Event& event, Parking& parking, StopMethod method, Deadline deadline);
+  // Puts these in place of the threads. They are sorted by id, and must stay in place.
+  void use_copies(const Event& event, const CopiedThread* copies, size_t count);
   // Lets them run on as if nothing had happened. It may be called twice.
   void resume();
   // A ptrace stop ends when the tracer exits. After this, each traced thread then goes straight into the handler of
@@ -49,7 +61,7 @@ class StoppedThreads {
 
   const Thread* find(pid_t id) const;
   bool has_exited(const Thread& thread) const;
-  // Returns how they were obtained: "ptrace", "signal", "proc" or "none".
+  // Returns how they were obtained: "ptrace", "signal", "proc", "core" or "none".
   View read_registers(const Thread& thread, Registers& registers) const;
   // Whether a spared thread has woken since it was found, so that what was read of it may not fit together.
   bool has_woken(pid_t id) const;

@@ -161,7 +161,11 @@ Activity read_from_registers(const Event& event, pid_t thread, const Registers& 
     return call.number == SYS_restart_syscall || !call.name().empty() ? Activity::kBlocked : Activity::kRunning;
   }
   if (!arch::follows_system_call(registers.pc())) return Activity::kRunning;
-  if (read_from_proc(event, thread, registers.pc(), call) != Activity::kBlocked) recover_after_return(registers, call);
+  if (registers.call_plus_one != 0) {
+    call.number = static_cast<long>(registers.call_plus_one - 1);
+  } else if (read_from_proc(event, thread, registers.pc(), call) != Activity::kBlocked) {
+    recover_after_return(registers, call);
+  }
   const auto result = static_cast<int64_t>(registers.values[kResultRegister]);
   return was_waiting(result, call) ? Activity::kBlocked : Activity::kRunning;
 }

@@ -23,6 +23,7 @@ struct Status {
 
 Status status_of(const Event& event, pid_t thread);
 void add_name(const Event& event, pid_t thread, Text& name);
+// Any stop ends a blocked write with what it has written so far, and many callers then drop the rest.
 bool is_blocked_writing(const Event& event, pid_t thread);
 // Gives the PC and the stack pointer of a thread that sleeps in the kernel.
 bool read_registers(const Event& event, pid_t thread, Registers& registers);

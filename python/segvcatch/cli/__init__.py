@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
 COMMANDS = {
-    "symbolize": "show a dump's stacks with names, and what probably went wrong",
+    "symbolize": "show the stacks of a dump or a core file with names, and what probably went wrong",
     "explain": "say what a finding means, and what to do about it",
     "list": "list the dumps in the dump folder",
     "triage": "say why each job failed and which rank is to blame, and group dumps by bug",
     "run": "run a command, and catch the crashes of every Python process below it",
     "hunt": "run a command, and stop at the access that corrupts its memory",
     "why": "turn a crash into a short reproducer, and prove its cause",
-    "snapshot": "ask the processes of a watched job where they stand",
+    "snapshot": "show where a running job stands, and why it is stuck",
     "upload": "send the dumps that are waiting",
     "prune": "bring the dump folder within its limits",
     "export": "write a dump as a binary minidump",

@@ -16,6 +16,7 @@ from segvcatch.cli.folder_reading import Opened, open_journals, skim_all
 from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.file_names import RECORD_SUFFIX, SUFFIX, id_in_name, is_dump_name, is_journal
 from segvcatch.format.model import Dump
+from segvcatch.outside.conversion import core_reader
 from segvcatch.phrases import listing
 from segvcatch.store import reading
 from segvcatch.store.folder import dumps_in, spares_in_use, with_spares
@@ -23,6 +24,7 @@ from segvcatch.store.journal_head import holds_journal
 from segvcatch.store.journals import parse_journal, read_journal, running_journals
 from segvcatch.store.records import is_child
 from segvcatch.store.skimming import skim_file
+from segvcatch.symbols.options import Options
 
 if TYPE_CHECKING:
     from segvcatch.delivery.outgoing import Outgoing
@@ -36,21 +38,25 @@ def add_dump_argument(parser: argparse.ArgumentParser) -> None:
         "dump",
         metavar="DUMP",
         nargs="?",
-        help="a path, JOURNAL#ID, an id or its start, or - for standard input (default: the newest)",
+        help="a path, a core file, JOURNAL#ID, an id or its start, or - for standard input (default: the newest)",
     )
 
 
-def read_chosen_dump(argument: str | None) -> tuple[str, bytes]:
-    """The name and bytes of the dump that DUMP stands for: of a folder its newest, of a journal its first failure."""
+def read_chosen_dump(argument: str | None, symbols: Options | None = None) -> tuple[str, bytes]:
+    """The name and bytes of the dump that DUMP stands for: of a folder its newest, of a journal its first failure.
+
+    `symbols` says where a core's libraries are.
+    """
+    read_core = core_reader(symbols or Options())
     if argument == "-":
         if not sys.stdin:
             raise UserError("standard input is closed")
-        return _dump_in("standard input", reading.read_stream(sys.stdin.buffer, "standard input"))
+        return _dump_in("standard input", reading.read_stream(sys.stdin.buffer, "standard input", 0, read_core))
     if argument is None or os.path.isdir(argument):
         argument = newest(argument or _settings.from_environment()[0].dir)
     elif re.fullmatch(f"[0-9a-fA-F]{{{_SHORTEST_ID},32}}", argument) and not os.path.lexists(argument):
         argument = _with_id(argument.lower(), _settings.from_environment()[0].dir)
-    return _dump_in(argument, reading.read_bytes(argument))
+    return _dump_in(argument, reading.read_bytes(argument, read_core))
 
 
 def _dump_in(name: str, data: bytes) -> tuple[str, bytes]:

@@ -1,13 +1,14 @@
-"""Ask the watched processes of the dump folder, on every host, where they stand. They go on running.
+"""Show where running processes stand, and whether they are stuck. They go on running.
 
-It shows each rank's step and rate, and names a rank that the others keep waiting for.
-The request and the answers travel through the dump folder, so no signal is sent and no ptrace right is needed.
-The exit status is 0 if all answered, 1 if one did not, is not watched or has a journal that cannot be read, and 2 if
-the request could not be written.
+A PID of this host may be any process: it and its descendants are read from outside, which needs the right to ptrace.
+Watched processes, on every host, are asked through the dump folder instead, which needs no right. Their answers also
+have each rank's rate, and name a rank that the others keep waiting for.
+The exit status is 0 if all were read or answered, 1 if one was not or a journal cannot be read, and 2 if the request
+could not be written.
 
 examples:
+  segvcatch snapshot 4121                        a hung job, by the pid of its launcher
   segvcatch snapshot                             every process that runs with --watch or SEGVCATCH_WATCH=1
-  segvcatch snapshot 4121 4122                   those with these pids, on any host
   segvcatch snapshot --dir /shared/dumps --job 881 --json
 """
 
@@ -26,11 +27,13 @@ from segvcatch._settings import Settings, parse_duration
 from segvcatch.cli import BAD_INPUT
 from segvcatch.cli.environment import option, settings
 from segvcatch.cli.folder_reading import SKIPPED, open_journals
+from segvcatch.cli.snapshot_outside import Outside
 from segvcatch.format.errors import UserError
 from segvcatch.format.times import seconds
 from segvcatch.jobs.failures import failure_of
 from segvcatch.jobs.filtering import matching
 from segvcatch.jobs.runs import sort_into_runs
+from segvcatch.outside.process_tree import with_descendants
 from segvcatch.phrases import count, listing
 from segvcatch.report.terminal import Line, join, wants_color, warn
 from segvcatch.report.triage.pace import Pace
@@ -38,7 +41,7 @@ from segvcatch.report.triage.running_jobs import RunningJob, running_jobs
 from segvcatch.stack.program import program
 from segvcatch.stack.stalls import duration
 from segvcatch.store.folder import find_dumps, may_be_over, with_spares
-from segvcatch.store.processes import exists
+from segvcatch.store.processes import exists, is_running
 from segvcatch.supervisor.asking import Asked, ask
 
 _PRUNE_SECONDS = 2
@@ -46,13 +49,15 @@ _NAMED_PROCESSES = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pids", nargs="*", type=int, metavar="PID", help="by default, all watched processes")
+    parser.add_argument(
+        "pids", nargs="*", type=int, metavar="PID", help="with its descendants (default: all watched processes)"
+    )
     parser.add_argument(
         "--job", action="append", default=[], metavar="ID", help="only this job, by the start of an id or a name"
     )
     parser.add_argument("--dir", metavar="FOLDER", help="the job's dump folder (default: SEGVCATCH_DIR)")
     parser.add_argument(
-        "--timeout", default="15s", metavar="DURATION", help="the longest wait for answers (default: 15s)"
+        "--timeout", default="15s", metavar="DURATION", help="the longest wait for a process (default: 15s)"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -68,26 +73,42 @@ def run(options: argparse.Namespace) -> int:
     living = _living(folder, warnings)
     for warning in warnings:
         warn(warning)
-    asked = [
-        one for one in (_of_jobs(living, options.job) if options.job else living) if not pids or one.record.pid in pids
-    ]
-    not_watched = sorted(set(pids) - {one.record.pid for one in asked})
+    living = _of_jobs(living, options.job) if options.job else living
+    not_watched = sorted(set(pids) - {one.record.pid for one in living})
+    local = [] if options.job else list(filter(exists, not_watched))
+    below = with_descendants(local) if local else []
+    asked = [one for one in living if not pids or one.record.pid in pids or (one.record.pid in below and _is_here(one))]
     hint = "start the job with `segvcatch run --watch` or SEGVCATCH_WATCH=1, and name its dump folder with --dir"
-    for pid in not_watched:
-        state = "is not watched" if exists(pid) else "does not run on this host, and is not watched on another"
-        warn(f"pid {pid} {state}: no journal in {folder} has it, so nothing was sent to it; {hint}")
+    if absent := sorted(set(not_watched) - set(local)):
+        state = (
+            "is no watched process of that job"
+            if options.job
+            else "does not run on this host, and is not watched on another"
+        )
+        for pid in absent:
+            warn(f"pid {pid} {state}: no journal in {folder} has it; {hint}")
     if not (asked or pids):
-        warn(f"no watched process{' of that job' * bool(options.job)} is running in {folder}; {hint}")
+        warn(f"no watched process{' of that job' * bool(options.job)} is running in {folder}; name a pid, or {hint}")
 
     failures = ask(asked, bool(pids or options.job), timeout)
     for failure in failures:
         warn(f"the request cannot be written: {failure}")
-    _print(asked, not_watched, options.json)
-    _prune(asked, chosen)
+    unwatched = [pid for pid in below if all(pid != one.record.pid for one in asked)]
+    outside = Outside(unwatched, local, folder, timeout)
+    _print(asked, outside, not_watched, options.json)
+    _prune([*(one.answer_path for one in asked), *outside.dumps], chosen)
     if failures:
         return BAD_INPUT
-    is_incomplete = not_watched or any(warning.startswith(SKIPPED) for warning in warnings)
-    return 0 if asked and not is_incomplete and all(one.state in ("answered", "ended") for one in asked) else 1
+    is_incomplete = absent or not outside.is_whole or any(warning.startswith(SKIPPED) for warning in warnings)
+    have_answered = all(one.state in ("answered", "ended") for one in asked)
+    return 0 if (asked or outside.dumps) and have_answered and not is_incomplete else 1
+
+
+def _is_here(one: Asked) -> bool:
+    record = one.record
+    return bool(
+        is_running(record.system_info.boot_id, record.process.pid_namespace, record.pid, record.process.start_ticks)
+    )
 
 
 def _living(folder: str, warnings: list[str]) -> list[Asked]:
@@ -111,7 +132,7 @@ def _of_jobs(living: list[Asked], wanted: list[str]) -> list[Asked]:
     return [one for one in living if one.record_path in paths]
 
 
-def _print(asked: list[Asked], not_watched: list[int], as_json: bool) -> None:
+def _print(asked: list[Asked], outside: Outside, not_watched: list[int], as_json: bool) -> None:
     missing = [one for one in asked if one.state in ("silent", "killed")]
     answered = [one for one in asked if one.state == "answered"]
     jobs, last_known = (
@@ -119,17 +140,20 @@ def _print(asked: list[Asked], not_watched: list[int], as_json: bool) -> None:
     )
     if as_json:
         paces = {path: pace for job in [*jobs, *last_known] for path, pace in job.pace.paces.items()}
+        stacks = [*((job.name, job.groups) for job in jobs), *((job.name, job.groups) for job in outside.jobs)]
         result = {
-            "processes": [_facts(one, paces) for one in asked],
+            "processes": [*(_facts(one, paces) for one in asked), *outside.process_facts()],
+            "verdicts": outside.verdicts(),
             "slow_ranks": sorted({one.rank for job in jobs for one in job.pace.slow}),
             "slow": [{"job": job.name, **asdict(one)} for job in jobs for one in job.pace.slow],
-            "groups": [{"job": job.name, **asdict(group)} for job in jobs for group in job.groups],
+            "groups": [{"job": name, **asdict(group)} for name, groups in stacks for group in groups],
             "groups_from_records": [{"job": job.name, **asdict(group)} for job in last_known for group in job.groups],
             "not_watched": not_watched,
         }
         print(json.dumps(result, indent=2))
-    elif asked:
-        print(join(_lines(asked, jobs, missing, last_known), wants_color(sys.stdout)))
+    elif asked or outside.dumps:
+        answers = _lines(asked, jobs, missing, last_known) if asked else []
+        print(join([*outside.lines(), *([[]] if asked and outside.dumps else []), *answers], wants_color(sys.stdout)))
 
 
 def _job_lines(jobs: list[RunningJob], with_pace: bool) -> list[Line]:
@@ -174,9 +198,9 @@ def _why_missing(one: Asked) -> str:
     return f"pid {record.pid}{rank} on {record.job.host} {what}; it was last recorded {age} ago."
 
 
-def _prune(asked: list[Asked], chosen: Settings) -> None:
+def _prune(paths: list[str | None], chosen: Settings) -> None:
     """No reporter follows an answer, so earlier snapshots make room here."""
-    answers = {one.answer_path for one in asked if one.answer_path}
+    answers = set(filter(None, paths))
     for folder in set(map(os.path.dirname, answers)):
         with contextlib.suppress(OSError):
             if may_be_over(folder, chosen.max_dumps, chosen.max_bytes):

@@ -1,12 +1,13 @@
 """Show a dump's stacks with names, lines and source, and what probably went wrong.
 
-The dump may be compressed, zipped, or pasted into other text. It is not changed unless --save is given.
-A library or debug file is used only if it is the very build that crashed.
+The dump may be compressed, zipped, or pasted into other text, or be a core file. It is not changed unless --save
+is given. A library or debug file is used only if it is the very build that crashed.
 
 examples:
   segvcatch symbolize                               the newest dump; of a watched run, its culprit's
   segvcatch symbolize --all dump.json               every frame of every thread
   segvcatch symbolize run.journal                   a journal's first failure; JOURNAL#ID names another
+  segvcatch symbolize --save core.4121              a core file, which is also saved as a small dump
   segvcatch symbolize --search wheels/ dump.json    a dump from a container that is gone
   segvcatch symbolize --markdown dump.json          a bug report to paste
   kubectl exec POD -- cat dump.json | segvcatch symbolize -
@@ -28,7 +29,7 @@ from segvcatch.pipeline import complete
 from segvcatch.report.progress import ProgressBar
 from segvcatch.report.terminal import wants_color, warn
 from segvcatch.store import reading
-from segvcatch.store.writing import save, to_json
+from segvcatch.store.writing import save, save_in, to_json
 from segvcatch.symbols.options import DEFAULT_CACHE_BYTES, Options
 
 _SCHEMES = ("https://", "http://", "file://")
@@ -44,7 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     }.items():
         output.add_argument(f"--{form}", dest="form", action="store_const", const=form, help=summary)
     parser.add_argument("--all", action="store_true", help="fold nothing: show every frame of every thread")
-    parser.add_argument("--save", action="store_true", help="also write the names and findings into DUMP")
+    parser.add_argument(
+        "--save",
+        action="store_true",
+        help="also write the names and findings into DUMP; of a core, write a dump here",
+    )
     places = parser.add_argument_group("finding symbols")
     places.add_argument(
         "--search",
@@ -70,9 +75,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     wanted = _symbol_options(options)
-    name, data = read_chosen_dump(options.dump)
+    name, data = read_chosen_dump(options.dump, wanted._replace(warn=warn))
     dump = reading.parse(data, name)
-    if options.save and (options.dump == "-" or not os.path.isfile(name) or not reading.is_plain(data)):
+    is_core = name in reading.converted
+    if options.save and not is_core and (options.dump == "-" or not os.path.isfile(name) or not reading.is_plain(data)):
         raise UserError(f"{name}: --save rewrites only a whole, plain JSON file; use --json and redirect the output")
     del data
     warnings: list[str] = []
@@ -83,7 +89,9 @@ def run(options: argparse.Namespace) -> int:
         complete(dump, wanted._replace(progress=bar.update, warn=warnings.append))
     for warning in dict.fromkeys(warnings):
         warn(warning)
-    if options.save:
+    if options.save and is_core:
+        warn(f"saved as {save_in(os.curdir, dump)}")
+    elif options.save:
         try:
             save(dump, os.path.realpath(name))
         except OSError as error:

@@ -1,8 +1,8 @@
 """Say why each job failed and which rank is to blame, and group many dumps by bug.
 
 It starts with a table, one line a job. The verdict and the stacks follow where there is only one, and with --job or
---all. It reads the dumps and journals at and below each place, and changes none. Dumps that are not symbolized yet get
-their function names from this machine's files, or from --search.
+--all. It reads the dumps, journals and core files at and below each place, and changes none. Dumps that are not
+symbolized yet get their function names from this machine's files, or from --search.
 
 With --notify, SEGVCATCH_NOTIFY_URL gets the verdict on each failed run that it has not had yet, and a
 correction of one that has changed. The exit status is 1 if a file cannot be read, or a verdict did not arrive.
@@ -48,7 +48,9 @@ _WIDTH = 120  # where there is no terminal
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("places", nargs="*", metavar="PLACE", help="a folder, a dump, a journal, or s3://BUCKET/PREFIX")
+    parser.add_argument(
+        "places", nargs="*", metavar="PLACE", help="a folder, a dump, a core, a journal, or s3://BUCKET/PREFIX"
+    )
     parser.add_argument("--since", metavar="WHEN", help="an age (90m, 12h, 7d) or a time in UTC (2026-03-01T06:00)")
     parser.add_argument(
         "--job", action="append", default=[], metavar="ID", help="this job in full, by the start of an id or a name"
@@ -77,7 +79,8 @@ def run(options: argparse.Namespace) -> int:
         raise UserError("--job is empty; give the start of an id or a name")
     in_full = any([options.job, options.all, options.json, options.html, options.notify])
     with few_collections():
-        result = triage(places, partial(complete, options=Options(search=options.search)), wanted, in_full=in_full)
+        finish = partial(complete, options=Options(search=options.search))
+        result = triage(places, finish, wanted, in_full=in_full, search=options.search)
     for line in join(gap_lines(result)).splitlines() if options.json or options.html else ():
         warn(line)
     if (options.job or options.user) and not result.rows:

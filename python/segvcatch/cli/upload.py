@@ -33,6 +33,7 @@ from segvcatch.format.job import identify
 from segvcatch.format.model import Dump
 from segvcatch.format.printable import printable
 from segvcatch.jobs.fingerprint import is_symbolized
+from segvcatch.outside.conversion import convert_cores
 from segvcatch.phrases import count
 from segvcatch.pipeline import complete
 from segvcatch.privacy.sending import mask
@@ -45,6 +46,7 @@ from segvcatch.store.reading import load
 from segvcatch.store.records import ended_well, is_child
 from segvcatch.store.sharing import is_colleagues
 from segvcatch.store.skimming import skim_file
+from segvcatch.symbols.options import Options
 
 ATTEMPTS = 5
 
@@ -66,6 +68,8 @@ def run(options: argparse.Namespace) -> int:
     paths = _chosen_paths(options.dumps, chosen)
     for path in filter(is_journal, set(paths) & set(options.dumps)):
         read_head(path)  # one that is named must be there
+    for error in convert_cores(options.dumps, Options()).values():
+        raise error
     journals, from_journals, files = _open(paths)
     if not (len(files) == 1 and options.dumps == files):  # one that is named alone is always sent
         _select(uploaders, journals, from_journals, files, options.dry_run)

@@ -34,6 +34,7 @@ from segvcatch.format.file_names import CALL_SUFFIX, READABLE_SUFFIXES, dump_of_
 from segvcatch.pipeline import complete
 from segvcatch.report.terminal import wants_color, warn
 from segvcatch.store import reading
+from segvcatch.store.folder import is_core_file
 from segvcatch.why.faults import Fault
 
 DEFAULT_RUNS, DEFAULT_TIME, DEFAULT_INPUTS = 60, "8m", 256 << 20
@@ -123,6 +124,7 @@ def _names_a_dump(words: list[str]) -> bool:
     return (
         bool(is_id)
         or os.path.isdir(words[0])
+        or is_core_file(words[0])
         or split_journal_path(words[0])[0].endswith((*READABLE_SUFFIXES, CALL_SUFFIX))
     )
 

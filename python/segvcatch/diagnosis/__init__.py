@@ -33,6 +33,8 @@ def diagnose(dump: Dump) -> None:
             dump.soft_errors.append(SoftError(_STAGE, f"the rule {name} failed: {error!r}"))
             return None
 
+    if dump.capture.source == "core" and not dump.crash_info.access:
+        dump.crash_info.access = attempt("of the access", lambda scene: scene.facts.decoded_access)
     symptom = attempt("of the symptom", lambda scene: classify(scene.facts)) or Symptom.NONE
     scene.symptom = symptom
     asked = (cause for cause in CAUSES if symptom & cause.explains)

@@ -136,6 +136,14 @@ class Facts:
         operands = self.instruction.operands if address is not None and self.instruction else []
         return next((each for each in operands if 0 <= (address or 0) - each.address < WIDEST_ACCESS), None)
 
+    @property
+    def decoded_access(self) -> str | None:
+        """Whether the fault was a "read" or a "write", by the instruction. A core does not record that."""
+        if self.address is None or not self.instruction:
+            return None
+        is_push = self.instruction.mnemonic in ("call", "push") and self.address == self.registers.get("rsp", 0) - 8
+        return "write" if is_push else self.operand.access if self.operand else None
+
     # Where it happened
 
     @cached_property

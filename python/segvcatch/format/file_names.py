@@ -28,6 +28,12 @@ _JOURNAL = _STEM + re.escape(JOURNAL_SUFFIX)
 _WRITER_BYTES = 4
 
 
+def stem_of(time: str, host: str, pid: int, own_id: str) -> str:
+    """`time` is as a dump has it."""
+    host = re.sub(r"[^A-Za-z0-9-]", "_", host.partition(".")[0][:HOST_CHARACTERS])
+    return STEM.format(time=re.sub("[-:]", "", time[:19]), host=host, pid=abs(pid), id=own_id[:ID_DIGITS])
+
+
 def pid_in_name(name: str) -> int | None:
     """The process that a dump's or record's file is named for, or None if segvcatch did not give it this name."""
     match = re.fullmatch(_DUMP, name)

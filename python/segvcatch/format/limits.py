@@ -6,6 +6,7 @@ MAX_VALUES = 24_000_000
 MAX_DEPTH = 64  # the format nests 7 deep
 MAX_JOURNAL_LINES = 1_000_000  # a recorder compacts its journal long before
 MAX_JOURNAL_DUMPS = 50_000  # its processes and their briefs, all of one host
+CORE_HEAD_BYTES = 1 << 20  # tell a core from other files, since they hold the first block of any compressed one
 MAX_DIGITS = 400  # of a number; Python 3.9 takes quadratic time to read a longer one
 
 

@@ -123,6 +123,7 @@ class Frame(Record):
     qualified_name: Optional[str] = sent(None)
     first_line: Optional[int] = sent(None)  # where the Python code object starts
     anchor: Optional[Address] = sent(None)  # a stack address within the native frame that runs this Python frame
+    names: list[str] = sent(list, Send.TEXT)  # in a core: some that the line's code uses, by which it is recognized
     locals: list[Local] = sent(list)  # of a native frame: its arguments
     # What the call or operator in progress was given, in order. Each is named as the source spells it, or not at all.
     operands: list[Local] = sent(list)
@@ -192,7 +193,8 @@ class Thread(Record):
     thread_name: Optional[str] = sent(None, Send.TEXT)  # Python's name for it, else the kernel's
     kernel_name: Optional[str] = sent(None, Send.TEXT)
     holds_gil: bool = sent(False)
-    # Where the registers came from: "crash", "itself", "ptrace", "signal", "proc" (PC and stack pointer) or "none".
+    # Where the registers came from: "crash", "itself", "ptrace", "signal", "core", "none", or "proc",
+    # which gives only the PC and the stack pointer.
     stopped_by: Optional[str] = sent(None)
     unwound: bool = sent(False)  # the native frames reach the thread's start
     stack_start: Optional[Address] = sent(None)  # the stack's mapping, lowest address first
@@ -655,7 +657,7 @@ class Process(Record):
     uid: Optional[int] = sent(None)
     command_line: list[str] = sent(list, Send.ARGUMENTS)
     working_directory: Optional[str] = sent(None)
-    armed_time: Optional[str] = sent(None)  # when segvcatch was imported
+    armed_time: Optional[str] = sent(None)  # when segvcatch was imported; from outside, when the process started
     fork: Optional[Fork] = sent(None)  # set in a child that was forked after the import
     limits: dict[str, Limit] = sent(dict)  # "stack", "as", "nofile", "nproc", "core", …
     environment: dict[str, str] = sent(dict, Send.VARIABLES)  # only the listed variables
@@ -750,6 +752,7 @@ class Capture(Record):
     """How the dump was made."""
 
     version: Optional[str] = sent(None)  # of segvcatch
+    source: Optional[str] = sent(None)  # "process" or "core" if it was made from outside, and lacks the next three
     collector: Optional[str] = sent(None)  # "process", or "handler" where no collector could run
     hooks: Optional[str] = sent(None)  # "on", "off" or "failed"
     memory_reader: Optional[str] = sent(None)  # "process_vm_readv" or "pipe"
@@ -791,7 +794,7 @@ class Dump(Record):
     position: Optional[Position] = sent(None)
     distributed: Optional[Distributed] = sent(None)
     progress: Optional[Progress] = sent(None)
-    watch: Optional[Watch] = sent(None)  # None unless the process was watched
+    watch: Optional[Watch] = sent(None)  # None unless the process was watched, if only for a moment from outside
     hunt: Optional[Hunt] = sent(None)  # None unless the process ran under `segvcatch hunt`
     saved_call: Optional[SavedCall] = None  # added by the reporter
     breadcrumbs: list[Breadcrumb] = sent(list)  # oldest first

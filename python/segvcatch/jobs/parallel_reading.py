@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from segvcatch.format.errors import DumpError, UserError
 from segvcatch.jobs.results import Unreadable
-from segvcatch.store import bucket
+from segvcatch.store import bucket, reading
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ def _process_pool(dumps: int) -> Iterator[Executor | None]:
     try:
         # A forked worker would share our connections to S3, and the progress bar's locks.
         context = multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(min(cores, _MAX_PROCESSES), context, _start_worker)
+        pool = ProcessPoolExecutor(min(cores, _MAX_PROCESSES), context, _start_worker, (reading.converted,))
     except (OSError, NotImplementedError):  # no /dev/shm for its semaphores
         yield None
         return
@@ -95,6 +95,7 @@ def few_collections() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
-def _start_worker() -> None:
+def _start_worker(converted: dict[str, bytes]) -> None:
+    reading.converted.update(converted)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends the pool

@@ -29,7 +29,7 @@ from segvcatch.store import bucket
 from segvcatch.store.journal_head import JournalHead, read_head
 from segvcatch.store.journals import CUT_OFF, read_journal
 from segvcatch.store.liveness import latest_copies, running_journals
-from segvcatch.store.reading import read_bytes
+from segvcatch.store.reading import converted, read_bytes
 from segvcatch.store.skimming import skim
 
 T = TypeVar("T")
@@ -37,6 +37,7 @@ Versions = frozenset[tuple[str, str]]
 _FileKey = tuple[int, str]  # the pid and the start of the id, as a dump's name has them
 
 _DUMPS_IN_A_JOURNAL = 16  # as of a host with eight ranks
+_CORE_WRITING_SECONDS = 600
 _MANY_JOURNALS = 64  # among these, only a host with trouble of its own has its memory read in full
 
 
@@ -106,7 +107,7 @@ def scan_all(
     rest = [path for path, key in keys.items() if key not in covered]
     advance(len(paths) - len(heads) - len(rest))
     scanned += _readable(read_all(_scan_file, rest, advance, is_brief=True).values(), unreadable)
-    return _without_copies(scanned)
+    return _without_copies(_without_cores_of_dumps(scanned))
 
 
 def _scan_journals(
@@ -166,7 +167,7 @@ def _scan_journal(stacks: dict[object, Stack], is_one_of_many: bool, is_running:
         decoder = StackDecoder(stacks, few_samples=is_one_of_many and not idle_children)
         journal.decode = decoder.decode
         dumps = journal.dumps(is_running, idle_children)
-        return [_scanned(dump, decoder.failure_of_last(dump, path)) for path, dump in dumps]
+        return [scanned_of(dump, decoder.failure_of_last(dump, path)) for path, dump in dumps]
 
     dumps = scan(False) if journal.may_have_ranks else []
     if _needs_idle_children([one.failure for one in dumps]):
@@ -200,10 +201,10 @@ def _needs_idle_children(failures: list[Failure]) -> bool:
 
 def _scan_file(path: str) -> Scanned:
     dump = skim(read_bytes(path), path, brief=True)
-    return _scanned(dump, failure_of(dump, path))
+    return scanned_of(dump, failure_of(dump, path))
 
 
-def _scanned(dump: Dump, failure: Failure) -> Scanned:
+def scanned_of(dump: Dump, failure: Failure) -> Scanned:
     kind, job, path = dump.event.kind, dump.job, failure.path
     signal = "SIGKILL" if path.endswith(RECORD_SUFFIX) else "" if kind in ("exception", "exited") else failure.signal
     crash = Crash(path, dump.id, dump.time, failure.fingerprint or "", signal, dump.pid, job.host, kind=kind)
@@ -212,6 +213,19 @@ def _scanned(dump: Dump, failure: Failure) -> Scanned:
     thread = (calling_thread(dump) or dump.crashed) if dump.is_crash else None
     place = place_of(own_frames(thread.frames)) if thread else ""
     return Scanned(crash, failure, job, versions_of(dump), is_symbolized(dump), program(dump), user(dump), place)
+
+
+def _without_cores_of_dumps(scanned: list[Scanned]) -> list[Scanned]:
+    """An armed process may leave both. The core is written next, and has the time at which that was done."""
+    if not converted:
+        return scanned
+    crashes = [one.failure for one in scanned if one.crash.kind == "crash" and one.crash.path not in converted]
+
+    def has_dump(core: Failure) -> bool:
+        alike = (one for one in crashes if (one.pid, one.rank) == (core.pid, core.rank))
+        return any(-1 < core.time - one.time < _CORE_WRITING_SECONDS for one in alike)
+
+    return [one for one in scanned if not (one.crash.path in converted and has_dump(one.failure))]
 
 
 def _without_copies(scanned: Iterable[Scanned]) -> list[Scanned]:

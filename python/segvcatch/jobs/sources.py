@@ -24,7 +24,7 @@ def find(places: Iterable[str]) -> tuple[list[str], list[Unreadable]]:
         if bucket.is_url(place):
             found += _objects(place)
         elif os.path.isdir(place):
-            found += find_dumps(place, note)
+            found += find_dumps(place, note, with_cores=True)
         elif os.path.lexists(split_journal_path(place)[0]):
             found.append(place)
         else:

@@ -10,8 +10,8 @@ import struct
 import time
 from typing import Any
 
+from segvcatch.outside.process_tree import stat_fields
 from segvcatch.supervisor import cgroup
-from segvcatch.supervisor.process_tree import stat_fields
 
 _STATE, _FLAGS, _START_TICKS, _EXIT_CODE = 0, 6, 19, 49  # among the fields of /proc/PID/stat that follow the name
 _IS_DYING = 0x4 | 0x400  # PF_EXITING, PF_SIGNALED

@@ -12,9 +12,9 @@ from segvcatch.delivery import torchrun
 from segvcatch.format.codec import encode
 from segvcatch.format.model import Dump, Module
 from segvcatch.format.times import seconds
+from segvcatch.outside.surroundings import add_surroundings
 from segvcatch.recorder.processes import put_identity, put_place
 from segvcatch.recorder.steps import StepHistory
-from segvcatch.recorder.surroundings import add_surroundings
 from segvcatch.stack.context import current_step
 from segvcatch.store.reading import Document, from_document, read_bytes, read_document
 from segvcatch.store.skimming import skim

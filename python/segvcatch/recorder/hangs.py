@@ -12,13 +12,13 @@ from functools import cache, partial
 
 from segvcatch.format.journal import Stalls
 from segvcatch.jobs.main_stack import MainStack, main_stack_of
-from segvcatch.recorder import proc_waits
+from segvcatch.outside import proc_waits
+from segvcatch.outside.process_tree import children_by_parent, descendants
 from segvcatch.recorder.loop import Loop
 from segvcatch.recorder.peers import Peers
 from segvcatch.recorder.processes import Process, Processes, Status
 from segvcatch.recorder.storage import Storage
 from segvcatch.supervisor import unwatched
-from segvcatch.supervisor.process_tree import children_by_parent, descendants
 
 _Tree = Callable[[], dict[int, list[int]]]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -31,9 +30,7 @@ def _header(run: str) -> dict[str, Any]:
 
 
 def _file_name(header: dict[str, Any]) -> str:
-    host = re.sub("[^A-Za-z0-9-]", "_", header["host"].partition(".")[0][: file_names.HOST_CHARACTERS])
-    moment, short_id = re.sub("[-:]", "", header["time"][:19]), header["id"][: file_names.ID_DIGITS]
-    return file_names.STEM.format(time=moment, host=host, pid=header["pid"], id=short_id) + file_names.JOURNAL_SUFFIX
+    return file_names.stem_of(header["time"], header["host"], header["pid"], header["id"]) + file_names.JOURNAL_SUFFIX
 
 
 class Journal:

@@ -19,13 +19,13 @@ from segvcatch.format.errors import DumpError
 from segvcatch.format.job import RECORDER_NAME
 from segvcatch.format.limits import Unreadable
 from segvcatch.format.variables import SLURM_JOB
+from segvcatch.outside.process_tree import parent_of
 from segvcatch.recorder.crash_reports import CrashReports
 from segvcatch.recorder.farewells import Farewells
 from segvcatch.recorder.loop import Loop
 from segvcatch.recorder.packets import BadPacket, Connection, Packet
 from segvcatch.recorder.processes import Process
 from segvcatch.recorder.run import Run
-from segvcatch.supervisor.process_tree import parent_of
 
 _PR_SET_NAME = 15
 _BUSY_SECONDS = 0.05  # between two looks at what is under way

@@ -15,6 +15,7 @@ from segvcatch.stack.process_groups import group_state
 
 _WITHHELD = {"memory": "raw memory", "local_values": "the values of locals"}
 
+_SOURCES = {"core": "a core file, whose time is given", "process": "the running process, read from outside"}
 _GROUPS = 8
 
 
@@ -47,6 +48,7 @@ def run_details(dump: Dump) -> list[tuple[str, str]]:
     devices = dump.process.environment.get("CUDA_VISIBLE_DEVICES")
     return _present(
         ("Time", clock(dump.time) + " UTC" if dump.time else ""),
+        ("Made from", _SOURCES.get(dump.capture.source or "", "")),
         ("Command", clip(shlex.join(dump.process.command_line), 1000)),
         ("Directory", dump.process.working_directory or ""),
         ("Job", _join(job.scheduler_id, _join(job.launcher, job.id, by=" "), local_rank, restart)),

@@ -9,7 +9,7 @@ from segvcatch.phrases import clip, count
 from segvcatch.stack.exceptions import exception_line, failing_chain, fatal_chain, uncaught_chain
 from segvcatch.stack.places import main_thread, place
 from segvcatch.stack.signals import ending_signal
-from segvcatch.stack.stalls import cpu_share, duration, stall_seconds
+from segvcatch.stack.stalls import cpu_share, duration, has_moved, stall_seconds
 from segvcatch.stack.wait_chains import follow_waits
 
 _TITLES = {"terminated": "Signal", "hang": "Hang", "snapshot": "Snapshot", "exited": "Exit"}
@@ -31,7 +31,7 @@ def title(dump: Dump) -> str:
 def is_own_snapshot(dump: Dump) -> bool:
     """Whether the program called `segvcatch.snapshot()`, so that the event's thread is the one that did."""
     thread = dump.event_thread
-    by_sensor = dump.event.request or (dump.watch and thread and thread.stopped_by != "itself")
+    by_sensor = dump.event.request or dump.capture.source or (dump.watch and thread and thread.stopped_by != "itself")
     return dump.event.kind == "snapshot" and not by_sensor
 
 
@@ -86,6 +86,8 @@ def description(dump: Dump) -> str:
         text = f"Progress came back after more than {duration(seconds or 0)}. In the dump from then, {where}."
     elif seconds:
         text = f"No progress for {duration(seconds)}{' when it was last seen' * (kind == 'killed')}: {where}."
+    elif has_moved(dump):
+        text = f"It is working: it made progress while it was looked at, and {where}."
     elif kind == "killed":
         text = f"In its last state{_state_age(dump)}, {where}."
     else:
@@ -128,6 +130,8 @@ def details(dump: Dump) -> list[tuple[str, str]]:
         sign = "call of set_context, context or breadcrumb" if progress.by == "calls" else "change of its Python frames"
         sign = "sign of progress" if dump.watch else sign
         parts = [f"{duration(progress.stalled_ms / 1000)} since the last {sign}"]
+        if dump.capture.source and not has_moved(dump):
+            parts = [f"none in the {duration(progress.stalled_ms / 1000)} that it was looked at"]
         if (share := cpu_share(dump)) is not None and progress.stalled_ms >= 1000:
             parts[0] += f", at {share:.0%} of a core"
         if progress.step_ms is not None and progress.by == "calls":

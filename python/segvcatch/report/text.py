@@ -94,11 +94,11 @@ def log_report(dump: Dump, path: str | os.PathLike[str], color: bool = False) ->
     room = LOG_LINES - len(head) - len(tail)
     raised = brief_exception_lines(dump, room, said=" ".join([verdict(dump), *evidence]))
     room -= len(raised)
-    stacks = [] if uncaught_chain(dump) else _log_stacks(dump, room - len(brief_block_lines(dump, room * 3 // 5)))
+    stacks = [] if uncaught_chain(dump) else brief_stacks(dump, room - len(brief_block_lines(dump, room * 3 // 5)))
     return join(head + brief_block_lines(dump, room - len(stacks)) + stacks + raised + tail, color)
 
 
-def _log_stacks(dump: Dump, budget: int) -> list[Line]:
+def brief_stacks(dump: Dump, budget: int) -> list[Line]:
     """The stack of the event's thread, after those that may have called in. Each has a blank line and a title."""
     if not (thread := dump.event_thread):
         return _missing_thread(dump)
@@ -120,6 +120,10 @@ def _log_stacks(dump: Dump, budget: int) -> list[Line]:
 
 def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, color: bool = False) -> str:
     """Every thread and every finding. With `unfold`, every frame, library and register as well."""
+    return join(report_lines(dump, path, unfold), color)
+
+
+def report_lines(dump: Dump, path: str | os.PathLike[str], unfold: bool = False) -> list[Line]:
     lines: list[Line] = [[("segvcatch: ", "strong"), (headline(dump, with_context=False), _emphasis(dump))], BLANK]
     lines += _facts([("Dump", os.fspath(path)), *run_details(dump), *versions(dump)])
     lines += _labelled("Last events", [breadcrumb_text(crumb) for crumb in dump.breadcrumbs])
@@ -153,7 +157,7 @@ def full_report(dump: Dump, path: str | os.PathLike[str], unfold: bool = False, 
         title, *reasons = _reasons(finding, quotes.evidence(dump, finding), sentences(finding.advice))
         meaning = [] if is_verdict(dump, finding) else [finding.summary]
         lines += [BLANK, title, *_labelled("Meaning", meaning), *reasons]
-    return join([*lines, BLANK, *_answer(dump)], color)
+    return [*lines, BLANK, *_answer(dump)]
 
 
 def _answer(dump: Dump) -> list[Line]:

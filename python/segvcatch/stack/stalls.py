@@ -30,9 +30,16 @@ def stall_seconds(dump: Dump) -> float | None:
     if kind not in STALL_EVENTS or (dump.is_crash and not is_aborted) or not progress or (watch and watch.idle):
         return None
     seconds = progress.stalled_ms / 1000
+    if dump.capture.source == "process":
+        return None if has_moved(dump) or (watch and watch.serving) else seconds
     signal = "SIGKILL" if kind == "killed" else ending_signal(dump)
     least = shortest_stall(progress.step_ms, progress.longest_step_ms, signal)
     return seconds if seconds >= min(least, limit or math.inf) else None
+
+
+def has_moved(dump: Dump) -> bool:
+    """Whether a process that was read from outside made progress while it was looked at."""
+    return dump.capture.source == "process" and bool(dump.progress and dump.progress.steps)
 
 
 def shortest_stall(step_ms: int | None, longest_step_ms: int | None, signal: str, *, peers_wait: bool = False) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Callable
 
@@ -18,11 +19,12 @@ from segvcatch.format.file_names import (
     is_journal_name,
     is_partial_name,
 )
+from segvcatch.format.limits import CORE_HEAD_BYTES
 
 _ROOM_FOR_A_DUMP = 1 << 20
 
 
-def find_dumps(folder: str, on_error: Callable[[OSError], object] | None = None) -> list[str]:
+def find_dumps(folder: str, on_error: Callable[[OSError], object] | None = None, with_cores: bool = False) -> list[str]:
     """The paths of the files at and below `folder` that may be dumps or journals, by name. A missing one has none.
 
     Hidden subfolders and links to folders are not entered. `on_error` hears of each subfolder that cannot be listed.
@@ -40,7 +42,27 @@ def find_dumps(folder: str, on_error: Callable[[OSError], object] | None = None)
     for parent, subfolders, names in os.walk(folder, onerror=note):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         found += (os.path.join(parent, name) for name in sorted(names) if name.endswith(READABLE_SUFFIXES))
+        if with_cores:
+            found += filter(is_core_file, (os.path.join(parent, name) for name in sorted(names) if _may_be_core(name)))
     return found
+
+
+def _may_be_core(name: str) -> bool:
+    """The kernel's pattern for the name is free, but nearly always has that word or the pid."""
+    return bool(re.search(r"core|\d{2}$|\.(dump|zst)$", name, re.IGNORECASE))
+
+
+def is_core_file(path: str) -> bool:
+    """One that may not be opened counts by its name, so that its reader says why."""
+    if path.endswith(READABLE_SUFFIXES) or not os.path.isfile(path):
+        return False
+    from segvcatch.store.unpacking import starts_core
+
+    try:
+        with open(path, "rb") as file:
+            return starts_core(file.read(CORE_HEAD_BYTES))
+    except OSError:
+        return os.path.basename(path).partition(".")[0] == "core"
 
 
 def dumps_in(*folders: str, on_error: Callable[[OSError], object] | None = None) -> list[str]:

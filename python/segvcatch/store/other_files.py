@@ -41,10 +41,14 @@ def is_foreign(path: str, reason: str) -> bool:
     return "not a segvcatch dump: " in reason and not is_dump_name(os.path.basename(path).removesuffix(".gz"))
 
 
+def is_core(head: bytes) -> bool:
+    return head.startswith(b"\x7fELF") and _ET_CORE in head[16:18]
+
+
 def binary_kind(head: bytes) -> Unreadable | None:
     """What a file is, if its first bytes tell."""
-    if head.startswith(b"\x7fELF") and _ET_CORE in head[16:18]:
-        return _is(f"a core file; open it with gdb or pystack, or {_RUN_AGAIN}")
+    if is_core(head):
+        return _is("a core file; `segvcatch symbolize --save CORE` makes a dump of one that is in no archive")
     return next((_is(kind) for magic, kind in _BY_MAGIC.items() if head.startswith(magic)), None)
 
 

@@ -7,7 +7,7 @@ import json
 import math
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, BinaryIO
 
@@ -22,6 +22,11 @@ from segvcatch.privacy.dump_masking import mask_dump
 from segvcatch.store import bucket
 
 Document = dict[str, Any]
+# Makes a dump of a core, given its first bytes, the stream of the rest, and its name.
+CoreReader = Callable[[bytes, BinaryIO, str], bytes]
+
+# The dumps that a command has made of cores, by the core's path.
+converted: dict[str, bytes] = {}
 
 # In a short text, looking for a run of too many digits is quicker than checking each number.
 _SHORT_TEXT = 1 << 20
@@ -57,9 +62,11 @@ def as_dump_errors(name: str) -> Iterator[None]:
         raise DumpError(f"{name}: there is not enough memory to read it") from None
 
 
-def read_bytes(path: str | os.PathLike[str]) -> bytes:
+def read_bytes(path: str | os.PathLike[str], read_core: CoreReader | None = None) -> bytes:
     """The bytes of a file or of an object in S3, or of the dump that JOURNAL#ID names."""
     name = os.fspath(path)
+    if name in converted:
+        return converted[name]
     with as_dump_errors(name):
         if "\0" in name:
             raise Unreadable("a path cannot hold a null character")
@@ -70,9 +77,9 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
             return to_bytes(read_journal(journal).find(dump_id), name)
         if bucket.is_url(name):
             with bucket.open_object(name) as (body, size):
-                return read_stream(body, name, size)
+                return read_stream(body, name, size, read_core)
         with open_file(name) as file:
-            return read_stream(file, name, os.fstat(file.fileno()).st_size)
+            return read_stream(file, name, os.fstat(file.fileno()).st_size, read_core)
 
 
 def to_bytes(dump: Dump, name: str) -> bytes:
@@ -94,12 +101,18 @@ def open_file(name: str) -> Iterator[BinaryIO]:
         yield file
 
 
-def read_stream(stream: BinaryIO, name: str, size: int = 0) -> bytes:
+def read_stream(stream: BinaryIO, name: str, size: int = 0, read_core: CoreReader | None = None) -> bytes:
     """All of `stream`, within the limit. `size` is how much it holds, if that is known."""
     with as_dump_errors(name):
         chunks: list[bytes] = []
         total = 0
-        while chunk := stream.read(1 << 16 if not chunks else 1 << 22):
+        while chunk := stream.read(1 << 22 if chunks else limits.CORE_HEAD_BYTES if read_core else 1 << 16):
+            if read_core and not chunks and not chunk.startswith(b"{"):
+                from segvcatch.store.unpacking import starts_core
+
+                if starts_core(chunk):
+                    converted[name] = read_core(chunk, stream, name)
+                    return converted[name]
             chunks.append(chunk)
             total += len(chunk)
             if max(size, total) > limits.MAX_BYTES or chunks[0].startswith(b"\x7fELF"):

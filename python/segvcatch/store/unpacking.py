@@ -7,12 +7,12 @@ import importlib
 import io
 import sys
 from collections.abc import Iterator
-from typing import IO, Callable
+from typing import IO, Any, Callable
 
 from segvcatch.format import limits
 from segvcatch.format.file_names import JOURNAL_SUFFIX
 from segvcatch.format.limits import Unreadable
-from segvcatch.store.other_files import binary_kind
+from segvcatch.store.other_files import binary_kind, is_core
 
 ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 MAX_LAYERS = 4  # a gzipped dump in a .tar.gz in a .zip
@@ -39,11 +39,45 @@ def unpack(data: bytes) -> bytes:
     raise Unreadable(f"it is packed in more than {MAX_LAYERS} layers, the limit for a dump")
 
 
+def starts_core(head: bytes) -> bool:
+    """Whether a file that starts so is a core, plain or compressed."""
+    with contextlib.suppress(Unreadable):
+        return is_core(next(unpacked_chunks(head, io.BytesIO()), b""))
+    return False
+
+
+def unpacked_chunks(head: bytes, rest: IO[bytes]) -> Iterator[bytes]:
+    """What a file holds, compressed or not, of which `head` has been read already. It may be of any size."""
+    stream = io.BufferedReader(_Rejoined(head, rest))
+    try:
+        yield from _chunks(lambda: _decompress(head, stream))
+    except MemoryError:
+        raise
+    except Exception as error:  # each format has errors of its own
+        raise Unreadable(f"it is compressed, and cannot be unpacked: {error}") from None
+
+
+class _Rejoined(io.RawIOBase):
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _decompress(head: bytes, stream: IO[bytes]) -> IO[bytes]:
+    name = next((name for magic, name in _MODULES.items() if head.startswith(magic)), None)
+    return importlib.import_module(name).open(stream) if name else stream
+
+
 def _opener(data: bytes) -> Opener | None:
-    for magic, name in _MODULES.items():
-        if data.startswith(magic):
-            module = importlib.import_module(name)
-            return lambda: module.open(io.BytesIO(data))
+    if data.startswith(tuple(_MODULES)):
+        return lambda: _decompress(data, io.BytesIO(data))
     if data.startswith(b"PK\x03\x04"):
         import zipfile
 

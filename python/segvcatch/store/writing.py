@@ -10,9 +10,9 @@ import os
 from segvcatch.format import limits
 from segvcatch.format.codec import encode
 from segvcatch.format.errors import DumpError
-from segvcatch.format.file_names import partial_path
+from segvcatch.format.file_names import SUFFIX, partial_path, stem_of
 from segvcatch.format.model import Dump
-from segvcatch.store.sharing import is_colleagues, share
+from segvcatch.store.sharing import is_colleagues, make_folders, share
 
 _CANNOT_RENAME = (errno.ENOSYS, errno.EOPNOTSUPP)  # as on Mountpoint for S3
 
@@ -34,6 +34,17 @@ def save(dump: Dump, path: str | os.PathLike[str]) -> None:
     except limits.Unreadable as error:
         raise DumpError(f"{os.fspath(path)} is left as it was, since with the names {error}") from None
     replace_file(path, text.encode(), for_group=True)
+
+
+def save_in(folder: str, dump: Dump) -> str:
+    """Write `dump` there under the name that the capture would give it, and return its path. Raises DumpError."""
+    path = os.path.join(folder, stem_of(dump.time, dump.job.host or "unknown", dump.pid, dump.id) + SUFFIX)
+    try:
+        make_folders(folder)
+        save(dump, path)
+    except OSError as error:
+        raise DumpError(f"{path} cannot be written: {error.strerror}") from None
+    return path
 
 
 def replace_file(path: str | os.PathLike[str], data: bytes, *, for_group: bool = False) -> None:

@@ -8,8 +8,8 @@ import re
 import socket
 from pathlib import Path
 
+from segvcatch.outside.process_tree import children_by_parent, descendants
 from segvcatch.report.terminal import warn
-from segvcatch.supervisor.process_tree import children_by_parent, descendants
 
 VARIABLE = "SEGVCATCH_SUPERVISOR"  # read by startup/_segvcatch_auto.py
 _INTERPRETER = re.compile(rb"/(lib)?python[\d.]*[dmt]*(\.so[\d.]*)?$", re.MULTILINE)

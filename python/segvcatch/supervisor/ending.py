@@ -8,8 +8,8 @@ import signal
 import time
 from collections.abc import Collection, Iterable
 
+from segvcatch.outside.process_tree import children_by_parent, descendants
 from segvcatch.store.processes import process_status
-from segvcatch.supervisor.process_tree import children_by_parent, descendants
 from segvcatch.supervisor.unwatched import is_remote_launcher
 
 PAUSE_SECONDS = 0.1  # between two calls of `advance`

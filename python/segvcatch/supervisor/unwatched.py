@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from segvcatch.supervisor.process_tree import children_by_parent, descendants, stat_fields
+from segvcatch.outside.process_tree import children_by_parent, descendants, stat_fields
 
 _CPU_TICKS = slice(11, 15)  # its own, and those of the children that it has reaped
 _BUSY_SHARE = 0.05  # of a core. A tracker takes about a fifth of that

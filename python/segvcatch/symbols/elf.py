@@ -142,14 +142,7 @@ class Elf:
     def _build_id_in(self, offset: int, size: int, alignment: int) -> str | None:
         if offset + size > self.size:
             return None
-        notes, position, mask = self.read(offset, min(size, MAX_NOTE_BYTES)), 0, 7 if alignment == 8 else 3
-        while position + 12 <= len(notes):
-            name_size, value_size, kind = struct.unpack_from("<III", notes, position)
-            value = (position + 12 + name_size + mask) & ~mask
-            if kind == NT_GNU_BUILD_ID and notes[position + 12 : position + 12 + name_size] == b"GNU\0":
-                return notes[value : value + value_size].hex()
-            position = (value + value_size + mask) & ~mask
-        return None
+        return build_id_in(self.read(offset, min(size, MAX_NOTE_BYTES)), alignment)
 
     @cached_property
     def content_id(self) -> str | None:
@@ -206,6 +199,17 @@ class Elf:
         except lzma.LZMAError:
             raise BrokenFile("its .gnu_debugdata is damaged") from None
         return Elf(io.BytesIO(data), self.path)
+
+
+def build_id_in(notes: bytes, alignment: int) -> str | None:
+    position, mask = 0, 7 if alignment == 8 else 3
+    while position + 12 <= len(notes):
+        name_size, value_size, kind = struct.unpack_from("<III", notes, position)
+        value = (position + 12 + name_size + mask) & ~mask
+        if kind == NT_GNU_BUILD_ID and notes[position + 12 : position + 12 + name_size] == b"GNU\0":
+            return notes[value : value + value_size].hex()
+        position = (value + value_size + mask) & ~mask
+    return None
 
 
 def open_elf(path: str, deadline: float | None = None) -> Elf | None:

@@ -9,6 +9,7 @@ import os
 import posixpath
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Callable
 
 from segvcatch.format.model import Module
@@ -134,6 +135,22 @@ class Finder:
                 library.add_if_matching(self._servers.fetch(build_id, "executable", module.filename), matches)
         library.supplement = self._supplement(library)
         return library
+
+    def find_code(self, module: Module, matches: Callable[[Elf], bool]) -> Elf | None:
+        """The first file that `matches` and holds the module's code."""
+        library, build_id, name = Library(module), _valid_build_id(module.code_id), posixpath.basename(module.path)
+
+        def has_code(elf: Elf) -> bool:
+            return matches(elf) and (".text" in elf.named or not elf.named)
+
+        for path in chain([module.path], self.places.files_named(name), self._by_build_id(build_id)):
+            self._try_paths(library, [path], has_code)
+            if library.files:
+                return library.files[0]
+        self._try_wheels(library, name, has_code)
+        if build_id and self.options.debuginfod and not library.files:
+            library.add_if_matching(self._servers.fetch(build_id, "executable", module.filename), has_code)
+        return next(iter(library.files), None)
 
     def _try_paths(self, library: Library, paths: Iterable[str], matches: Callable[[Elf], bool]) -> None:
         for path in paths:

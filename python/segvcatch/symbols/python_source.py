@@ -7,8 +7,10 @@ import posixpath
 import re
 import struct
 import zlib
+from collections.abc import Sequence
 
 from segvcatch.format.model import Dump, Frame, Source
+from segvcatch.format.times import seconds
 from segvcatch.symbols.files import is_local, read_regular, status_of
 from segvcatch.symbols.search import Places
 from segvcatch.symbols.source_files import PYTHON_SUFFIXES, Text, copies
@@ -24,16 +26,36 @@ def quote_python(dump: Dump, *places: Places) -> None:
                 frames_by_file.setdefault(frame.file, []).append(frame)
     for source in dump.sources:
         frames = frames_by_file.pop(source.path, [])
-        if source.crc32 is None or all(frame.source_line for frame in frames):
+        if all(frame.source_line for frame in frames):
             continue
-        path = posixpath.join(dump.process.working_directory or "", source.path)
-        for _, data in copies(path, PYTHON_SUFFIXES, *places):
-            if len(data) == source.size and zlib.crc32(data) == source.crc32:
-                text = Text(data)
-                if _is_what_was_loaded(dump, source, path, text, frames):
-                    for frame in frames:
-                        frame.source_line = frame.source_line or text.line(frame.line)
-                break
+        find = _find_by_names if dump.capture.source == "core" else _find_by_checksum
+        if text := find(
+            dump, source, posixpath.join(dump.process.working_directory or "", source.path), frames, places
+        ):
+            for frame in frames:
+                frame.source_line = frame.source_line or text.line(frame.line)
+
+
+def _find_by_checksum(
+    dump: Dump, source: Source, path: str, frames: list[Frame], places: Sequence[Places]
+) -> Text | None:
+    for _, data in copies(path, PYTHON_SUFFIXES, *places) if source.crc32 is not None else ():
+        if len(data) == source.size and zlib.crc32(data) == source.crc32:
+            text = Text(data)
+            return text if _is_what_was_loaded(dump, source, path, text, frames) else None
+    return None
+
+
+def _find_by_names(dump: Dump, source: Source, path: str, frames: list[Frame], places: Sequence[Places]) -> Text | None:
+    """A core has no checksum. Each line must hold a name that its code uses, and the job's own file be no newer."""
+    for found, data in copies(path, PYTHON_SUFFIXES, *places):
+        if found == path and not ((status := status_of(path)) and status.st_mtime <= (seconds(dump.time) or 0)):
+            continue
+        text = Text(data)
+        fits = [any(name in (text.line(one.line) or "") for name in one.names) for one in frames if one.names]
+        if fits and all(fits) and _defines_all(text, frames):
+            return text
+    return None
 
 
 def _is_what_was_loaded(dump: Dump, source: Source, path: str, text: Text, frames: list[Frame]) -> bool:
@@ -43,10 +65,15 @@ def _is_what_was_loaded(dump: Dump, source: Source, path: str, text: Text, frame
     if source.path == _main_script(dump):
         return False  # it was loaded before segvcatch was
     same_as_compiled = _matches_bytecode(path, dump.python.version or "")
-    named = {(frame.function, frame.first_line) for frame in frames if not (frame.function or "<").startswith("<")}
-    if same_as_compiled is False or not (named or same_as_compiled):
-        return False
-    return all(_defines(text, function or "", first_line or 0) for function, first_line in named)
+    return same_as_compiled is not False and bool(_functions(frames) or same_as_compiled) and _defines_all(text, frames)
+
+
+def _functions(frames: list[Frame]) -> set[tuple[str, int]]:
+    return {(one.function, one.first_line or 0) for one in frames if one.function and not one.function.startswith("<")}
+
+
+def _defines_all(text: Text, frames: list[Frame]) -> bool:
+    return all(_defines(text, *function) for function in _functions(frames))
 
 
 def _main_script(dump: Dump) -> str | None:

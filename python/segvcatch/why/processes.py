@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import IO
 
+from segvcatch.outside.process_tree import children_by_parent, descendants, stat_fields
 from segvcatch.supervisor.child_process import die_with_parent
-from segvcatch.supervisor.process_tree import children_by_parent, descendants, stat_fields
 from segvcatch.why import landlock, namespaces
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

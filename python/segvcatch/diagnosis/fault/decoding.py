@@ -11,6 +11,10 @@ from segvcatch.diagnosis.fault.cpu_features import arm_features, x86_features
 
 _WORD = (1 << 64) - 1
 _TRAPS = ("ud0", "ud1", "ud2", "ud2b", "int3", "int1", "hlt", "brk", "udf")
+_ARM_UPDATES = ("ldadd", "ldclr", "ldeor", "ldset", "ldsm", "ldum", "cas", "swp")
+# What an instruction does to its first operand, in Intel's order.
+_X86_READS = ("cmp", "test", "push", "call", "jmp", "div", "idiv", "mul", "imul", "bt", "fld", "fild")
+_X86_WRITES = ("mov", "vmov", "stos", "set", "add", "sub", "inc", "dec", "and", "or", "xor", "xadd", "xchg", "cmpxchg")
 _BRANCHES = ("call", "jmp", "blr", "br")
 
 
@@ -23,6 +27,7 @@ class Operand(NamedTuple):
     size: int
     index_register: str | None
     scale: int
+    access: str | None = None  # "read" or "write"
 
     @property
     def is_misaligned_vector(self) -> bool:
@@ -97,4 +102,16 @@ def _memory(found: Any, operand: Any, registers: Mapping[str, int], is_arm: bool
     scale = 1 << operand.shift.value if is_arm else memory.scale
     base_value = registers[base] if base else None
     address = (base_value or 0) + (registers[index] * scale if index else 0) + memory.disp
-    return Operand(address & _WORD, base, base_value, 0 if is_arm else operand.size, index, scale)
+    return Operand(
+        address & _WORD, base, base_value, 0 if is_arm else operand.size, index, scale, _access(found, operand, is_arm)
+    )
+
+
+def _access(found: Any, operand: Any, is_arm: bool) -> str | None:
+    """As the processor reports it, for which an update is a write. Capstone's own flags are wrong for many stores."""
+    mnemonic = found.mnemonic.rpartition(" ")[2]
+    if is_arm:
+        return {"ld": "read", "st": "write"}.get(mnemonic[:2]) if not mnemonic.startswith(_ARM_UPDATES) else "write"
+    if operand is not found.operands[0] and mnemonic != "xchg":
+        return "read"
+    return "read" if mnemonic in _X86_READS else "write" if mnemonic.startswith(_X86_WRITES) else None

@@ -19,6 +19,7 @@ from segvcatch.jobs.runs import jobs_of
 from segvcatch.jobs.scanning import Analysis, Scanned, scan_all, versions_of
 from segvcatch.jobs.sources import find
 from segvcatch.jobs.verdict import Run, Verdict, judge
+from segvcatch.outside.conversion import convert_cores
 from segvcatch.phrases import count
 from segvcatch.report import conclusion
 from segvcatch.report.progress import ProgressBar
@@ -29,6 +30,7 @@ from segvcatch.report.triage.overview import BUGS_IN_OVERVIEW, row_of_crashes, r
 from segvcatch.stack.exceptions import fatal_chain
 from segvcatch.store.reading import parse, read_bytes
 from segvcatch.store.skimming import skim
+from segvcatch.symbols.options import Options
 
 # Symbolizing takes a hundred times as long as skimming, so only this many jobs get it for their first failure.
 _JOBS_TO_SYMBOLIZE = 100
@@ -37,10 +39,18 @@ _ALL = Filter()
 
 
 def triage(
-    places: Iterable[str], complete: Callable[[Dump], object], wanted: Filter = _ALL, *, in_full: bool = True
+    places: Iterable[str],
+    complete: Callable[[Dump], object],
+    wanted: Filter = _ALL,
+    *,
+    in_full: bool = True,
+    search: Sequence[str] = (),
 ) -> Triage:
-    """`complete` symbolizes a dump and adds its findings. It must be picklable."""
+    """`complete` symbolizes a dump and adds its findings. It must be picklable. `search` is for cores' libraries."""
     paths, unreadable = find(places)
+    errors = convert_cores(paths, Options(search))
+    unreadable += (Unreadable(path, str(error).removeprefix(f"{path}: ")) for path, error in errors.items())
+    paths = [path for path in paths if path not in errors]
     notes: list[str] = []
     with ProgressBar("Reading dumps", len(paths)) as bar:
         scanned = scan_all(paths, unreadable, bar.advance, notes, use_cache=True)

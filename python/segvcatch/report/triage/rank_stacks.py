@@ -62,16 +62,20 @@ def members_text(groups: Sequence[StackGroup]) -> str:
     return "; ".join(filter(None, [rank_list(ranks), rank_list(pids, "pid")]))
 
 
+def group_title(group: StackGroup, indent: str = "") -> Line:
+    stalled = group.stalled_seconds or 0
+    still = f", with no progress for {duration(stalled)}" if stalled >= 1 else ""
+    is_unsaid = group.collective and not group.where.startswith(f"in {group.collective}")
+    pending = f", with {group.collective} unfinished" if is_unsaid else ""
+    return [(f"{indent}{members_text([group])}", "strong"), (f": {group.where}{pending}{still}", "plain")]
+
+
 def group_lines(groups: Sequence[StackGroup], indent: str = "") -> list[Line]:
     """The groups as text. Of many, the smallest and the largest are shown."""
     hidden = len(groups) - SHOWN_GROUPS
     lines: list[Line] = []
     for group in [*groups[: SHOWN_GROUPS - 1], groups[-1]] if hidden > 0 else groups:
-        stalled = group.stalled_seconds or 0
-        still = f", with no progress for {duration(stalled)}" if stalled >= 1 else ""
-        is_unsaid = group.collective and not group.where.startswith(f"in {group.collective}")
-        pending = f", with {group.collective} unfinished" if is_unsaid else ""
-        lines.append([(f"{indent}{members_text([group])}", "strong"), (f": {group.where}{pending}{still}", "plain")])
+        lines.append(group_title(group, indent))
         if len(group.stack) > SHOWN_FRAMES:
             lines.append([(f"{indent}    ({count(len(group.stack) - SHOWN_FRAMES, 'outer frame')})", "faint")])
         lines += [[(f"{indent}    {frame}", "plain")] for frame in group.stack[-SHOWN_FRAMES:]]

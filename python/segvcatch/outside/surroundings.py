@@ -12,9 +12,9 @@ import time
 from functools import cached_property
 
 from segvcatch.format.model import Dump, OtherProcess, Pipe, PipeEnd, PolledFile, SoftError, Task, Thread, Wait
-from segvcatch.recorder import proc_waits
+from segvcatch.outside import proc_waits
+from segvcatch.outside.process_tree import children_by_parent, descendants, parent_of, stat_fields
 from segvcatch.stack.waits import fills_pipe, io_verb
-from segvcatch.supervisor.process_tree import children_by_parent, descendants, parent_of, stat_fields
 
 MAX_PROCESSES = 16
 MAX_FAMILY = 256

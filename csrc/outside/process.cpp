@@ -1,0 +1,144 @@
+// Captures another process, which goes on running.
+#include <unistd.h>
+
+#include <unordered_map>
+
+#include "capture/threads/tasks.h"
+#include "cpython/interpreter.h"
+#include "outside/discovery.h"
+#include "outside/pause.h"
+#include "outside/process_memory.h"
+#include "outside/worker.h"
+#include "safe/guard.h"
+#include "safe/maps.h"
+#include "sampling/frame_samples.h"
+#include "sampling/status.h"
+
+namespace segvcatch::outside {
+namespace {
+
+using files::ProcPath;
+using watch::status;
+
+constexpr Microseconds kTimeout = 23 * kSecond;  // a crash's default
+constexpr Microseconds kBetweenLooks = kSecond / 5;
+// The sampler takes any state for progress until it has seen that a thread goes round the same ones.
+constexpr int kFirstLooks = 3;
+constexpr Microseconds kBetweenFirstLooks = kSecond / 10;
+
+std::unordered_map<pid_t, pid_t> outer_ids;
+watch::FrameSampler sampler;
+
+// The last number of the row is the one that the thread knows itself by.
+pid_t inner_id_of(pid_t thread) {
+  pid_t id = thread;
+  files::for_each_field(ProcPath(thread, "status").c_str(), ':', [&](View name, View value) {
+    if (name == "NSpid") id = static_cast<pid_t>(parse_number(skip(value, value.rfind('\t') + 1)));
+  });
+  return id;
+}
+
+void list_threads_in_container() {
+  files::for_each_numbered_entry(ProcPath(target.pid, "task").c_str(),
+                                 [](pid_t id) { outer_ids[inner_id_of(id)] = id; });
+}
+
+// A thread that has ended keeps its inner id, which then is no thread's.
+pid_t outer_id_of(pid_t inner_id) {
+  if (inner_id > 0 && outer_ids.count(inner_id) == 0) list_threads_in_container();
+  return outer_ids.try_emplace(inner_id, inner_id).first->second;
+}
+
+pid_t find_living_thread(pid_t pid) {
+  pid_t found = 0;
+  files::for_each_numbered_entry(ProcPath(pid, "task").c_str(), [&](pid_t id) {
+    const char state = found == 0 ? watch::stat_of(id).state : '\0';
+    if (state != '\0' && state != 'Z' && state != 'X') found = id;
+  });
+  return found;
+}
+
+int set_target(pid_t pid) {
+  target.kind = Target::Kind::kProcess;
+  target.pid = pid;
+  target.living_thread = find_living_thread(pid);
+  target.inner_pid = inner_id_of(pid);
+  if (target.inner_pid != pid) target.outer_id = outer_id_of;
+  target.read = process_memory::read;
+  struct stat owner = {};
+  target.uid = sys::stat(ProcPath(pid, "").c_str(), owner) ? static_cast<long>(owner.st_uid) : -1;
+  return target.living_thread != 0 ? process_memory::open(target.living_thread) : ESRCH;
+}
+
+Microseconds start_time_of(const watch::ProcessStat& stat) {
+  timespec uptime{};
+  clock_gettime(CLOCK_BOOTTIME, &uptime);
+  const auto since_boot = static_cast<Microseconds>(stat.start_ticks * kSecond / sysconf(_SC_CLK_TCK));
+  return clock::calendar() - clock::from_timespec(uptime) + since_boot;
+}
+
+Microseconds look() {
+  memory::forget_cache();
+  Microseconds moved_at = 0;
+  guard::run([&] { moved_at = sampler.find_move(target.pid, clock::now()); });
+  return moved_at;
+}
+
+// As the sensor would from within, and with no thread stopped.
+void watch_for_progress(Microseconds span) {
+  settings::change([=](Settings& settings) { settings.hang_time = span; });
+  sampler.clear();
+  for (int i = 0; i < kFirstLooks; ++i) {
+    clock::sleep(i != 0 ? kBetweenFirstLooks : 0);
+    sampler.look_after_snapshot(target.pid);
+    memory::forget_cache();
+  }
+  status.process = target.pid;
+  status.stall.restart(clock::now());
+  status.stall.expect_sensor(clock::now(), span + kTimeout);  // our own delays say nothing of the process
+  status.cpu_time_at_progress = clock::cpu_time_of_process(target.pid);
+  for (const Deadline end = Deadline::after(span); !end.passed() && process_memory::is_alive();) {
+    clock::sleep(std::min(kBetweenLooks, end.left()));
+    if (const Microseconds moved_at = look(); moved_at > status.stall.frames.last()) {
+      status.stall.frames.note_step(moved_at);
+      status.cpu_time_at_progress = clock::cpu_time_of_process(target.pid);
+    }
+  }
+  status.progress_seen = status.stall.last_progress();
+  status.is_idle = sampler.is_idle();
+  status.is_serving = sampler.is_serving();
+}
+
+int capture_process(const Request& request, pid_t pid, Microseconds watch_time) {
+  prepare(request);
+  if (const int error = set_target(pid)) return error;
+  const watch::ProcessStat stat = watch::stat_of(pid);
+  facts.armed_time = start_time_of(stat);
+  note_fork(stat.parent, stat.flags);
+  Event event = {};
+  event.kind = EventKind::kSnapshot;
+  event.pid = event.pid_in_proc = event.thread = pid;
+  event.parent_pid = stat.parent;
+  event.read_limits(pid);
+  guard::run([&] {
+    discover_libc();
+    discover_python([&](pid_t id) { return id > 0 && !tasks::is_gone(event, id); });
+  });
+  if (cpython::is_attached()) {
+    watch_for_progress(watch_time);
+    maps::load();
+  }
+  event.began = clock::now();
+  event.time = clock::calendar();
+  Capture capture = make_capture(event, kTimeout);
+  copy_threads(capture);
+  write_dump(capture, request);
+  return process_memory::is_alive() ? 0 : ESRCH;
+}
+
+}  // namespace
+}  // namespace segvcatch::outside
+
+int segvcatch_capture_process(const Request* request, pid_t pid, int64_t watch_time) {
+  return segvcatch::outside::capture_process(*request, pid, watch_time);
+}

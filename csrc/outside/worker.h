@@ -1,0 +1,21 @@
+// What the capture of a process and that of a core have in common.
+#pragma once
+
+#include "capture/capture.h"
+#include "outside/api.h"
+
+namespace segvcatch::outside {
+
+// Loads libunwind, and sets this process up so that a fault in a step of the capture costs only that step.
+void prepare(const Request& request);
+
+// `event` must stay in place.
+Capture make_capture(const Event& event, Microseconds timeout);
+
+// The threads have their copies.
+void write_dump(Capture& capture, const Request& request);
+
+// `flags` are the kernel's, as in /proc/PID/stat.
+void note_fork(pid_t parent, uint64_t flags);
+
+}  // namespace segvcatch::outside
