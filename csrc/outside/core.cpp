@@ -79,7 +79,7 @@ void capture_core(const Request& request) {
   std::copy_n(core->signal.data, std::min(core->signal.size, sizeof signal), reinterpret_cast<char*>(&signal));
   const std::vector<CopiedThread> threads = copy_threads();
   const Event event = event_of(signal, threads);
-  note_fork(event.parent_pid, core->flags);
+  if (is_fork(core->flags)) facts.fork.parent = event.parent_pid;
   Capture capture = make_capture(event, kTimeout);
   capture.workspace.threads.use_copies(event, threads.data(), threads.size());
   guard::run([] { discover_libc(); });

@@ -70,10 +70,13 @@ int set_target(pid_t pid) {
   return target.living_thread != 0 ? process_memory::open(target.living_thread) : ESRCH;
 }
 
-Microseconds start_time_of(const watch::ProcessStat& stat) {
+// When it had not yet read any of its code, which for a fork is when its parent started. The kernel rounds that down.
+Microseconds start_time_of(watch::ProcessStat stat) {
+  constexpr int kMostForks = 16;
+  for (int i = 0; i < kMostForks && is_fork(stat.flags); ++i) stat = watch::stat_of(stat.parent);
   timespec uptime{};
   clock_gettime(CLOCK_BOOTTIME, &uptime);
-  const auto since_boot = static_cast<Microseconds>(stat.start_ticks * kSecond / sysconf(_SC_CLK_TCK));
+  const auto since_boot = static_cast<Microseconds>((stat.start_ticks + 1) * kSecond / sysconf(_SC_CLK_TCK));
   return clock::calendar() - clock::from_timespec(uptime) + since_boot;
 }
 
@@ -114,7 +117,7 @@ int capture_process(const Request& request, pid_t pid, Microseconds watch_time) 
   if (const int error = set_target(pid)) return error;
   const watch::ProcessStat stat = watch::stat_of(pid);
   facts.armed_time = start_time_of(stat);
-  note_fork(stat.parent, stat.flags);
+  if (is_fork(stat.flags)) facts.fork.parent = stat.parent;
   Event event = {};
   event.kind = EventKind::kSnapshot;
   event.pid = event.pid_in_proc = event.thread = pid;

@@ -49,9 +49,4 @@ void write_dump(Capture& capture, const Request& request) {
   capture.write_dump_to(write, &destination, request.id);
 }
 
-void note_fork(pid_t parent, uint64_t flags) {
-  constexpr uint64_t kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
-  if ((flags & kForkedWithoutExec) != 0) facts.fork.parent = parent;
-}
-
 }  // namespace segvcatch::outside

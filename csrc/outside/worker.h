@@ -15,7 +15,7 @@ Capture make_capture(const Event& event, Microseconds timeout);
 // The threads have their copies.
 void write_dump(Capture& capture, const Request& request);
 
-// `flags` are the kernel's, as in /proc/PID/stat.
-void note_fork(pid_t parent, uint64_t flags);
+// Whether a process with these flags of the kernel's has been forked, and has not called exec since.
+constexpr bool is_fork(uint64_t flags) { return (flags & 0x40) != 0; }  // PF_FORKNOEXEC
 
 }  // namespace segvcatch::outside

@@ -2,10 +2,12 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
+import cores
 import crashing
 import explaining
 import healthy
@@ -23,6 +25,9 @@ BENCHMARKS = {
     "overheads": watched.overheads,
     "recorder": watched.recorder,
     "pausing": watched.pausing,
+    "unprepared": partial(watched.pausing, is_watched=False),
+    "core": cores.reading,
+    "core-sizes": cores.sizes,
     "answering": crashing.answering,
     "peers": crashing.peers,
     "memory": crashing.reporters_memory,

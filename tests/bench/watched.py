@@ -84,7 +84,7 @@ print(json.dumps([share, *(after - before for before, after in zip(memory_before
 """
 # Each line of input is answered with the longest gap since the line before.
 PAUSED = """
-import ctypes, sys, threading, segvcatch
+import ctypes, sys, threading
 {prepare}
 spinner = ctypes.CDLL({library!r})
 spinner.take_longest_gap.restype = ctypes.c_double
@@ -229,11 +229,12 @@ def cpu_seconds(process):
 
 
 @in_new_folder
-def pausing(folder):
-    """The longest gap that a native thread sees in the clock while its process is looked at from outside."""
+def pausing(folder, is_watched=True):
+    """The longest gap that a native thread sees in the clock while its process is looked at."""
     library = build_library(PROGRAMS / "spinner.cpp", folder / "libspinner.so")
-    source = PAUSED.format(prepare=TRAINING, step=WITH_CONTEXT, library=str(library))
-    command = ["env", f"SEGVCATCH_DIR={folder}/dumps", "SEGVCATCH_WATCH=1", sys.executable, "-c", source]
+    source = PAUSED.format(prepare=TRAINING, step=WITH_CONTEXT if is_watched else STEP, library=str(library))
+    source = f"import segvcatch\n{source}" if is_watched else source
+    command = ["env", f"SEGVCATCH_DIR={folder}/dumps", f"SEGVCATCH_WATCH={is_watched:d}", sys.executable, "-c", source]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
 
         def take_longest_gap():
@@ -260,12 +261,17 @@ def pausing(folder):
             dump = new.pop().read_text()
             assert "wait_for_work" in dump and dump.count('"unwound"') >= 16, dump
 
+        def read_from_outside():
+            output = run([BIN / "segvcatch", "snapshot", "--dir", folder, str(job.pid)]).output
+            assert "wait_for_work" in output and "spin" in output and "from outside" in output, output
+
         looks = {
-            "a snapshot": request_snapshot,
+            "a snapshot": request_snapshot if is_watched else read_from_outside,
             "pystack remote --native-all": partial(peer, "pystack", "remote", "--native-all"),
             "py-spy dump --native": partial(peer, "py-spy", "dump", "--native", "--pid"),
             "nothing, for a second": partial(time.sleep, 1),
         }
         gaps = medians({name: partial(gap_during, look) for name, look in looks.items()}, 7)
     rows = [[name, milliseconds(gap), f"{gap / gaps['a snapshot']:.1f}"] for name, gap in gaps.items()]
-    table("The pause, with torch and 16 threads", ["", "Longest gap", "Times a snapshot's"], *rows)
+    title = f"The pause of {'a watched' if is_watched else 'an unprepared'} process, with torch and 16 threads"
+    table(title, ["", "Longest gap", "Times a snapshot's"], *rows)

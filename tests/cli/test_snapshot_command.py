@@ -67,13 +67,6 @@ def test_only_the_named_process_answers(cli, start):
     assert list(map(str, cli.folder.glob("*.json"))) == [answer["path"]]
 
 
-def test_a_process_that_is_not_watched_is_named_and_left_alone(cli, start):
-    job = start(SEGVCATCH_WATCH=0)
-    result = cli("snapshot", job.pid)
-    assert (result.status, f"pid {job.pid} is not watched" in result.err) == (1, True)
-    assert (job.communicate(), job.returncode, cli.folder.exists()) == ((b"", None), 0, False)
-
-
 def test_with_nothing_to_ask_it_names_the_folder_and_the_switch(cli):
     elsewhere(cli, event("running"), how="kill")
     result = cli("snapshot")

@@ -59,6 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", default="15s", metavar="DURATION", help="the longest wait for a process (default: 15s)"
     )
+    parser.add_argument(
+        "--interval",
+        default="2s",
+        metavar="DURATION",
+        help="how long to look for progress in a process that is not watched; make it longer than a step (default: 2s)",
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
@@ -66,6 +72,8 @@ def run(options: argparse.Namespace) -> int:
     chosen = settings("SEGVCATCH_DIR", "SEGVCATCH_MAX_")
     if not (timeout := option("--timeout", options.timeout, parse_duration)):
         raise UserError("--timeout must be above 0")
+    if not (interval := option("--interval", options.interval, parse_duration)):
+        raise UserError("--interval must be above 0")
     if options.dir is not None and not os.path.isdir(options.dir):
         raise UserError(f"--dir {options.dir}: no such folder")
     folder, pids = options.dir or chosen.dir, sorted(set(options.pids))
@@ -94,7 +102,7 @@ def run(options: argparse.Namespace) -> int:
     for failure in failures:
         warn(f"the request cannot be written: {failure}")
     unwatched = [pid for pid in below if all(pid != one.record.pid for one in asked)]
-    outside = Outside(unwatched, local, folder, timeout)
+    outside = Outside(unwatched, local, folder, interval, timeout)
     _print(asked, outside, not_watched, options.json)
     _prune([*(one.answer_path for one in asked), *outside.dumps], chosen)
     if failures:

@@ -26,12 +26,12 @@ if TYPE_CHECKING:
 class Outside:
     """Reads `pids`, saves their dumps, and says what could not be read. `named` are those that the user gave."""
 
-    def __init__(self, pids: Sequence[int], named: Sequence[int], folder: str, timeout: float) -> None:
+    def __init__(self, pids: Sequence[int], named: Sequence[int], folder: str, interval: float, timeout: float) -> None:
         self._looks: list[Look] = []
         if pids:
             from segvcatch.outside.processes import look_at
 
-            self._looks = look_at(pids, timeout)
+            self._looks = look_at(pids, interval, timeout)
         problems: dict[str, list[int]] = {}
         for look in self._looks:
             if look.dump:

@@ -670,6 +670,7 @@ class Process(Record):
     descriptors: Optional[Descriptors] = sent(None)  # if they are near their limit
     full_files: list[FullFile] = sent(list)
     filesystems: list[Filesystem] = sent(list)
+    is_stopped: bool = sent(False)  # by a signal or a debugger, as seen from outside
     in_pid_namespace: bool = sent(False)  # the kernel's log may know it by another pid
 
 

@@ -148,7 +148,10 @@ def _add_unchanged_files(document: dict[str, Any], written: float) -> None:
 
 def _gaps(document: dict[str, Any], core: CoreFile, missing: list[str], is_cut_off: bool) -> Iterable[str]:
     if is_cut_off:
-        yield f"the core is cut off short of its {core.whole_size:,} bytes, as by `ulimit -c` or a full disk"
+        yield (
+            f"the core lacks the end of its {core.whole_size:,} bytes, where the stacks and libraries mostly lie; "
+            "`ulimit -c`, `ulimit -f`, a full disk or a copy has cut it off"
+        )
     if not core.files:
         yield "the core does not list its mapped files, so no library is known"
     on_stacks = {frame.get("module") for thread in document.get("threads", ()) for frame in thread.get("frames", ())}

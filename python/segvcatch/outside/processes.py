@@ -21,7 +21,6 @@ from segvcatch.pipeline import complete
 from segvcatch.store.reading import parse
 from segvcatch.symbols.options import Options
 
-WATCH_SECONDS = 2
 _AT_ONCE = 64  # eight ranks with their DataLoader workers; each of ours takes a few megabytes
 _ENDED = "it ended before it could be read"
 
@@ -38,14 +37,15 @@ class Look:
         return self.problem == _ENDED
 
 
-def look_at(pids: Sequence[int], timeout: float) -> list[Look]:
+def look_at(pids: Sequence[int], interval: float, timeout: float) -> list[Look]:
     """`pids` has parents before their children. The dumps have their names and findings."""
     library.require("reading a process that is not watched")
     inner_pids = _inner_pids(pids)
+    stopped = {pid for pid in pids if status_fields(pid).get("State", [""])[0] in ("T", "t")}
     looks = [Look(pid) for pid in pids]
     for start in range(0, len(looks), _AT_ONCE):
         batch = looks[start : start + _AT_ONCE]
-        results = run_in_workers([partial(_capture, look.pid) for look in batch], WATCH_SECONDS + timeout)
+        results = run_in_workers([partial(_capture, look.pid, interval) for look in batch], interval + timeout)
         for look, result in zip(batch, results):
             try:
                 if isinstance(result, WorkerFailed):
@@ -57,15 +57,16 @@ def look_at(pids: Sequence[int], timeout: float) -> list[Look]:
     for dump in dumps.values():
         _use_outer_pids(dump, inner_pids.get(_namespace(dump.pid, "pid"), {}))
         _place(dump, dumps)
+        dump.process.is_stopped = dump.pid in stopped
         add_surroundings(dump)
     for dump in dumps.values():
         complete(dump, Options(search=list(_files_in_own_root(dump))))
     return looks
 
 
-def _capture(pid: int) -> bytes:
+def _capture(pid: int, interval: float) -> bytes:
     try:
-        return library.capture_process(pid, WATCH_SECONDS)
+        return library.capture_process(pid, interval)
     except PermissionError:
         raise Unreadable(why_denied(pid)) from None
     except (ProcessLookupError, FileNotFoundError):

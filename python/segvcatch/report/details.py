@@ -15,7 +15,7 @@ from segvcatch.stack.process_groups import group_state
 
 _WITHHELD = {"memory": "raw memory", "local_values": "the values of locals"}
 
-_SOURCES = {"core": "a core file, whose time is given", "process": "the running process, read from outside"}
+_SOURCES = {"core": "a core file", "process": "the running process, read from outside"}
 _GROUPS = 8
 
 

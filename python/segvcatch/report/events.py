@@ -86,6 +86,8 @@ def description(dump: Dump) -> str:
         text = f"Progress came back after more than {duration(seconds or 0)}. In the dump from then, {where}."
     elif seconds:
         text = f"No progress for {duration(seconds)}{' when it was last seen' * (kind == 'killed')}: {where}."
+    elif dump.process.is_stopped:
+        text = f"It is stopped, by a signal such as Ctrl-Z's or by a debugger: {where}."
     elif has_moved(dump):
         text = f"It is working: it made progress while it was looked at, and {where}."
     elif kind == "killed":

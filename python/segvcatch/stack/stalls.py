@@ -31,7 +31,7 @@ def stall_seconds(dump: Dump) -> float | None:
         return None
     seconds = progress.stalled_ms / 1000
     if dump.capture.source == "process":
-        return None if has_moved(dump) or (watch and watch.serving) else seconds
+        return None if has_moved(dump) or dump.process.is_stopped or (watch and watch.serving) else seconds
     signal = "SIGKILL" if kind == "killed" else ending_signal(dump)
     least = shortest_stall(progress.step_ms, progress.longest_step_ms, signal)
     return seconds if seconds >= min(least, limit or math.inf) else None

@@ -30,6 +30,8 @@ def advise(library: Library, level: str, owner: Package | None, out_of_time: boo
         return f"{lack}, since {library.damage}; pass --search with a whole copy{_identity(module)}"
     if module.path.startswith("[") or module.filename.startswith("linux-vdso"):
         return f"{lack}; it is part of the kernel{_identity(module)}"
+    if not (module.code_id or module.content_id):
+        return f"{lack}, since the dump does not say which build it was"
     if not library.files:
         cause = "the file here is another build" if library.mismatch else "its file is not here"
         return f"{lack}, since {cause}; {_how_to_get_the_file(module, owner)}{_identity(module)}"

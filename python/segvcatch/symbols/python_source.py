@@ -28,34 +28,36 @@ def quote_python(dump: Dump, *places: Places) -> None:
         frames = frames_by_file.pop(source.path, [])
         if all(frame.source_line for frame in frames):
             continue
-        find = _find_by_names if dump.capture.source == "core" else _find_by_checksum
-        if text := find(
-            dump, source, posixpath.join(dump.process.working_directory or "", source.path), frames, places
-        ):
-            for frame in frames:
-                frame.source_line = frame.source_line or text.line(frame.line)
+        path = posixpath.join(dump.process.working_directory or "", source.path)
+        if dump.capture.source == "core":
+            _quote_by_names(dump, path, frames, places)
+        elif source.crc32 is not None:
+            _quote_by_checksum(dump, source, path, frames, places)
 
 
-def _find_by_checksum(
-    dump: Dump, source: Source, path: str, frames: list[Frame], places: Sequence[Places]
-) -> Text | None:
-    for _, data in copies(path, PYTHON_SUFFIXES, *places) if source.crc32 is not None else ():
+def _quote(text: Text, frames: list[Frame]) -> None:
+    for frame in frames:
+        frame.source_line = frame.source_line or text.line(frame.line)
+
+
+def _quote_by_checksum(dump: Dump, source: Source, path: str, frames: list[Frame], places: Sequence[Places]) -> None:
+    for _, data in copies(path, PYTHON_SUFFIXES, *places):
         if len(data) == source.size and zlib.crc32(data) == source.crc32:
-            text = Text(data)
-            return text if _is_what_was_loaded(dump, source, path, text, frames) else None
-    return None
+            if _is_what_was_loaded(dump, source, path, text := Text(data), frames):
+                _quote(text, frames)
+            return
 
 
-def _find_by_names(dump: Dump, source: Source, path: str, frames: list[Frame], places: Sequence[Places]) -> Text | None:
-    """A core has no checksum. Each line must hold a name that its code uses, and the job's own file be no newer."""
+def _quote_by_names(dump: Dump, path: str, frames: list[Frame], places: Sequence[Places]) -> None:
+    """A core has no checksum. A line must hold the names that its code uses, and the job's own file be no newer."""
     for found, data in copies(path, PYTHON_SUFFIXES, *places):
         if found == path and not ((status := status_of(path)) and status.st_mtime <= (seconds(dump.time) or 0)):
             continue
-        text = Text(data)
-        fits = [any(name in (text.line(one.line) or "") for name in one.names) for one in frames if one.names]
-        if fits and all(fits) and _defines_all(text, frames):
-            return text
-    return None
+        text, named = Text(data), [frame for frame in frames if frame.names]
+        fitting = [one for one in named if set(one.names) <= set(re.findall(r"\w+", text.line(one.line) or ""))]
+        if fitting and _defines_all(text, frames):
+            _quote(text, frames if len(fitting) == len(named) else fitting)
+            return
 
 
 def _is_what_was_loaded(dump: Dump, source: Source, path: str, text: Text, frames: list[Frame]) -> bool:

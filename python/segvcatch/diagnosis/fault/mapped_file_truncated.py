@@ -30,6 +30,9 @@ def mapped_file_truncated(scene: Scene) -> Claim | None:
         summary = (
             f"The mapped file {file.path} seems to end before offset {file.offset:,}, accessed {scene.words.where}."
         )
+        if scene.dump.capture.source == "core":  # which does not show a full file system either
+            evidence.append("A file system that was full gives the same fault.")
+            return Claim(Link.CLUE, summary, evidence, _ADVICE)
         return Claim(Link.TRACE, summary, evidence, _ADVICE)
     if file.offset >= file.size:
         summary = (

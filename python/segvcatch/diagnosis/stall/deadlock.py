@@ -53,7 +53,13 @@ def find_deadlock(chain: Chain, seconds: float | None) -> Claim | None:
     return _claim(Link.CALL, seconds, f"{thread_state(dump, last)}, and {why}", evidence, advice)
 
 
-deadlock = stall_cause("deadlock", find_deadlock)
+def _find_sure_cycle(chain: Chain) -> Claim | None:
+    """No time has to pass to show this one."""
+    is_sure = chain.cycle and all(edge.is_sure for _, edge in chain.cycle)
+    return _of_cycle(chain.cycle, None, chain.nodes[0].dump, is_the_cause=True) if is_sure else None
+
+
+deadlock = stall_cause("deadlock", find_deadlock, in_core=_find_sure_cycle)
 
 
 def _claim(link: Link, seconds: float | None, what: str, evidence: list[str], advice: str) -> Claim:

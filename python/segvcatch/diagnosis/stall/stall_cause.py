@@ -15,8 +15,12 @@ from segvcatch.stack.wait_chains import Chain, follow_waits
 Rule = Callable[[Chain, Optional[float]], Optional[Claim]]
 
 
-def stall_cause(id: str, rule: Rule) -> Cause:
+def stall_cause(id: str, rule: Rule, in_core: Callable[[Chain], Claim | None] | None = None) -> Cause:
+    """`in_core` is the rule for a core, which shows one moment and so no stall."""
+
     def find(scene: Scene) -> Claim | None:
+        if scene.dump.capture.source == "core":
+            return in_core(follow_waits([scene.dump])) if in_core else None
         if (seconds := stall_seconds(scene.dump)) is None:
             return None
         chain = follow_waits([scene.dump])

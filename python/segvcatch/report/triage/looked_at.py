@@ -62,12 +62,22 @@ def _job(run: Run, dumps: Mapping[str, Dump]) -> LookedAt:
     def moves(tree: ProcessTree) -> bool:
         return any(has_moved(dumps[one.path]) and not one.stack.is_service for one in tree.dumps)
 
-    if moving := list(filter(moves, run.ranks)):
+    if stopped := [tree for tree in run.ranks if any(dumps[one.path].process.is_stopped for one in tree.dumps)]:
+        paths = [one.path for tree in stopped for one in tree.dumps if dumps[one.path].process.is_stopped]
+        job.state, job.example, job.summary = "stuck", paths[0], _stopped([dumps[path] for path in paths])
+        job.culprit_ranks = sorted({tree.rank for tree in stopped if tree.rank is not None})
+    elif moving := list(filter(moves, run.ranks)):
         job.state, job.summary = "working", _working(moving, [tree for tree in run.ranks if not moves(tree)])
         job.example = moving[0].rank_dump.path
     elif not _judge_as_hung(job, run.dumps, dumps):
         job.summary = f"It is idle: it made no progress in the {seconds} that it was looked at, and waits for work."
     return job
+
+
+def _stopped(dumps: Sequence[Dump]) -> str:
+    ranks = rank_list(dump.job.rank for dump in dumps if dump.job.rank is not None)
+    who = rank_list((dump.pid for dump in dumps), "pid") + (f" ({ranks})" if ranks else "")
+    return f"A signal or a debugger has stopped {who}. `kill -CONT` lets a process go on."
 
 
 def _working(moving: Sequence[ProcessTree], still: Sequence[ProcessTree]) -> str:
