@@ -33,7 +33,7 @@ struct CoreThread {
 
 // What the core's notes say.
 struct Core {
-  bool (*read)(uint64_t address, void* buffer, size_t size);
+  size_t (*read)(uint64_t address, void* buffer, size_t size);  // returns how much it could
   const char* (*find_file)(const char* path);
   Bytes memory_map;  // as /proc/PID/maps has it
   Bytes arguments, environment;

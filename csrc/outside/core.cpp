@@ -25,11 +25,32 @@ auto off_the_clock(Call call) {
   return result;
 }
 
+// Most reads go through a table from its start, and each call into Python costs more than copying this much.
+struct Window {
+  uint64_t address;
+  size_t size;
+  char bytes[32 << 10];
+
+  bool holds(uint64_t start, size_t count) const { return start - address < size && count <= size - (start - address); }
+};
+
+bool read(uint64_t address, void* buffer, size_t size) {
+  static Window windows[64];
+  static size_t next;
+  if (size > sizeof windows->bytes) return off_the_clock([=] { return core->read(address, buffer, size); }) == size;
+  Window* window = std::find_if(windows, std::end(windows), [=](auto& one) { return one.holds(address, size); });
+  if (window == std::end(windows)) {
+    window = &windows[next++ % std::size(windows)];
+    window->address = address;
+    window->size = off_the_clock([=] { return core->read(address, window->bytes, sizeof window->bytes); });
+  }
+  if (window->holds(address, size)) std::memcpy(buffer, window->bytes + (address - window->address), size);
+  return window->holds(address, size);
+}
+
 void set_target() {
   target.kind = Target::Kind::kCore;
-  target.read = [](uint64_t address, void* buffer, size_t size) {
-    return off_the_clock([=] { return core->read(address, buffer, size); });
-  };
+  target.read = read;
   target.find_file = [](const char* path) { return off_the_clock([=] { return core->find_file(path); }); };
   target.uid = core->uid;
   target.page_size = core->page_size;

@@ -1,6 +1,6 @@
 """Imports the package's modules from the bundle, one file of code that cmake/write_bundle.py compiles with the wheel.
 
-A process waits for the reporter, which thus need not search for some 150 modules, compile their regular expressions,
+The reporter, the recorder and `symbolize` thus need not search for some 150 modules, compile their regular expressions,
 or compile the modules where the installer made no bytecode. A module's code runs only if it was compiled from the same
 source for the same Python, as with a checked .pyc file (PEP 552). Any other module is imported as usual.
 """

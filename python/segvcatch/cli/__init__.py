@@ -32,12 +32,17 @@ BAD_INPUT, INTERRUPTED, READER_GONE = 2, 130, 141
 
 
 def main(arguments: "Sequence[str] | None" = None) -> int:
+    is_program = arguments is None
     if arguments is None:
         arguments = sys.argv[1:]
         # A command that inherits SEGVCATCH_WATCH is no part of the job, and must leave no record among its dumps.
         configure(watch=False)
     try:
         with _ExitOnInterrupt():
+            if is_program and "symbolize" in arguments[:1]:  # imports are most of its time
+                from segvcatch import _bundle
+
+                _bundle.install()
             from segvcatch.cli import dispatch
 
             parser = dispatch.make_parser(next(iter(arguments), None))

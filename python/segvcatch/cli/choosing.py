@@ -1,22 +1,17 @@
-"""Finds the dump that the DUMP argument of `symbolize` and `export` stands for."""
+"""Finds the dump that a folder, a journal or an id stands for."""
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import os
-import re
-import sys
 from collections.abc import Iterable
 from itertools import filterfalse
 from typing import TYPE_CHECKING
 
-from segvcatch import _settings
 from segvcatch.cli.folder_reading import Opened, open_journals, skim_all
 from segvcatch.format.errors import DumpError, UserError
 from segvcatch.format.file_names import RECORD_SUFFIX, SUFFIX, id_in_name, is_dump_name, is_journal
 from segvcatch.format.model import Dump
-from segvcatch.outside.conversion import core_reader
 from segvcatch.phrases import listing
 from segvcatch.store import reading
 from segvcatch.store.folder import dumps_in, spares_in_use, with_spares
@@ -24,42 +19,15 @@ from segvcatch.store.journal_head import holds_journal
 from segvcatch.store.journals import parse_journal, read_journal, running_journals
 from segvcatch.store.records import is_child
 from segvcatch.store.skimming import skim_file
-from segvcatch.symbols.options import Options
 
 if TYPE_CHECKING:
     from segvcatch.delivery.outgoing import Outgoing
 
-_SHORTEST_ID = 4
 _FEW_JOURNALS = 100
 
 
-def add_dump_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "dump",
-        metavar="DUMP",
-        nargs="?",
-        help="a path, a core file, JOURNAL#ID, an id or its start, or - for standard input (default: the newest)",
-    )
-
-
-def read_chosen_dump(argument: str | None, symbols: Options | None = None) -> tuple[str, bytes]:
-    """The name and bytes of the dump that DUMP stands for: of a folder its newest, of a journal its first failure.
-
-    `symbols` says where a core's libraries are.
-    """
-    read_core = core_reader(symbols or Options())
-    if argument == "-":
-        if not sys.stdin:
-            raise UserError("standard input is closed")
-        return _dump_in("standard input", reading.read_stream(sys.stdin.buffer, "standard input", 0, read_core))
-    if argument is None or os.path.isdir(argument):
-        argument = newest(argument or _settings.from_environment()[0].dir)
-    elif re.fullmatch(f"[0-9a-fA-F]{{{_SHORTEST_ID},32}}", argument) and not os.path.lexists(argument):
-        argument = _with_id(argument.lower(), _settings.from_environment()[0].dir)
-    return _dump_in(argument, reading.read_bytes(argument, read_core))
-
-
-def _dump_in(name: str, data: bytes) -> tuple[str, bytes]:
+def dump_in(name: str, data: bytes) -> tuple[str, bytes]:
+    """The file's own name and bytes, or those of its first failure if it is a journal."""
     if not (is_journal(name) or holds_journal(data)):
         return name, data
     journal = parse_journal(data, name)
@@ -73,7 +41,7 @@ def _dump_in(name: str, data: bytes) -> tuple[str, bytes]:
     return path, reading.to_bytes(dict(dumps)[path], path) if path.startswith(name) else reading.read_bytes(path)
 
 
-def _with_id(start: str, folder: str) -> str:
+def with_id(start: str, folder: str) -> str:
     """The path of the one dump whose id starts so, or raise UserError."""
     found: dict[str, str] = {}
     paths = dumps_in(*with_spares(folder))

@@ -14,7 +14,7 @@ import argparse
 import os
 import sys
 
-from segvcatch.cli.choosing import add_dump_argument, read_chosen_dump
+from segvcatch.cli.dump_argument import add_dump_argument, read_chosen_dump
 from segvcatch.format.errors import UserError
 from segvcatch.format.file_names import SUFFIX, split_journal_path
 from segvcatch.format.printable import printable

@@ -25,7 +25,7 @@ from collections.abc import Callable
 
 from segvcatch._settings import parse_duration
 from segvcatch.cli import INTERRUPTED
-from segvcatch.cli.choosing import read_chosen_dump
+from segvcatch.cli.dump_argument import read_chosen_dump
 from segvcatch.cli.environment import option, settings
 from segvcatch.cli.run import add_command_arguments, command_of
 from segvcatch.doctor.child import require_extension

@@ -11,7 +11,7 @@ from functools import cache
 
 from segvcatch.format.model import Module
 from segvcatch.outside.core_file import AT_EXECFN, AT_SYSINFO_EHDR, CoreFile, MappedFile, Segment
-from segvcatch.symbols.elf import MAX_NOTE_BYTES, PT_LOAD, PT_NOTE, Elf, build_id_in
+from segvcatch.symbols.elf import MAX_NOTE_BYTES, PT_LOAD, PT_NOTE, Elf, build_id_in, open_elf
 from segvcatch.symbols.locate import Finder
 from segvcatch.symbols.read_errors import DAMAGE
 
@@ -69,6 +69,11 @@ class CoreMemory:
 
     def _find_file(self, image: _Image) -> Elf | None:
         path = os.fsdecode(image.path)
+        if elf := open_elf(path):  # the usual case, for which no section need be read
+            with suppress(*DAMAGE):
+                if image.is_file(elf, self._time):
+                    return elf
+            elf.close()
         module = Module(filename=os.path.basename(path), path=path, code_id=image.build_id)
         if not (elf := self._finder.find_code(module, lambda elf: image.is_file(elf, self._time))):
             self.missing.append(path)

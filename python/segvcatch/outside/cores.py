@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
 import json
 import os
 import resource
@@ -30,10 +31,16 @@ _PROCESSOR_SECONDS = 120  # for the capture, which gives itself half of that
 def dump_of_core(options: Options, head: bytes, rest: BinaryIO, name: str) -> bytes:
     """The core is `head` and then `rest`, plain or compressed. Raises DumpError."""
     library.require(f"{name}: reading a core file")
-    (result,) = run_in_workers([partial(_read, head, rest, options)])
+    (result,) = run_in_workers([partial(_read, head, rest, options)], meanwhile=_import_what_follows)
     if isinstance(result, WorkerFailed):
         raise ContentError(f"{name}: {result}")
     return result
+
+
+def _import_what_follows() -> None:
+    """That takes as long as the capture."""
+    for name in ("pipeline", "symbols.stages", "symbols.dwarf.units", "diagnosis.fault.decoding"):
+        importlib.import_module(f"segvcatch.{name}")
 
 
 def _read(head: bytes, rest: BinaryIO, options: Options) -> bytes:
@@ -94,14 +101,14 @@ def _capture(core: CoreFile, memory: CoreMemory, written: float) -> bytes:
     paths: list[ctypes.Array[ctypes.c_char]] = []
     errors: list[Exception] = []
 
-    def read(address: int, buffer: int, size: int) -> bool:
+    def read(address: int, buffer: int, size: int) -> int:
         try:
             data = memory.read(address, size)
         except Exception as error:  # it cannot pass through the library
             errors.append(error)
-            return False
+            return 0
         ctypes.memmove(buffer, data, len(data))
-        return len(data) == size
+        return len(data)
 
     def find_file(path: bytes) -> int | None:
         paths.append(ctypes.create_string_buffer(os.fsencode(memory.path_of(path) or "")))

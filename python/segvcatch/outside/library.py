@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
 
 from segvcatch import __version__, _arming, _settings
 from segvcatch.format.errors import UserError
@@ -12,7 +12,7 @@ from segvcatch.format.errors import UserError
 _PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "libsegvcatch_outside.so")
 
 Write = CFUNCTYPE(None, c_void_p, c_size_t)
-Read = CFUNCTYPE(c_bool, c_uint64, c_void_p, c_size_t)
+Read = CFUNCTYPE(c_size_t, c_uint64, c_void_p, c_size_t)
 FindFile = CFUNCTYPE(c_void_p, c_char_p)
 
 

@@ -48,8 +48,10 @@ class _Worker:
         return WorkerFailed(f"the process that was reading it died ({signal.strsignal(number) if number else 'exit'})")
 
 
-def run_in_workers(works: Sequence[Callable[[], bytes]], seconds: float = math.inf) -> list[bytes | WorkerFailed]:
-    """The result of each. They run side by side."""
+def run_in_workers(
+    works: Sequence[Callable[[], bytes]], seconds: float = math.inf, meanwhile: Callable[[], object] = lambda: None
+) -> list[bytes | WorkerFailed]:
+    """The result of each. They run side by side, and beside `meanwhile`."""
     deadline, poller = time.monotonic() + seconds, select.poll()
     workers: list[_Worker] = []
     running: dict[int, _Worker] = {}
@@ -58,6 +60,7 @@ def run_in_workers(works: Sequence[Callable[[], bytes]], seconds: float = math.i
             workers.append(worker := _Worker(work))
             running[worker.pipe] = worker
             poller.register(worker.pipe, select.POLLIN)
+        meanwhile()
         while running and (left := deadline - time.monotonic()) > 0:
             for pipe, _ in poller.poll(1000 * min(left, 3600)):
                 running[pipe].pieces.append(piece := os.read(pipe, 1 << 20))

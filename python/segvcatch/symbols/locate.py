@@ -137,13 +137,13 @@ class Finder:
         return library
 
     def find_code(self, module: Module, matches: Callable[[Elf], bool]) -> Elf | None:
-        """The first file that `matches` and holds the module's code."""
+        """The first file away from the module's own path that `matches` and holds its code."""
         library, build_id, name = Library(module), _valid_build_id(module.code_id), posixpath.basename(module.path)
 
         def has_code(elf: Elf) -> bool:
             return matches(elf) and (".text" in elf.named or not elf.named)
 
-        for path in chain([module.path], self.places.files_named(name), self._by_build_id(build_id)):
+        for path in chain(self.places.files_named(name), self._by_build_id(build_id)):
             self._try_paths(library, [path], has_code)
             if library.files:
                 return library.files[0]
