@@ -20,13 +20,13 @@ class Interpreter {
   explicit Interpreter(uint64_t runtime_state) : state_(runtime_state), module_(modules::find(runtime_state)) {
     // Py_Version is new in 3.11. Each earlier version is known by a function that it added.
     version_ = static_cast<uint32_t>(get(symbol("Py_Version")));
-    const int early = has("Py_NewRef") ? 10 : has("PyThreadState_GetFrame") ? 9 : 0;
-    minor_ = version_ != 0 ? static_cast<int>(version_ >> 16 & 0xff) : early;
+    for (const View added : {"PyCode_NewWithPosOnlyArgs", "PyThreadState_GetFrame", "Py_NewRef"})
+      minor_ += symbol(added) != 0 ? 1 : 0;
+    if (version_ != 0) minor_ = static_cast<int>(version_ >> 16 & 0xff);
   }
 
-  // "3.12.1", or as much as is known. It is empty for a Python before 3.9.
+  // "3.12.1", or as much as is known.
   void add_version(Text& text) const {
-    if (minor_ == 0) return;
     text.add("3.").number(minor_);
     if (version_ == 0) return;
     const uint32_t level = version_ >> 4 & 0xf;
@@ -71,7 +71,6 @@ class Interpreter {
     Elf64_Sym found{};
     return module_ != nullptr && module_->find_export(name, found) ? module_->bias + found.st_value : 0;
   }
-  bool has(View name) const { return symbol(name) != 0; }
   static bool publishes() { return layout.published.next_thread != 0; }
   uint64_t published(size_t at) const { return at != 0 ? get(state_ + at) : 0; }
 
@@ -122,7 +121,7 @@ class Interpreter {
   uint64_t state_;
   const Module* module_;
   uint32_t version_ = 0;
-  int minor_ = 0;
+  int minor_ = 7;  // the first that has _PyRuntime
 };
 
 bool find_thread_ids(const std::function<bool(pid_t)>& is_thread) {
@@ -149,7 +148,7 @@ void discover_python(const std::function<bool(pid_t)>& is_thread) {
   const Interpreter interpreter(state);
   TextBuffer<32> version;
   interpreter.add_version(version);
-  facts.python_version = version.size() != 0 ? facts.text.keep(version.view()) : "3";
+  facts.python_version = facts.text.keep(version.view());
   if (!interpreter.choose_layout()) return;
   interpreter.find_runtime();
   cpython::attachment.is_made = true;

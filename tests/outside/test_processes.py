@@ -62,12 +62,18 @@ def test_a_launchers_pid_gives_its_ranks_stacks_and_the_verdict_last(tmp_path):
         ("for step in itertools.count(): sum(range(1000))", "working", None),
         ("multiprocessing.get_context('fork').Pool(1).apply(count_on)", "working", None),
         ("while not ready: pass", "stuck", "busy-loop"),
+        (
+            "lock = ctypes.c_int(); [ctypes.CDLL(None).pthread_spin_lock(ctypes.byref(lock)) for _ in 'ab']",
+            "stuck",
+            "busy-loop",
+        ),
+        ("hashlib.pbkdf2_hmac('sha256', b'a', b'b', 1 << 30)", "computing", "busy-loop"),
         ("while not os.path.exists('done'): time.sleep(0.01)", "stuck", "polled-file"),
         ("socket.create_server(('127.0.0.1', 0)).accept()", "idle", None),
     ],
 )
 def test_work_is_told_from_a_stall_and_from_waiting_for_work(tmp_path, source, state, finding):
-    start = """import itertools, multiprocessing, os, socket, time
+    start = """import ctypes, hashlib, itertools, multiprocessing, os, socket, time
 def count_on():
     for step in itertools.count(): time.sleep(0.01)
 ready = False

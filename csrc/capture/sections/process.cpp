@@ -161,7 +161,8 @@ void write_python(Json& json, const Capture& /*capture*/) {
     json.string_if_any("state", cpython::run_state());
   });
   if (!cpython::is_attached() && !facts.python_version.empty())
-    soft_errors::add("python", "this Python's layout is unknown, so there are no Python frames");
+    soft_errors::add("python",
+                     "there are no Python frames, since this is not laid out like any release of CPython 3.9 to 3.15");
 }
 
 void write_process(Json& json, const Capture& capture) {

@@ -18,8 +18,26 @@ from segvcatch.store.other_files import is_foreign
 from segvcatch.store.records import ProcessKey, process_key
 from segvcatch.store.skimming import skim_file
 
-OnError = Callable[[str], object]
-SKIPPED = "skipped "  # starts the warning about a file of which nothing could be read
+
+class Problems:
+    """What could not be read. `tell` gets a warning about each."""
+
+    def __init__(self, tell: Callable[[str], object] = lambda _: None) -> None:
+        self.tell = tell
+        self.has_skipped = False  # a file or a folder that may be ours
+
+    def skip(self, reason: str) -> None:
+        self.has_skipped = True
+        self.tell(f"skipped {reason}")
+
+    def skip_folder(self, error: OSError) -> None:
+        self.skip(f"{error.filename}: {error.strerror}")
+
+    def skip_file(self, path: str, error: DumpError) -> None:
+        if is_foreign(path, error):
+            self.tell(f"ignored {error}")
+        elif bucket.is_url(path) or os.path.lexists(path):  # else it has been pruned, or its run has ended well
+            self.skip(str(error))
 
 
 class Opened(NamedTuple):
@@ -28,41 +46,34 @@ class Opened(NamedTuple):
     dumps: list[tuple[str, Dump]]
 
 
-def _ignore(message: str) -> None:
-    pass
-
-
-def _tell(on_error: OnError, path: str, error: DumpError) -> None:
-    if bucket.is_url(path) or os.path.lexists(path):  # else it was pruned, or its run ended well, since it was listed
-        on_error(f"{'ignored ' if is_foreign(path, str(error)) else SKIPPED}{error}")
-
-
-def skim_all(paths: Sequence[str], on_error: OnError = _ignore) -> Iterator[tuple[Dump, str]]:
-    """Each dump file that can be read, with its path. `on_error` gets a warning about each other."""
+def skim_all(paths: Sequence[str], problems: Problems | None = None) -> Iterator[tuple[Dump, str]]:
+    """Each dump file that can be read, with its path."""
+    problems = problems or Problems()
     with ProgressBar("Reading dumps", len(paths)) as bar:
         for path in paths:
             try:
                 yield skim_file(path), path
             except DumpError as error:
-                _tell(on_error, path, error)
+                problems.skip_file(path, error)
             bar.advance()
 
 
 def open_journals(
     paths: Sequence[str],
-    on_error: OnError = _ignore,
+    problems: Problems | None = None,
     *,
     wait: bool = True,
     idle_children: bool = True,
     only_running: bool = False,
 ) -> Iterator[Opened]:
     """The journals among `paths`, one at a time. Of a process that is in several, the last to start speaks."""
+    problems = problems or Problems()
     heads = []
     for path in filter(is_journal, paths):
         try:
             heads.append(read_head(path))
         except DumpError as error:
-            _tell(on_error, path, error)
+            problems.skip_file(path, error)
     running, heads = running_journals(heads, wait), latest_copies(heads)
     heads = [head for head in heads if not only_running or (head.path in running and not head.is_copy)]
     seen: set[ProcessKey] = set()
@@ -71,7 +82,7 @@ def open_journals(
             try:
                 journal = read_journal(head.path)
             except DumpError as error:
-                _tell(on_error, head.path, error)
+                problems.skip_file(head.path, error)
                 continue
             is_running = head.path in running and not journal.is_closed
             dumps = [
@@ -82,6 +93,6 @@ def open_journals(
             seen.update(process_key(dump) for _, dump in dumps)
             for note in journal.notes:
                 if not (is_running and note == CUT_OFF):  # its recorder is writing just now
-                    on_error(f"{head.path}: {note}")
+                    problems.tell(f"{head.path}: {note}")
             yield Opened(journal, is_running, dumps)
             bar.advance()

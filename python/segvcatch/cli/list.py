@@ -20,7 +20,7 @@ from functools import cache
 from typing import Any
 
 from segvcatch.cli.environment import settings
-from segvcatch.cli.folder_reading import SKIPPED, open_journals, skim_all
+from segvcatch.cli.folder_reading import Problems, open_journals, skim_all
 from segvcatch.delivery import destinations
 from segvcatch.delivery.outgoing import outgoing
 from segvcatch.delivery.state import Ledger, identity
@@ -51,11 +51,12 @@ def run(options: argparse.Namespace) -> int:
     folders = [options.folder] if options.folder else with_spares(chosen.dir)
     keys = [destination.key for destination in destinations(chosen)]
     warnings: list[str] = []
-    paths = dumps_in(*folders, on_error=lambda error: warnings.append(f"{SKIPPED}{error.filename}: {error.strerror}"))
+    problems = Problems(warnings.append)
+    paths = dumps_in(*folders, on_error=problems.skip_folder)
     ledger_of = cache(Ledger.read)
     rows: list[dict[str, Any]] = []
     unsent: set[str] = set()
-    for dump, path, is_sent in _dumps(folders if is_one_journal else paths, warnings):
+    for dump, path, is_sent in _dumps(folders if is_one_journal else paths, problems):
         # A delivery is recorded beside the dump or, if that folder cannot be written, in the dump folder.
         rows.append(_row(dump, path, [ledger_of(folder) for folder in (os.path.dirname(path), chosen.dir)], keys))
         unsent.update(() if is_sent else [path])
@@ -69,13 +70,13 @@ def run(options: argparse.Namespace) -> int:
         print(join([_line(row, bool(keys), row["path"] not in unsent) for row in rows], wants_color(sys.stdout)))
     else:
         print(printable(f"No dumps in {folders[0]}"))
-    return 1 if any(warning.startswith(SKIPPED) for warning in warnings) else 0
+    return int(problems.has_skipped)
 
 
-def _dumps(paths: list[str], warnings: list[str]) -> Iterator[tuple[Dump, str, bool]]:
+def _dumps(paths: list[str], problems: Problems) -> Iterator[tuple[Dump, str, bool]]:
     """Each with its path, and whether `segvcatch upload` sends it. An end that says nothing new is left out."""
     seen: set[str] = set()  # paths and ids
-    for journal, is_running, dumps in open_journals(paths, warnings.append):
+    for journal, is_running, dumps in open_journals(paths, problems):
         sent = {one.path for one in outgoing(journal, dumps, is_running)}
         for path, dump in dumps:
             is_file = not path.startswith(journal.path)
@@ -83,7 +84,7 @@ def _dumps(paths: list[str], warnings: list[str]) -> Iterator[tuple[Dump, str, b
                 seen.update([path, dump.id])
                 yield dump, path, is_file or path in sent
     crashed, kills = set(), []
-    for dump, path in skim_all([path for path in paths if not (is_journal(path) or path in seen)], warnings.append):
+    for dump, path in skim_all([path for path in paths if not (is_journal(path) or path in seen)], problems):
         if dump.is_crash:
             crashed.add(process_key(dump))
         if dump.event.kind == "killed" and dump.id not in seen:

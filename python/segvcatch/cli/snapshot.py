@@ -26,7 +26,7 @@ from dataclasses import asdict
 from segvcatch._settings import Settings, parse_duration
 from segvcatch.cli import BAD_INPUT
 from segvcatch.cli.environment import option, settings
-from segvcatch.cli.folder_reading import SKIPPED, open_journals
+from segvcatch.cli.folder_reading import Problems, open_journals
 from segvcatch.cli.snapshot_outside import Outside
 from segvcatch.format.errors import UserError
 from segvcatch.format.times import seconds
@@ -78,7 +78,7 @@ def run(options: argparse.Namespace) -> int:
         raise UserError(f"--dir {options.dir}: no such folder")
     folder, pids = options.dir or chosen.dir, sorted(set(options.pids))
     warnings: list[str] = []
-    living = _living(folder, warnings)
+    living = _living(folder, problems := Problems(warnings.append))
     for warning in warnings:
         warn(warning)
     living = _of_jobs(living, options.job) if options.job else living
@@ -107,7 +107,7 @@ def run(options: argparse.Namespace) -> int:
     _prune([*(one.answer_path for one in asked), *outside.dumps], chosen)
     if failures:
         return BAD_INPUT
-    is_incomplete = absent or not outside.is_whole or any(warning.startswith(SKIPPED) for warning in warnings)
+    is_incomplete = absent or not outside.is_whole or problems.has_skipped
     have_answered = all(one.state in ("answered", "ended") for one in asked)
     return 0 if (asked or outside.dumps) and have_answered and not is_incomplete else 1
 
@@ -119,14 +119,11 @@ def _is_here(one: Asked) -> bool:
     )
 
 
-def _living(folder: str, warnings: list[str]) -> list[Asked]:
-    def note(error: OSError) -> None:
-        warnings.append(f"{SKIPPED}{error.filename}: {error.strerror}")
-
-    paths = [path for each in with_spares(folder) for path in find_dumps(each, note)]
+def _living(folder: str, problems: Problems) -> list[Asked]:
+    paths = [path for each in with_spares(folder) for path in find_dumps(each, problems.skip_folder)]
     return [
         Asked(dump, path, opened.journal.path)
-        for opened in open_journals(paths, warnings.append, wait=False, only_running=True)
+        for opened in open_journals(paths, problems, wait=False, only_running=True)
         for path, dump in opened.dumps
         if dump.event.kind == "running"
     ]

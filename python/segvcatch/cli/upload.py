@@ -21,7 +21,7 @@ from collections.abc import Iterable, Sequence
 from segvcatch._settings import Settings, parse_timeout
 from segvcatch.cli import BAD_INPUT
 from segvcatch.cli.environment import option, settings
-from segvcatch.cli.folder_reading import Opened, open_journals, skim_all
+from segvcatch.cli.folder_reading import Opened, Problems, open_journals, skim_all
 from segvcatch.delivery import destinations
 from segvcatch.delivery.destination import Payload, content_of
 from segvcatch.delivery.outgoing import Outgoing, outgoing
@@ -115,7 +115,7 @@ def _open(paths: list[str]) -> tuple[list[Opened], dict[str, Outgoing], list[str
     """The journals that a verdict needs, the failures that they show, by path, and the other dumps."""
     failures: dict[str, Outgoing] = {}
     journals, held = [], set()
-    for opened in open_journals(paths, warn):
+    for opened in open_journals(paths, Problems(warn)):
         found = outgoing(opened.journal, opened.dumps, opened.is_running)
         failures |= {one.path: one for one in found if not one.is_held}
         held |= {one.path for one in found if one.is_held}

@@ -11,3 +11,7 @@ class DumpError(UserError, ValueError):
 
 class ContentError(DumpError):
     """The fault lies in the file's bytes, so that neither another attempt nor a later release would read it."""
+
+
+class NotADump(ContentError):
+    """It is another kind of file."""

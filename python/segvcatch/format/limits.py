@@ -14,6 +14,13 @@ class Unreadable(Exception):
     """Why some bytes are not a dump. The reader puts the file's name before it."""
 
 
+class OtherKind(Unreadable):
+    """They are no damaged dump, but something else."""
+
+    def __str__(self) -> str:
+        return f"not a segvcatch dump: {self.args[0]}"
+
+
 def check_counts(text: str) -> None:
     """Raise Unreadable if parsing this JSON would make too many objects."""
     if len(text) > MAX_CONTAINERS:

@@ -51,7 +51,7 @@ def _read_batch(read: Callable[[str], T], is_brief: bool, paths: Sequence[str]) 
         try:
             return read(path)
         except DumpError as error:
-            return Unreadable(path, str(error).removeprefix(f"{path}: "))
+            return Unreadable.of(path, error)
 
     if is_brief and any(map(bucket.is_url, paths)):  # mostly waiting
         with ThreadPoolExecutor(bucket.CONNECTIONS) as threads:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from segvcatch.format.errors import DumpError
 from segvcatch.format.model import Finding, Scalar
 from segvcatch.phrases import rank_list
 from segvcatch.store.other_files import is_foreign
@@ -208,6 +209,11 @@ class SuspectHost:
 class Unreadable:
     path: str
     reason: str
+    is_foreign: bool = False  # it is another program's
+
+    @classmethod
+    def of(cls, path: str, error: DumpError) -> Unreadable:
+        return cls(path, str(error).removeprefix(f"{path}: "), is_foreign(path, error))
 
 
 @dataclass
@@ -226,4 +232,4 @@ class Triage:
     @property
     def missing(self) -> list[Unreadable]:
         """The unreadable files that may be ours."""
-        return [file for file in self.unreadable if not is_foreign(file.path, file.reason)]
+        return [file for file in self.unreadable if not file.is_foreign]

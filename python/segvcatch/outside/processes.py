@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from segvcatch.diagnosis.stall.computation import computing_thread
 from segvcatch.format.errors import DumpError
 from segvcatch.format.job import identify
 from segvcatch.format.limits import Unreadable
@@ -18,10 +19,12 @@ from segvcatch.outside.process_tree import status_fields
 from segvcatch.outside.surroundings import add_surroundings
 from segvcatch.outside.workers import WorkerFailed, run_in_workers
 from segvcatch.pipeline import complete
+from segvcatch.stack.stalls import stall_seconds
 from segvcatch.store.reading import parse
 from segvcatch.symbols.options import Options
 
 _AT_ONCE = 64  # eight ranks with their DataLoader workers; each of ours takes a few megabytes
+_SHORT_INTERVAL = 0.2  # enough to measure its use of the processor
 _ENDED = "it ended before it could be read"
 
 
@@ -42,6 +45,20 @@ def look_at(pids: Sequence[int], interval: float, timeout: float) -> list[Look]:
     library.require("reading a process that is not watched")
     inner_pids = _inner_pids(pids)
     stopped = {pid for pid in pids if status_fields(pid).get("State", [""])[0] in ("T", "t")}
+    looks = _looks(pids, interval, timeout)
+    dumps = {look.pid: look.dump for look in looks if look.dump}
+    for dump in dumps.values():
+        _use_outer_pids(dump, inner_pids.get(_namespace(dump.pid, "pid"), {}))
+        _place(dump, dumps)
+        dump.process.is_stopped = dump.pid in stopped
+        add_surroundings(dump)
+    for dump in dumps.values():
+        _complete(dump)
+    _mark_computations([dump for dump in dumps.values() if stall_seconds(dump) and computing_thread([dump])], timeout)
+    return looks
+
+
+def _looks(pids: Sequence[int], interval: float, timeout: float) -> list[Look]:
     looks = [Look(pid) for pid in pids]
     for start in range(0, len(looks), _AT_ONCE):
         batch = looks[start : start + _AT_ONCE]
@@ -53,15 +70,22 @@ def look_at(pids: Sequence[int], interval: float, timeout: float) -> list[Look]:
                 look.dump = parse(result, "its dump")
             except DumpError as error:
                 look.problem = str(error)
-    dumps = {look.pid: look.dump for look in looks if look.dump}
-    for dump in dumps.values():
-        _use_outer_pids(dump, inner_pids.get(_namespace(dump.pid, "pid"), {}))
-        _place(dump, dumps)
-        dump.process.is_stopped = dump.pid in stopped
-        add_surroundings(dump)
-    for dump in dumps.values():
-        complete(dump, Options(search=list(_files_in_own_root(dump))))
     return looks
+
+
+def _complete(dump: Dump) -> Dump:
+    complete(dump, Options(search=list(_files_in_own_root(dump))))
+    return dump
+
+
+def _mark_computations(busy: Sequence[Dump], timeout: float) -> None:
+    """One long native call shows no progress. Two more looks tell it from a loop that spins."""
+    pids = [dump.pid for dump in busy]
+    for dump, *later in zip(busy, *(_looks(pids, _SHORT_INTERVAL, timeout) for _ in range(2))):
+        dumps = [dump, *(_complete(look.dump) for look in later if look.dump)]
+        if dump.progress and len(dumps) > len(later) and computing_thread(dumps):
+            dump.progress.is_computing = True
+            _complete(dump)
 
 
 def _capture(pid: int, interval: float) -> bytes:

@@ -42,6 +42,11 @@ def has_moved(dump: Dump) -> bool:
     return dump.capture.source == "process" and bool(dump.progress and dump.progress.steps)
 
 
+def may_finish(dump: Dump) -> bool:
+    """Whether it showed no progress only because it was in one long native computation."""
+    return bool(dump.progress and dump.progress.is_computing)
+
+
 def shortest_stall(step_ms: int | None, longest_step_ms: int | None, signal: str, *, peers_wait: bool = False) -> float:
     """The seconds without progress from which a process that gets this signal, or is looked at, counts as hung."""
     usual = STEP_FACTOR * (step_ms or 0) / 1000

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
+from segvcatch.format.errors import DumpError, NotADump
 from segvcatch.format.file_names import is_dump_name
-from segvcatch.format.limits import Unreadable
+from segvcatch.format.limits import OtherKind
 
 _ET_CORE = 4
 _RUN_AGAIN = "run the job with `import segvcatch` to get a dump"
@@ -32,26 +33,26 @@ _BY_PHRASE = {
 }
 
 
-def _is(kind: str) -> Unreadable:
-    return Unreadable(f"not a segvcatch dump: it is {kind}")
+def _is(kind: str) -> OtherKind:
+    return OtherKind(f"it is {kind}")
 
 
-def is_foreign(path: str, reason: str) -> bool:
-    """Whether a file that could not be read for that reason is another program's, such as a job's config.json."""
-    return "not a segvcatch dump: " in reason and not is_dump_name(os.path.basename(path).removesuffix(".gz"))
+def is_foreign(path: str, error: DumpError) -> bool:
+    """Whether a file that could not be read is another program's, such as a job's config.json."""
+    return isinstance(error, NotADump) and not is_dump_name(os.path.basename(path).removesuffix(".gz"))
 
 
 def is_core(head: bytes) -> bool:
     return head.startswith(b"\x7fELF") and _ET_CORE in head[16:18]
 
 
-def binary_kind(head: bytes) -> Unreadable | None:
+def binary_kind(head: bytes) -> OtherKind | None:
     """What a file is, if its first bytes tell."""
     if is_core(head):
         return _is("a core file; `segvcatch symbolize --save CORE` makes a dump of one that is in no archive")
     return next((_is(kind) for magic, kind in _BY_MAGIC.items() if head.startswith(magic)), None)
 
 
-def text_kind(text: str) -> Unreadable:
+def text_kind(text: str) -> OtherKind:
     """What a text is that holds no dump."""
     return _is(next((kind for phrase, kind in _BY_PHRASE.items() if phrase in text), "not JSON"))

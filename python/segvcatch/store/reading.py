@@ -13,9 +13,9 @@ from typing import Any, BinaryIO
 
 from segvcatch.format import limits
 from segvcatch.format.codec import FieldError, decode, encode
-from segvcatch.format.errors import ContentError, DumpError
+from segvcatch.format.errors import ContentError, DumpError, NotADump
 from segvcatch.format.file_names import split_journal_path
-from segvcatch.format.limits import Unreadable
+from segvcatch.format.limits import OtherKind, Unreadable
 from segvcatch.format.model import FORMAT_VERSION, Dump
 from segvcatch.format.times import normalize_times
 from segvcatch.privacy.dump_masking import mask_dump
@@ -55,7 +55,7 @@ def as_dump_errors(name: str) -> Iterator[None]:
     except NewerFormat as error:
         raise DumpError(f"{name}: {error}") from None
     except (Unreadable, FieldError) as error:
-        raise ContentError(f"{name}: {error}") from None
+        raise (NotADump if isinstance(error, OtherKind) else ContentError)(f"{name}: {error}") from None
     except OSError as error:
         raise DumpError(f"{name}: {error.strerror or error}") from None
     except MemoryError:
@@ -94,7 +94,7 @@ def open_file(name: str) -> Iterator[BinaryIO]:
     """A pipe is read if someone is writing to it, as with a shell's `<(…)`, and else is empty."""
     nonblocking, mode = getattr(os, "O_NONBLOCK", 0), os.stat(name).st_mode
     if (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and name not in (os.devnull, "/dev/stdin"):
-        raise Unreadable("not a segvcatch dump: it is a device")
+        raise OtherKind("it is a device")
     with open(name, "rb", opener=lambda name, flags: os.open(name, flags | nonblocking)) as file:
         if nonblocking:
             os.set_blocking(file.fileno(), True)
@@ -189,7 +189,7 @@ def _finite(digits: str) -> float | str:
 
 def _check_kind(document: Document) -> None:
     if "format_version" not in document:
-        raise Unreadable("not a segvcatch dump: it is JSON, but has no format_version")
+        raise OtherKind("it is JSON, but has no format_version")
     version = document["format_version"]
     is_newer = type(version) is int and version > FORMAT_VERSION
     if is_newer and not document.keys().isdisjoint(("crash_info", "threads", "pid", "id")):
@@ -198,8 +198,8 @@ def _check_kind(document: Document) -> None:
             "upgrade with `pip install -U segvcatch`"
         )
     if "crash_info" not in document:
-        newer = f", or one in a newer format (format_version {version})" if is_newer else ""
-        raise Unreadable(f"not a segvcatch dump{newer}: it has no crash_info")
+        newer = f"not a segvcatch dump, or one in a newer format (format_version {version}): it has no crash_info"
+        raise Unreadable(newer) if is_newer else OtherKind("it has no crash_info")
     if type(version) is int and version < 1:
         raise Unreadable(f"format_version must be 1 or more, not {version}")
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from segvcatch.format.limits import Unreadable
+from segvcatch.format.limits import OtherKind, Unreadable
 from segvcatch.format.model import FORMAT_VERSION
 from segvcatch.store.cut_off import close_cut_off
 from segvcatch.store.other_files import text_kind
@@ -45,7 +45,7 @@ def salvage(data: bytes, wrappings: int = 0) -> dict[str, Any]:
     if isinstance(whole, dict):
         return whole
     if isinstance(whole, list):
-        raise Unreadable("not a segvcatch dump: it is a JSON list; if it lists dumps, save each in a file of its own")
+        raise OtherKind("it is a JSON list; if it lists dumps, save each in a file of its own")
     inner = whole.encode(errors="replace") if isinstance(whole, str) else _from_base64(text)
     if inner and wrappings < _MAX_WRAPPINGS:
         return salvage(inner, wrappings + 1)
@@ -57,7 +57,7 @@ def decode_text(data: bytes) -> str:
     try:
         text = codecs.getincrementaldecoder(json.detect_encoding(data))("surrogateescape").decode(data)
     except UnicodeError:
-        raise Unreadable("not a segvcatch dump: it is not JSON in UTF-8, UTF-16 or UTF-32") from None
+        raise OtherKind("it is not JSON in UTF-8, UTF-16 or UTF-32") from None
     return text.rstrip("\0\x1a")  # a crashed disk leaves zeros at the end, and DOS its end mark
 
 

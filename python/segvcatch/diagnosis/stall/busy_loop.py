@@ -10,7 +10,7 @@ from segvcatch.format.model import Dump, Thread
 from segvcatch.stack.calls import Call
 from segvcatch.stack.collectives import collective_of
 from segvcatch.stack.places import library_frames, native_calls, place, python_frames
-from segvcatch.stack.stalls import cpu_share, is_mostly_asleep
+from segvcatch.stack.stalls import cpu_share, is_mostly_asleep, may_finish
 from segvcatch.stack.wait_chains import Chain
 from segvcatch.stack.waits import waits_for_gpu
 
@@ -21,6 +21,7 @@ _LOOP = (
     "Take two more looks with `segvcatch snapshot`, and check the loop's condition against this input. "
     "If the work is only slow, call `segvcatch.set_context` inside it or raise SEGVCATCH_HANG_SECONDS."
 )
+_LOOK_LONGER = "If the work may only be slow, look again with a longer `--interval`."
 
 
 def find_busy_loop(chain: Chain, seconds: float | None) -> Claim | None:
@@ -32,11 +33,17 @@ def find_busy_loop(chain: Chain, seconds: float | None) -> Claim | None:
         evidence.insert(0, f"It was running {describe(library)}.")
     if thread.holds_gil and len(dump.threads) > 1:
         evidence.append("It holds the GIL.")
+    if may_finish(dump):
+        where = ", ".join(filter(None, [place(thread.frames), "in one native call that may yet finish"]))
+        summary = f"Computing{lasting(seconds)}: {thread_label(dump, thread)} is {where}."
+        evidence.append("Its registers had other values at each of three looks.")
+        return Claim(Link.TRACE, summary, evidence, _LOOK_LONGER)
     is_regex = is_in_regex(dump, thread)
+    advice = f"Check the loop's condition against this input. {_LOOK_LONGER}" if dump.capture.source else _LOOP
     what = "matching a regular expression" if is_regex else "computing"
     where = " ".join(filter(None, [what, place(thread.frames)]))
     summary = f"Busy{lasting(seconds)} with no progress: {thread_label(dump, thread)} is {where}."
-    return Claim(Link.TRACE, summary, evidence, _REGEX if is_regex else _LOOP)
+    return Claim(Link.TRACE, summary, evidence, _REGEX if is_regex else advice)
 
 
 busy_loop = stall_cause("busy-loop", find_busy_loop)
@@ -45,7 +52,10 @@ busy_loop = stall_cause("busy-loop", find_busy_loop)
 def busy_sentence(dump: Dump, thread: Thread) -> str:
     if is_in_regex(dump, thread):
         return "It is matching a regular expression, which can backtrack for ever."
-    if library := _library_call(dump, thread):
+    library = _library_call(dump, thread)
+    if may_finish(dump):
+        return f"It is computing in {describe(library) if library else 'one native call'}, which may yet finish."
+    if library:
         return f"It is busy in {describe(library)}, and makes no progress."
     return "It spins in a loop that makes no progress."
 

@@ -49,7 +49,7 @@ def triage(
     """`complete` symbolizes a dump and adds its findings. It must be picklable. `search` is for cores' libraries."""
     paths, unreadable = find(places)
     errors = convert_cores(paths, Options(search))
-    unreadable += (Unreadable(path, str(error).removeprefix(f"{path}: ")) for path, error in errors.items())
+    unreadable += (Unreadable.of(path, error) for path, error in errors.items())
     paths = [path for path in paths if path not in errors]
     notes: list[str] = []
     with ProgressBar("Reading dumps", len(paths)) as bar:

@@ -25,7 +25,7 @@ from segvcatch.report.triage.naming import Naming, ownership
 from segvcatch.report.triage.rank_stacks import SHOWN_GROUPS, group_title, groups_of, members_text
 from segvcatch.report.triage.verdict_sentences import Narrator
 from segvcatch.stack.program import program
-from segvcatch.stack.stalls import duration, has_moved
+from segvcatch.stack.stalls import duration, has_moved, may_finish
 from segvcatch.stack.users import user
 
 _STACK_LINES, _NATIVE_LINES = 36, 10
@@ -38,7 +38,7 @@ class LookedAt:
 
     name: str
     title: str
-    state: str  # "stuck", "working" or "idle"
+    state: str  # "stuck", "computing", "working" or "idle"
     summary: str
     culprit_ranks: list[int]
     groups: list[StackGroup]
@@ -62,6 +62,9 @@ def _job(run: Run, dumps: Mapping[str, Dump]) -> LookedAt:
     def moves(tree: ProcessTree) -> bool:
         return any(has_moved(dumps[one.path]) and not one.stack.is_service for one in tree.dumps)
 
+    def computing(tree: ProcessTree) -> list[str]:
+        return [one.path for one in tree.dumps if may_finish(dumps[one.path]) and dumps[one.path].findings]
+
     if stopped := [tree for tree in run.ranks if any(dumps[one.path].process.is_stopped for one in tree.dumps)]:
         paths = [one.path for tree in stopped for one in tree.dumps if dumps[one.path].process.is_stopped]
         job.state, job.example, job.summary = "stuck", paths[0], _stopped([dumps[path] for path in paths])
@@ -69,6 +72,11 @@ def _job(run: Run, dumps: Mapping[str, Dump]) -> LookedAt:
     elif moving := list(filter(moves, run.ranks)):
         job.state, job.summary = "working", _working(moving, [tree for tree in run.ranks if not moves(tree)])
         job.example = moving[0].rank_dump.path
+    elif (busy := list(filter(computing, run.ranks))) and not any(
+        position_of(one).is_in_collective for one in run.ranks
+    ):
+        job.state, job.example = "computing", computing(busy[0])[0]
+        job.summary = f"{_names(busy)}: {dumps[job.example].findings[0].summary}"
     elif not _judge_as_hung(job, run.dumps, dumps):
         job.summary = f"It is idle: it made no progress in the {seconds} that it was looked at, and waits for work."
     return job
@@ -80,11 +88,12 @@ def _stopped(dumps: Sequence[Dump]) -> str:
     return f"A signal or a debugger has stopped {who}. `kill -CONT` lets a process go on."
 
 
-def _working(moving: Sequence[ProcessTree], still: Sequence[ProcessTree]) -> str:
-    def names(trees: Sequence[ProcessTree]) -> str:
-        return members_text(groups_of(map(position_of, trees)))
+def _names(trees: Sequence[ProcessTree]) -> str:
+    return members_text(groups_of(map(position_of, trees)))
 
-    return f"It is working: {names(moving)} made progress" + (f", and {names(still)} did not." if still else ".")
+
+def _working(moving: Sequence[ProcessTree], still: Sequence[ProcessTree]) -> str:
+    return f"It is working: {_names(moving)} made progress" + (f", and {_names(still)} did not." if still else ".")
 
 
 def _judge_as_hung(job: LookedAt, failures: Sequence[Failure], dumps: Mapping[str, Dump]) -> bool:
@@ -95,8 +104,9 @@ def _judge_as_hung(job: LookedAt, failures: Sequence[Failure], dumps: Mapping[st
             crashes = {one.path: scanned_of(dumps[one.path], one).crash for one in run.dumps}
             for path, crash in crashes.items():
                 crash.rank = run.tree_of[path].rank
-            job.state, job.example = "stuck", verdict.first.path
-            job.summary = Narrator(verdict, Naming(run, crashes), "").summary()
+            blamed = [dumps[one.path] for tree in verdict.culprits for one in tree.dumps] or [dumps[verdict.first.path]]
+            job.state, job.example = "computing" if any(map(may_finish, blamed)) else "stuck", verdict.first.path
+            job.summary = Narrator(verdict, Naming(run, crashes), "", "must be looked at separately").summary()
             job.culprit_ranks = sorted({tree.rank for tree in verdict.culprits if tree.rank is not None})
             job.groups = groups_of(map(position_of, run.ranks))
             return True

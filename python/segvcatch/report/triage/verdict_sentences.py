@@ -22,7 +22,8 @@ from segvcatch.stack.stalls import MIN_SECONDS, duration
 class Narrator:
     """`finding` is what the first failure's own dump says of it. Of any but a crash, it is only a cause, or empty."""
 
-    def __init__(self, verdict: Verdict, naming: Naming, finding: str) -> None:
+    def __init__(self, verdict: Verdict, naming: Naming, finding: str, silence: str = "left nothing") -> None:
+        self._silence = silence  # what is said of ranks that have no dump
         self.run, self.verdict, self.naming, self.finding = naming.run, verdict, naming, finding
         self.first, self.crashes, self._who = verdict.first, naming.crashes, naming.who
         self.tree = self.run.tree_of[self.first.path]
@@ -233,7 +234,7 @@ class Narrator:
         if is_said or not (spans := silent_spans(self.run)):
             return ""
         is_one = len(spans) == 1 and spans[0][0] == spans[0][1]
-        return f"Rank{'s' * (not is_one)} {spans_text(spans)} left nothing."
+        return f"Rank{'s' * (not is_one)} {spans_text(spans)} {self._silence}."
 
 
 def _state_in_hang(position: Position, is_culprit: bool) -> str | None:
