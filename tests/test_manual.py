@@ -15,6 +15,7 @@ from segvcatch import _settings
 from segvcatch.cli import COMMANDS
 from segvcatch.format import model
 from support.crashing import run
+from support.outside import core_of, running
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,13 +34,18 @@ def test_the_readmes_program_and_commands_run(tmp_path):
     assert "step=1840, sample=shard-7/0042.jpg" in job.stderr
     assert job.stderr.splitlines()[-2].startswith("Null pointer read")
 
-    commands = re.findall(r"^segvcatch .*", "".join(blocks("README.md", "sh")[:2]), re.MULTILINE)
+    commands = re.findall(r"^segvcatch (?!.*torchrun).*", "".join(blocks("README.md", "sh")), re.MULTILINE)
     assert len(commands) == 7
-    answers = {"demo": "Null pointer write", "doctor": "would be caught"}
-    for command in commands:
-        result = run(["sh", "-c", command], cwd=tmp_path, env=env)
-        assert result.returncode in ((139, -11) if " run " in command else (0,)), result.stderr
-        assert answers.get(command.split()[1], "Null pointer read") in result.stdout + result.stderr
+    answers = {"demo": "Null pointer write", "doctor": "would be caught", "snapshot": "Nothing crashed"}
+    core = core_of(tmp_path / "old", "import ctypes; ctypes.string_at(0)")
+    with running(
+        tmp_path / "now", "import socket; print(flush=True); socket.create_server(('127.0.0.1', 0)).accept()"
+    ) as job:
+        for command in commands:
+            line = command.replace("4121", str(job.pid)).replace(f"core.{job.pid}", str(core))
+            result = run(["sh", "-c", line], cwd=tmp_path, env=env)
+            assert result.returncode in ((139, -11) if " run " in command else (0,)), result.stderr
+            assert answers.get(command.split()[1], "Null pointer read") in result.stdout + result.stderr
 
 
 def test_the_example_of_context_runs(crash):

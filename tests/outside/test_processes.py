@@ -47,7 +47,7 @@ def test_a_launchers_pid_gives_its_ranks_stacks_and_the_verdict_last(tmp_path):
     with running(tmp_path, RANKS, lines=3, wrapper=["sh", "-c", '"$@"; true', "sh"]) as job:
         result = snapshot(tmp_path, job.pid)
     assert result.returncode == 0, result.stderr
-    assert f"pid {job.pid} is no Python: sh -c" in result.stdout
+    assert f"pid {job.pid}: sh -c" in result.stdout
     assert result.stdout.index("ranks 0 and 2: in barrier") < result.stdout.index("rank 1: in read_shard")
     assert 'open("pipe").read()' in result.stdout and "libc.so" in result.stdout
     verdict = result.stdout.splitlines()[-1]

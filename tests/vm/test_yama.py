@@ -1,13 +1,15 @@
-"""A user without CAP_SYS_PTRACE gets a whole dump in each of Yama's modes."""
+"""A user without CAP_SYS_PTRACE gets a whole dump in each of Yama's modes, or from outside is told why not."""
 
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from support.crashing import crash_script, crashing_thread, functions, read_dump
+from support.crashing import crash_script, crashing_thread, functions, read_dump, run
 from support.guest import AS_NOBODY
+from support.outside import running
 
 SETTING = Path("/proc/sys/kernel/yama/ptrace_scope")
 STOPPED_BY = {0: "ptrace", 1: "ptrace", 2: "signal", 3: "signal"}
@@ -88,3 +90,19 @@ finish()
 """
     result = run_as_nobody(source)
     assert result.stdout == f"{allowed} True {allowed}\n", result.stderr
+
+
+def test_a_snapshot_from_outside_names_the_setting_that_forbids_it(ptrace_scope):
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name)).chmod(0o777)
+        with running(
+            folder, "import time\ndef nap(): print(flush=True); time.sleep(600)\nnap()", wrapper=AS_NOBODY
+        ) as job:
+            command = [*AS_NOBODY, sys.executable, "-m", "segvcatch", "snapshot", "--interval", "0.2", str(job.pid)]
+            result = run(command, env={"SEGVCATCH_DIR": folder / "dumps"})
+    if ptrace_scope:
+        assert (result.returncode, result.stdout) == (1, "")
+        assert f"kernel.yama.ptrace_scope is {ptrace_scope}" in result.stderr
+    else:
+        assert result.returncode == 0, result.stderr
+        assert "in nap" in result.stdout

@@ -19,8 +19,9 @@ examples:
   segvcatch run train.py --epochs 3       catch a job's crashes without changing its code
   segvcatch symbolize                     explain the newest dump
   segvcatch symbolize --all dump.json     every frame of every thread
+  segvcatch symbolize core.4121           explain a core file
+  segvcatch snapshot 4121                 why a running job is stuck, by its pid
   segvcatch why train.py                  a short reproducer, and a cause that was tested
-  segvcatch snapshot                      where a watched job's ranks stand now
   segvcatch triage /shared/dumps          which rank failed first, and why
 
 `segvcatch COMMAND --help` describes a command."""
@@ -32,7 +33,7 @@ def make_parser(chosen: str | None) -> argparse.ArgumentParser:
     """Only the chosen command's module is imported, since start-up is most of a short command's time."""
     parser = argparse.ArgumentParser(
         prog="segvcatch",
-        description="Explain the native crashes of Python processes that ran with `import segvcatch`.",
+        description="Explain why a Python job crashed, hangs or was killed.",
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

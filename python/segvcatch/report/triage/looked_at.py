@@ -14,7 +14,7 @@ from segvcatch.jobs.runs import sort_into_runs
 from segvcatch.jobs.scanning import scanned_of
 from segvcatch.jobs.stack_groups import position_of
 from segvcatch.jobs.verdict import Run, judge
-from segvcatch.phrases import capital, clip, rank_list
+from segvcatch.phrases import clip, rank_list
 from segvcatch.report import threads
 from segvcatch.report.details import gaps
 from segvcatch.report.headline import context_text
@@ -134,16 +134,16 @@ def program_lines(dumps: Sequence[Dump]) -> list[Line]:
     """The main thread of each process that runs no Python that we can read."""
     lines: list[Line] = []
     for dump in dumps[:_SHOWN_PROGRAMS]:
-        kind = f"runs Python {dump.python.version}, which cannot be read" if dump.python.version else "is no Python"
+        kind = f" runs Python {dump.python.version}, which cannot be read" if dump.python.version else ""
         lines.append(
-            [(f"pid {dump.pid}", "strong"), (f" {kind}: {clip(shlex.join(dump.process.command_line), 80)}", "plain")]
+            [(f"pid {dump.pid}", "strong"), (f"{kind}: {clip(shlex.join(dump.process.command_line), 80)}", "plain")]
         )
         if thread := dump.event_thread:
             title = threads.title([thread], threads.state(dump, thread))
             lines += _indented(titled(title, brief_stack_lines(dump, thread, _NATIVE_LINES))[1:])
         lines.append([])
     if rest := dumps[_SHOWN_PROGRAMS:]:
-        lines += [[(capital(f"{rank_list((dump.pid for dump in rest), 'pid')} run no Python either."), "faint")], []]
+        lines += [[(f"(not shown: {rank_list((dump.pid for dump in rest), 'pid')})", "faint")], []]
     return lines
 
 
