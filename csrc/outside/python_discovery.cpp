@@ -110,7 +110,7 @@ class Interpreter {
 
   // It is the first circular list after the thread state's public part.
   size_t find_task_list(uint64_t thread) const {
-    constexpr size_t kFarthest = 16 * kWord;
+    constexpr size_t kFarthest = 48 * kWord;
     const size_t start = published(layout.published.thread_bytes);
     for (size_t at = start; thread != 0 && at < start + kFarthest; at += kWord) {
       if (get(get(thread + at) + kWord) == thread + at) return at;

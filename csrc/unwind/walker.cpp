@@ -2,6 +2,7 @@
 
 #include "safe/maps.h"
 #include "safe/memory.h"
+#include "unwind/modules.h"
 #include "unwind/shortcuts.h"
 
 namespace segvcatch {
@@ -53,6 +54,15 @@ bool step_out_of_clone(Registers& registers) {
   return false;
 }
 
+// A program that was linked with an old libc, as many of conda's are, has no table for `_start`.
+bool is_in_entry_point(uint64_t instruction) {
+  constexpr uint64_t kEntryBytes = 64;
+  const Module* program = modules::find(instruction);
+  Elf64_Ehdr header{};
+  return program != nullptr && program->load_order == 1 && read_elf_header(program->start, header) &&
+         instruction - (program->bias + header.e_entry) < kEntryBytes;
+}
+
 uint64_t scan_end(uint64_t sp) {
   const Mapping* stack = maps::find(sp);
   return stack != nullptr && stack->readable() ? std::min(stack->end, sp + kScanBytes) : sp + kScanBytes;
@@ -82,7 +92,8 @@ bool Walker::step() {
   if (++depth_ == kDeepStack) shortcuts::forget();
   const Outcome outcome =
       depth_ < kDeepStack ? tables::step(caller, instruction) : shortcuts::step(caller, instruction);
-  reached_start_ = outcome == Outcome::kOutermost;
+  reached_start_ = outcome == Outcome::kOutermost ||
+                   (outcome == Outcome::kNoTable && trust_ == Trust::kTable && is_in_entry_point(instruction));
   if (reached_start_) return false;
   // Only a function that has not called another yet may keep its return address in a register.
   const bool moved_out = caller.sp() > registers_.sp() || (is_first && caller.sp() == registers_.sp());

@@ -215,6 +215,20 @@ def test_a_program_that_is_no_python_gets_its_native_stack(tmp_path):
     assert "nanosleep" in result.stdout and "__libc_start_" in result.stdout and "Incomplete" not in result.stdout
 
 
+def test_an_entry_point_without_a_table_ends_the_stack(tmp_path):
+    (source := tmp_path / "old.c").write_text("#include <unistd.h>\nvoid _start(void) { for (;;) pause(); }")
+    flags = ["-O1", "-nostartfiles", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables"]
+    subprocess.run(["g++", "-x", "c", *flags, source, "-o", program := tmp_path / "old"], check=True)
+    with running(tmp_path, f"import os; print(flush=True); os.execv({str(program)!r}, ['old'])") as job:
+        wait_until(lambda: os.path.samefile(f"/proc/{job.pid}/exe", program), "the exec")
+        dump = looked_at(tmp_path, job.pid)["dumps"][job.pid]
+    assert (functions(dump["threads"][0])[-1], dump["threads"][0]["unwound"], dump["soft_errors"]) == (
+        "_start",
+        True,
+        [],
+    )
+
+
 def test_one_that_ends_meanwhile_gets_a_plain_message(tmp_path):
     command = [sys.executable, "-m", "segvcatch", "snapshot", "--interval", "1h"]
     with running(tmp_path, ASLEEP) as job:
