@@ -70,10 +70,11 @@ def test_a_launchers_pid_gives_its_ranks_stacks_and_the_verdict_last(tmp_path):
         ("hashlib.pbkdf2_hmac('sha256', b'a', b'b', 1 << 30)", "computing", "busy-loop"),
         ("while not os.path.exists('done'): time.sleep(0.01)", "stuck", "polled-file"),
         ("socket.create_server(('127.0.0.1', 0)).accept()", "idle", None),
+        ("queue.Queue().get()", "stuck", "deadlock"),
     ],
 )
 def test_work_is_told_from_a_stall_and_from_waiting_for_work(tmp_path, source, state, finding):
-    start = """import ctypes, hashlib, itertools, multiprocessing, os, socket, time
+    start = """import ctypes, hashlib, itertools, multiprocessing, os, queue, socket, time
 def count_on():
     for step in itertools.count(): time.sleep(0.01)
 ready = False
@@ -84,6 +85,33 @@ print(flush=True)
         answer = looked_at(tmp_path, job.pid, interval=1)
     assert [one["state"] for one in answer["verdicts"]] == [state]
     assert [one["id"] for one in answer["dumps"][job.pid]["findings"]] == ([finding] if finding else [])
+
+
+@pytest.mark.parametrize(
+    ("child", "wait", "state"),
+    [
+        ("subprocess.Popen(['sha1sum', '/dev/zero'])", "child.wait()", "working"),
+        ("subprocess.Popen(['sleep', '999'])", "child.wait()", "stuck"),
+        ("subprocess.Popen(['sha1sum', '/dev/zero'])", "lock.acquire(); lock.acquire()", "stuck"),
+        ("fork(count_on)", "lock.acquire(); lock.acquire()", "stuck"),
+        ("fork(serve)", "child.join()", "idle"),
+    ],
+)
+def test_a_childs_work_counts_only_if_its_parent_may_wait_for_it(tmp_path, child, wait, state):
+    source = f"""import itertools, multiprocessing, socket, subprocess, threading, time
+def count_on():
+    for step in itertools.count(): time.sleep(0.01)
+def serve(): server.accept()
+def fork(work):
+    (child := multiprocessing.get_context("fork").Process(target=work)).start()
+    return child
+server, lock = socket.create_server(("127.0.0.1", 0)), threading.Lock()
+child = {child}
+print(flush=True)
+{wait}
+"""
+    with running(tmp_path, source) as job:
+        assert [one["state"] for one in looked_at(tmp_path, job.pid, interval=1)["verdicts"]] == [state]
 
 
 def test_the_frames_of_a_busy_process_are_those_of_one_moment(tmp_path):

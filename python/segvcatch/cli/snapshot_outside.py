@@ -42,7 +42,7 @@ class Outside:
             warn(f"{rank_list(some, 'pid')}: {problem}")
         self.is_whole = not problems
         self.dumps = {look.path: look.dump for look in self._looks if look.path and look.dump}
-        self.jobs = looked_at_jobs(self.dumps)
+        self.jobs = looked_at_jobs(self.dumps, self._looks)
 
     def lines(self) -> list[Line]:
         if len(self.dumps) == 1:

@@ -87,7 +87,7 @@ def _wait_for_work(past_limit: Sequence[Position], positions: Sequence[Position]
 
 def _is_server(suspects: Sequence[Position], waiters: Sequence[Position]) -> bool:
     """A rank that waits for input in the middle of a training step, as at a prompt, is stuck."""
-    return any(map(_serves, suspects)) and not any(map(_awaits_gradients, waiters))
+    return any(map(serves, suspects)) and not any(map(_awaits_gradients, waiters))
 
 
 def _awaits_gradients(position: Position) -> bool:
@@ -96,7 +96,7 @@ def _awaits_gradients(position: Position) -> bool:
     return bool(first and "reduce" in first.operation and math.prod(first.call.shape or ()) > _MOST_FLAGS)
 
 
-def _serves(position: Position) -> bool:
+def serves(position: Position) -> bool:
     """It is an idle server, or only looks after some."""
     if any(dump.stack.is_serving for dump in position.dumps):
         return True

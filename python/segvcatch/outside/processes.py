@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,7 @@ from segvcatch.outside import library
 from segvcatch.outside.permissions import why_denied
 from segvcatch.outside.process_tree import status_fields
 from segvcatch.outside.surroundings import add_surroundings
+from segvcatch.outside.unwatched import Sample, sample
 from segvcatch.outside.workers import WorkerFailed, run_in_workers
 from segvcatch.pipeline import complete
 from segvcatch.stack.stalls import stall_seconds
@@ -24,7 +26,7 @@ from segvcatch.store.reading import parse
 from segvcatch.symbols.options import Options
 
 _AT_ONCE = 64  # eight ranks with their DataLoader workers; each of ours takes a few megabytes
-_SHORT_INTERVAL = 0.2  # enough to measure its use of the processor
+_SHORT_INTERVAL = 0.2  # enough to measure the use of the processor
 _ENDED = "it ended before it could be read"
 
 
@@ -34,6 +36,7 @@ class Look:
     dump: Dump | None = None
     path: str | None = None  # once the dump is saved
     problem: str = ""
+    samples: tuple[Sample, Sample] | None = None  # only of a program that a stalled Python may wait for
 
     @property
     def has_ended(self) -> bool:
@@ -55,6 +58,7 @@ def look_at(pids: Sequence[int], interval: float, timeout: float) -> list[Look]:
     for dump in dumps.values():
         _complete(dump)
     _mark_computations([dump for dump in dumps.values() if stall_seconds(dump) and computing_thread([dump])], timeout)
+    _sample_helpers(looks, {pid for pid, dump in dumps.items() if stall_seconds(dump)}, interval)
     return looks
 
 
@@ -86,6 +90,17 @@ def _mark_computations(busy: Sequence[Dump], timeout: float) -> None:
         if dump.progress and len(dumps) > len(later) and computing_thread(dumps):
             dump.progress.is_computing = True
             _complete(dump)
+
+
+def _sample_helpers(looks: Sequence[Look], stalled: set[int], interval: float) -> None:
+    """Of a program that is no Python, only its use of the processor shows. Our own look has just woken it."""
+    others = [(look, look.dump.process.ancestors) for look in looks if look.dump and not look.dump.watch]
+    if helpers := [look for look, ancestors in others if any(one.pid in stalled for one in ancestors)]:
+        time.sleep(_SHORT_INTERVAL)
+        before = [sample([look.pid], time.monotonic()) for look in helpers]
+        time.sleep(interval)
+        for look, earlier in zip(helpers, before):
+            look.samples = earlier, sample([look.pid], time.monotonic())
 
 
 def _capture(pid: int, interval: float) -> bytes:
@@ -142,7 +157,10 @@ def _place(dump: Dump, dumps: Mapping[int, Dump]) -> None:
     above = next((dumps[ancestor.pid] for ancestor in dump.process.ancestors if ancestor.watched), None)
     is_inherited = above and above.job.rank == dump.job.rank and (dump.process.fork or not dump.job.rank_source)
     role = "rank" if dump.job.rank is not None and not is_inherited else "child" if above else "root"
-    dump.watch = Watch(role, idle=dump.watch.idle, serving=dump.watch.serving)
+    # Only a worker has anyone to bring it work through a queue or a lock.
+    dump.watch = Watch(
+        role, idle=dump.watch.idle if role == "child" else dump.watch.serving, serving=dump.watch.serving
+    )
     if role == "child":
         dump.distributed = None  # a forked worker has its parent's groups, as they were
 

@@ -11,23 +11,20 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 
 from segvcatch.format.journal import Stalls
+from segvcatch.jobs.children import CHILD_CALLS, awaits_child, may_wait_for_children
 from segvcatch.jobs.main_stack import MainStack, main_stack_of
-from segvcatch.outside import proc_waits
+from segvcatch.outside import proc_waits, unwatched
 from segvcatch.outside.process_tree import children_by_parent, descendants
 from segvcatch.recorder.loop import Loop
 from segvcatch.recorder.peers import Peers
 from segvcatch.recorder.processes import Process, Processes, Status
 from segvcatch.recorder.storage import Storage
-from segvcatch.supervisor import unwatched
 
 _Tree = Callable[[], dict[int, list[int]]]
 
 _MOST_SECONDS_BETWEEN_LOOKS = 10
 _SECONDS_BETWEEN_LAST_LOOKS = 1  # once a hang may begin at any moment, since an alert waits for that
 _MOST_IDLE_CHILDREN = 4
-_CHILD_CALLS = ("wait4", "waitid", "read", "write")  # for a child's end, or on a pipe
-_SLEEPS = ("nanosleep", "clock_nanosleep")
-_NETWORK_CALLS = ("recvfrom", "connect", "sendto")
 
 
 @dataclass
@@ -175,12 +172,9 @@ class Hangs:
         return stall.stack
 
     def _may_wait_for_children(self, leader: Process, stall: _Stall) -> bool:
-        """Otherwise a child that ticks on, such as a tracker's service, proves nothing."""
-        stack, call = stall.stack or self._stack(leader, stall), leader.status.call
-        if stack.waits_for_child:
-            return True
-        is_elsewhere = call in ("lock", *_NETWORK_CALLS) or (call in _SLEEPS and leader.role == "rank")
-        return not (is_elsewhere or stack.collective)
+        return may_wait_for_children(
+            stall.stack or self._stack(leader, stall), leader.status.call, leader.role == "rank"
+        )
 
     def _are_unwatched_still(
         self, leader: Process, stall: _Stall, below: list[Process], now: float, tree: _Tree
@@ -191,7 +185,7 @@ class Hangs:
         if not earlier or now - earlier.time >= min(limit / 5, _MOST_SECONDS_BETWEEN_LOOKS / 2):
             known = {leader.local_pid, *(one.local_pid for one in below), *descendants(os.getpid(), tree())}
             stall.sample = unwatched.sample(set(descendants(leader.local_pid, tree())) - known, now)
-            is_awaited = leader.status.call in _CHILD_CALLS or self._stack(leader, stall).waits_for_child
+            is_awaited = awaits_child(self._stack(leader, stall), leader.status.call)
             stall.has_compared = bool(earlier or not stall.sample.main_threads)
             if earlier and stall.sample.shows_work_since(earlier, is_awaited):
                 stall.unwatched_moved_at = now
@@ -256,7 +250,7 @@ def _choose_suspect(children: list[Process], now: float) -> None:
 
 def _activity(child: Process, leader: Process) -> str:
     """One that waits on its stdin serves nobody outside if that comes from a parent which waits for its answer."""
-    if child.status.activity == "serving" and child.status.call == "read" and leader.status.call in _CHILD_CALLS:
+    if child.status.activity == "serving" and child.status.call == "read" and leader.status.call in CHILD_CALLS:
         stdin = proc_waits.open_files(child.local_pid).get(0, "")
         ends = (fd for fd, name in proc_waits.open_files(leader.local_pid).items() if name == stdin)
         if stdin.startswith("pipe:") and any(proc_waits.is_for_writing(leader.local_pid, fd) for fd in ends):
@@ -268,5 +262,5 @@ def _serves_through(children: list[Process], leader: Process, stack: MainStack) 
     """A server's supervisor only waits for workers that wait for requests."""
     activities = {_activity(one, leader) for one in children}
     status = leader.status
-    only_waits = status.activity == "idle" or stack.waits_for_child or status.call in (*_CHILD_CALLS, "listener")
+    only_waits = status.activity == "idle" or stack.waits_for_child or status.call in (*CHILD_CALLS, "listener")
     return "serving" in activities and "busy" not in activities and (only_waits or not stack.caller)

@@ -90,6 +90,8 @@ def description(dump: Dump) -> str:
         text = f"It is stopped, by a signal such as Ctrl-Z's or by a debugger: {where}."
     elif has_moved(dump):
         text = f"It is working: it made progress while it was looked at, and {where}."
+    elif dump.capture.source == "process" and dump.watch and dump.watch.idle:
+        text = f"It is idle, and waits for work: {where}."
     elif kind == "killed":
         text = f"In its last state{_state_age(dump)}, {where}."
     else:

@@ -9,8 +9,8 @@ import time
 from collections.abc import Collection, Iterable
 
 from segvcatch.outside.process_tree import children_by_parent, descendants
+from segvcatch.outside.unwatched import is_remote_launcher
 from segvcatch.store.processes import process_status
-from segvcatch.supervisor.unwatched import is_remote_launcher
 
 PAUSE_SECONDS = 0.1  # between two calls of `advance`
 _KILL_SECONDS = 5  # after which one that sleeps in the kernel is left behind

@@ -18,6 +18,7 @@ from segvcatch.jobs.scanning import journal_heads
 from segvcatch.jobs.sources import find
 from segvcatch.jobs.stack_groups import position_of
 from segvcatch.jobs.verdict import Run, judge
+from segvcatch.outside import unwatched
 from segvcatch.report.triage.verdict_sentences import silent_spans, spans_text
 from segvcatch.stack.places import place
 from segvcatch.stack.stalls import MIN_BUSY_SHARE
@@ -25,7 +26,6 @@ from segvcatch.store.journal_head import JournalHead
 from segvcatch.store.liveness import latest_copies
 from segvcatch.store.reading import load
 from segvcatch.store.sharing import is_colleagues
-from segvcatch.supervisor import unwatched
 from segvcatch.supervisor.asking import Asked, ask
 from segvcatch.supervisor.command_dumps import Command
 

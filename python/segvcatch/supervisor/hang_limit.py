@@ -106,8 +106,8 @@ class HangLimit:
 
     def _end(self, child: int) -> None:
         """The recorders end the watched processes. A script must not go on to its next command meanwhile."""
+        from segvcatch.outside.unwatched import split_family
         from segvcatch.supervisor.ending import PAUSE_SECONDS, Ending
-        from segvcatch.supervisor.unwatched import split_family
 
         watched, others = split_family(child)
         ending = Ending([child], filter(_is_shell, others), watched, self._grace + _RECORDERS_SECONDS)
