@@ -42,6 +42,11 @@ bool is_left_asleep(const Event& event, pid_t thread) {
   return is_digit(*call.c_str()) && !survives_stop(parse_number(call.view()));
 }
 
+void stop(Capture& capture) {
+  capture.workspace.threads.stop(capture.event, parking, {true, 0, false, is_left_asleep},
+                                 Deadline::after(kTimeToStop));
+}
+
 void copy_stack(uint64_t sp) {
   const Mapping* stack = maps::find(sp);
   const uint64_t size = stack != nullptr ? std::min(stack->end - sp, kMostStackBytes) : kMostStackBytes;
@@ -53,9 +58,7 @@ void copy_stack(uint64_t sp) {
 bool copy_once(Capture& capture) {
   StoppedThreads& threads = capture.workspace.threads;
   alarm(kLongestPauseSeconds);
-  snapshot::stop_while_asleep(capture, [&] {
-    threads.stop(capture.event, parking, {true, 0, false, is_left_asleep}, Deadline::after(kTimeToStop));
-  });
+  snapshot::stop_while_asleep(capture, [&] { stop(capture); });
   process_memory::start_keeping();
   memory::open(true);
   copies.clear();
@@ -81,6 +84,17 @@ void copy_threads(Capture& capture) {
   capture.touch_python_state();
   for (int tries = 1; !copy_once(capture) && tries < kMostTries;) ++tries;
   capture.workspace.threads.use_copies(capture.event, copies.data(), copies.size());
+}
+
+bool while_paused(Capture& capture, const std::function<void()>& read) {
+  StoppedThreads& threads = capture.workspace.threads;
+  alarm(kLongestPauseSeconds);
+  stop(capture);
+  read();
+  threads.resume();
+  alarm(0);
+  return std::none_of(threads.begin(), threads.end(),
+                      [](auto& thread) { return thread.state == StoppedThreads::StopState::kAskedByTrace; });
 }
 
 }  // namespace segvcatch::outside

@@ -8,26 +8,18 @@
 #include "outside/discovery.h"
 #include "outside/pause.h"
 #include "outside/process_memory.h"
+#include "outside/progress.h"
 #include "outside/worker.h"
 #include "safe/guard.h"
 #include "safe/maps.h"
-#include "sampling/frame_samples.h"
-#include "sampling/status.h"
+#include "safe/processes.h"
 
 namespace segvcatch::outside {
 namespace {
 
 using files::ProcPath;
-using watch::status;
-
-constexpr Microseconds kTimeout = 23 * kSecond;  // a crash's default
-constexpr Microseconds kBetweenLooks = kSecond / 5;
-// The sampler takes any state for progress until it has seen that a thread goes round the same ones.
-constexpr int kFirstLooks = 3;
-constexpr Microseconds kBetweenFirstLooks = kSecond / 10;
 
 std::unordered_map<pid_t, pid_t> outer_ids;
-watch::FrameSampler sampler;
 
 // The last number of the row is the one that the thread knows itself by.
 pid_t inner_id_of(pid_t thread) {
@@ -80,38 +72,6 @@ Microseconds start_time_of(watch::ProcessStat stat) {
   return clock::calendar() - clock::from_timespec(uptime) + since_boot;
 }
 
-Microseconds look() {
-  memory::forget_cache();
-  Microseconds moved_at = 0;
-  guard::run([&] { moved_at = sampler.find_move(target.pid, clock::now()); });
-  return moved_at;
-}
-
-// As the sensor would from within, and with no thread stopped.
-void watch_for_progress(Microseconds span) {
-  settings::change([=](Settings& settings) { settings.hang_time = span; });
-  sampler.clear();
-  for (int i = 0; i < kFirstLooks; ++i) {
-    clock::sleep(i != 0 ? kBetweenFirstLooks : 0);
-    sampler.look_after_snapshot(target.pid);
-    memory::forget_cache();
-  }
-  status.process = target.pid;
-  status.stall.restart(clock::now());
-  status.stall.expect_sensor(clock::now(), span + kTimeout);  // our own delays say nothing of the process
-  status.cpu_time_at_progress = clock::cpu_time_of_process(target.pid);
-  for (const Deadline end = Deadline::after(span); !end.passed() && process_memory::is_alive();) {
-    clock::sleep(std::min(kBetweenLooks, end.left()));
-    if (const Microseconds moved_at = look(); moved_at > status.stall.frames.last()) {
-      status.stall.frames.note_step(moved_at);
-      status.cpu_time_at_progress = clock::cpu_time_of_process(target.pid);
-    }
-  }
-  status.progress_seen = status.stall.last_progress();
-  status.is_idle = sampler.is_idle();
-  status.is_serving = sampler.is_serving();
-}
-
 int capture_process(const Request& request, pid_t pid, Microseconds watch_time) {
   prepare(request);
   if (const int error = set_target(pid)) return error;
@@ -128,12 +88,13 @@ int capture_process(const Request& request, pid_t pid, Microseconds watch_time) 
     discover_python([&](pid_t id) { return id > 0 && !tasks::is_gone(event, id); });
   });
   if (cpython::is_attached()) {
-    watch_for_progress(watch_time);
+    Capture looking = make_capture(event, kProcessTimeout);
+    watch_for_progress(looking, watch_time);
     maps::load();
   }
   event.began = clock::now();
   event.time = clock::calendar();
-  Capture capture = make_capture(event, kTimeout);
+  Capture capture = make_capture(event, kProcessTimeout);
   copy_threads(capture);
   write_dump(capture, request);
   return process_memory::is_alive() ? 0 : ESRCH;

@@ -6,6 +6,8 @@
 
 namespace segvcatch::outside {
 
+constexpr Microseconds kProcessTimeout = 23 * kSecond;  // a crash's default
+
 // Loads libunwind, and sets this process up so that a fault in a step of the capture costs only that step.
 void prepare(const Request& request);
 

@@ -25,6 +25,10 @@ class FrameSampler {
   // When a thread that does the job came to a new state of its frames and variables, or moved data; 0 if none has.
   // Where looking is costly, as with a thousand threads, some calls only repeat the last answer.
   Microseconds find_move(pid_t pid, Microseconds now);
+  // The next call looks, whatever that costs.
+  void hurry() { main_looks_.due = surveys_.due = 0; }
+  uint32_t returns() const { return sampler_.returns(); }
+  const SharedVariables& shared() const { return sampler_.shared; }
   // There has been progress since the last look, so the next is only what later ones are compared with.
   void start_again();
   // A snapshot wakes every thread, and one that has never been seen to run then shows a state that is no news.

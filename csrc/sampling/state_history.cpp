@@ -74,6 +74,7 @@ void StateHistory::note(const State& state, Trail& trail, Visit& visit) {
     ++loop.repeats;
   } else if (age == Age::kOld) {
     ++visit.returns;
+    ++returns_;
     loop.depth = std::exchange(loop.is_known, true) ? std::min(loop.depth, depth) : depth;
     loop.evidence = visit.is_busy ? std::max(loop.evidence - 1, 0) : 0;
     if (visit.is_busy) doubt = {calls, std::min(doubted + kDoubtOfReturn, kMostDoubt)};

@@ -47,6 +47,8 @@ struct Trail {
 class StateHistory {
  public:
   void clear() { ++salt_; }
+  // How often any thread has been seen to come back to a state.
+  uint32_t returns() const { return returns_; }
 
   // `look` gives the thread's state. It is called several times if the thread `is_busy`, since a loop that spins has
   // too many states to learn them at one a second.
@@ -94,7 +96,7 @@ class StateHistory {
 
   Seen seen_[4096];
   uint64_t salt_;  // clearing the table would touch its pages in every forked child
-  uint32_t visits_;
+  uint32_t visits_, returns_;
 };
 
 }  // namespace segvcatch::watch

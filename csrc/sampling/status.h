@@ -68,6 +68,7 @@ struct Status {
   int64_t earlier_oom_kills;  // -1 if unknown
   bool has_torn_stack;        // the state that was rendered last has a stack that could not be read whole
   bool has_measured;          // the count of kills and the memory. Until then a forked child has its parent's
+  bool is_looping;            // from outside: a thread was seen to come back to an earlier state
   bool has_ancestors;
   Ancestors ancestors;
   MemoryHistory memory;

@@ -31,6 +31,7 @@ class ThreadSampler {
   bool has_moved(SampledThread& thread, bool is_main);
   // For the thread that was walked last.
   bool is_serving(const SystemWait& system_wait) const;
+  uint32_t returns() const { return history_.returns(); }
 
   RunningStack frames;
   TaskSummary tasks;

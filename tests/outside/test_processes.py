@@ -59,7 +59,7 @@ def test_a_launchers_pid_gives_its_ranks_stacks_and_the_verdict_last(tmp_path):
     ("source", "state", "finding"),
     [
         ("for step in itertools.count(): time.sleep(0.01)", "working", None),
-        ("for step in itertools.count(): sum(range(1000))", "working", None),
+        ("for n in itertools.count(): sum(range(1000))", "working", None),
         ("multiprocessing.get_context('fork').Pool(1).apply(count_on)", "working", None),
         ("while not ready: pass", "stuck", "busy-loop"),
         (

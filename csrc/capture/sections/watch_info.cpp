@@ -145,6 +145,7 @@ void write_progress(Json& json, const Capture& capture) {
       const bool has_just_moved = status.stall.last_progress() > status.progress_seen;
       const Microseconds used = clock::cpu_time_of_process(event.pid) - status.cpu_time_at_progress;
       write_milliseconds(json, "stalled_cpu_ms", has_just_moved ? 0 : used);
+      json.flag("is_looping", status.is_looping);
       // The frames are sampled from a second after the last call.
       if (watch::has_calls() && event.began - pace.last() > 2 * kSecond)
         write_milliseconds(json, "frames_stalled_ms", stalled);

@@ -437,6 +437,7 @@ class Progress(Record):
     longest_step_ms: Optional[int] = sent(None)
     stalled_cpu_ms: Optional[int] = sent(None)  # the processor time that it has used since; only if it is watched
     frames_stalled_ms: Optional[int] = sent(None)  # with calls, in a stall of some seconds: since its frames changed
+    is_looping: bool = sent(False)  # from outside: a thread came back to an earlier state of its Python frames
     is_computing: bool = sent(False)  # from outside: it stays in one native call, whose registers keep changing
 
 

@@ -57,8 +57,9 @@ def look_at(pids: Sequence[int], interval: float, timeout: float) -> list[Look]:
         add_surroundings(dump)
     for dump in dumps.values():
         _complete(dump)
-    _mark_computations([dump for dump in dumps.values() if stall_seconds(dump) and computing_thread([dump])], timeout)
-    _sample_helpers(looks, {pid for pid, dump in dumps.items() if stall_seconds(dump)}, interval)
+    stalled = list(filter(stall_seconds, dumps.values()))
+    _mark_computations(stalled, timeout)
+    _sample_helpers(looks, {dump.pid for dump in stalled}, interval)
     return looks
 
 
@@ -82,8 +83,9 @@ def _complete(dump: Dump) -> Dump:
     return dump
 
 
-def _mark_computations(busy: Sequence[Dump], timeout: float) -> None:
+def _mark_computations(stalled: Sequence[Dump], timeout: float) -> None:
     """One long native call shows no progress. Two more looks tell it from a loop that spins."""
+    busy = [dump for dump in stalled if dump.progress and not dump.progress.is_looping and computing_thread([dump])]
     pids = [dump.pid for dump in busy]
     for dump, *later in zip(busy, *(_looks(pids, _SHORT_INTERVAL, timeout) for _ in range(2))):
         dumps = [dump, *(_complete(look.dump) for look in later if look.dump)]
