@@ -46,6 +46,7 @@ class Hasher {
   explicit Hasher(const SharedVariables* shared) : shared_(shared) {}
 
   uint64_t hash() const { return hash_; }
+  uint64_t integers() const { return integers_; }
 
   void add_frame(const Frame& frame) {
     mix(hash_, frame.code);
@@ -114,6 +115,7 @@ class Hasher {
     if ((flags & layout.type.is_int) != 0) {
       int64_t value = 0;
       mix(hash_, cpython::read_int(object, value) ? value : get<uint32_t>(object + layout.value.int_digits));
+      integers_ += is_own_ && value > 0 ? value : 0;
       return true;
     }
     if ((flags & layout.type.is_str) != 0) {
@@ -170,6 +172,7 @@ class Hasher {
 
   const SharedVariables* shared_;
   uint64_t hash_ = 1;
+  uint64_t integers_ = 0;
   Object code_ = 0;
   bool is_own_ = false;
   int members_ = 0;
@@ -186,7 +189,7 @@ State hash_stack(const RunningStack& frames, const SharedVariables* shared, bool
   PolledFile polled = {};
   if (!sleeps || frames.size() == 0 || !find_polled_file(frames[0], polled)) polled = {};
   Hasher hasher(shared);
-  State state = {1, 1, 1, {}};
+  State state = {1, 1, 1, 0, {}};
   size_t depth = 0;
   const Frame* own = nullptr;
   for (size_t i = frames.size(); i-- > innermost;) {
@@ -208,6 +211,7 @@ State hash_stack(const RunningStack& frames, const SharedVariables* shared, bool
   }
   if (own != nullptr) hasher.add_globals_of(*own);
   state.values = hasher.hash();
+  state.integers = hasher.integers();
   mix(state.whole, state.values);
   return state;
 }

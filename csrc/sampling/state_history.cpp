@@ -53,6 +53,7 @@ StateHistory::Age StateHistory::remember(uint64_t hash, const Loop& loop, bool i
 void StateHistory::note(const State& state, Trail& trail, Visit& visit) {
   ++visit.looks;
   if (state.whole == 0) return;
+  visit.peak = std::max(visit.peak, state.integers);
   const State previous = std::exchange(trail.latest, state);
   const Age of_values = remember(state.values, trail.loop, visit.is_busy);
   const Age of_whole = remember(state.whole, trail.loop, visit.is_busy);
@@ -110,6 +111,14 @@ bool StateHistory::conclude(Loop& loop, const Visit& visit) {
   if (moved) loop.evidence = 0;
   if (is_over) loop = {};
   return moved;
+}
+
+// A very fast loop frees its counter while that is read, and what takes its place may repeat. The right readings rise.
+bool StateHistory::is_counting(Trail& trail, const Visit& visit) {
+  constexpr int kRises = 5;
+  trail.rises = visit.is_busy && visit.peak > trail.peak ? trail.rises + 1 : 0;
+  trail.peak = std::max(trail.peak, visit.peak);
+  return trail.rises == kRises;
 }
 
 }  // namespace segvcatch::watch

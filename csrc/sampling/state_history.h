@@ -15,6 +15,7 @@ struct State {
   uint64_t calls;                // of the functions
   uint64_t values;               // and their variables
   uint64_t whole;                // and their instructions
+  uint64_t integers;             // the sum of those variables that are integers, which is no hash
   uint32_t outer[kOuterFrames];  // of the variables of each of the outermost frames, from the outside in
 };
 
@@ -42,6 +43,8 @@ struct Loop {
 struct Trail {
   State latest;
   Loop loop;
+  uint64_t peak;  // of `integers`, since it last moved
+  int rises;      // the visits in a row that have raised it
 };
 
 class StateHistory {
@@ -63,10 +66,13 @@ class StateHistory {
       const Microseconds start = clock::now();
       note(look(), trail, visit);
       visit.cost += clock::now() - start;
-      if (!is_busy || is_enough(trail.loop, visit) || deadline.passed()) return conclude(trail.loop, visit);
+      if (!is_busy || is_enough(trail.loop, visit) || deadline.passed()) break;
       // On a crowded host, the thread may be waiting for a processor.
       clock::sleep(kBetweenLooks << 3 * std::min(visit.same_in_a_row, 2));
     }
+    const bool moved = conclude(trail.loop, visit) || is_counting(trail, visit);
+    if (moved) trail.peak = trail.rises = 0;
+    return moved;
   }
 
  private:
@@ -85,6 +91,7 @@ class StateHistory {
     bool is_busy;
     int looks, same_in_a_row, changes, new_states, returns;
     bool has_left_loop, ends_new;
+    uint64_t peak;
     Microseconds cost;
   };
 
@@ -93,6 +100,7 @@ class StateHistory {
   void note(const State& state, Trail& trail, Visit& visit);
   static bool is_enough(const Loop& loop, const Visit& visit);
   static bool conclude(Loop& loop, const Visit& visit);
+  static bool is_counting(Trail& trail, const Visit& visit);
 
   Seen seen_[4096];
   uint64_t salt_;  // clearing the table would touch its pages in every forked child

@@ -291,10 +291,17 @@ def test_a_process_that_works_is_not_hung(watch):
     assert alarms(run_all(watch, WORKING, END_LATER)) == {}
 
 
-def test_a_timed_loop_of_native_calls_is_seen_to_move(watch):
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "end = time.time() + 100\nwhile time.time() < end:\n    sum(range(400))",
+        "for n in range(10**12): sum(range(1000))",
+    ],
+    ids=["timed", "counted"],
+)
+def test_a_fast_loop_of_native_calls_is_seen_to_move(watch, loop):
     """On a crowded host that takes many looks, so it may pass a short limit in between."""
-    source = "signal.alarm(9); end = time.time() + 100\nwhile time.time() < end:\n    sum(range(400))"
-    last = max(dumps_of(watch(source, hang_seconds=1)), key=lambda dump: dump["time"])
+    last = max(dumps_of(watch(f"signal.alarm(9)\n{loop}", hang_seconds=1)), key=lambda dump: dump["time"])
     assert (last["event"]["signal"], last["progress"]["stalled_ms"] < 8000) == ("SIGALRM", True)
 
 
