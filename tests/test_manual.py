@@ -36,7 +36,7 @@ def test_the_readmes_program_and_commands_run(tmp_path):
 
     commands = re.findall(r"^segvcatch (?!.*torchrun).*", "".join(blocks("README.md", "sh")), re.MULTILINE)
     assert len(commands) == 7
-    answers = {"demo": "Null pointer write", "doctor": "would be caught", "snapshot": "Nothing crashed"}
+    answers = {"demo": "Null pointer write", "doctor": "would be caught", "snapshot": "It is idle"}
     core = core_of(tmp_path / "old", "import ctypes; ctypes.string_at(0)")
     with running(
         tmp_path / "now", "import socket; print(flush=True); socket.create_server(('127.0.0.1', 0)).accept()"

@@ -67,7 +67,7 @@ std::vector<CopiedThread> copy_threads() {
     CopiedThread& copy = copies.emplace_back(CopiedThread{static_cast<pid_t>(thread->id), {}, "core", false, false});
     arch::read_user_registers(view_of(thread->registers), copy.registers);
   }
-  std::stable_sort(copies.begin(), copies.end(), [](auto& a, auto& b) { return a.id < b.id; });
+  std::sort(copies.begin(), copies.end(), [](auto& a, auto& b) { return a.id < b.id; });
   return copies;
 }
 

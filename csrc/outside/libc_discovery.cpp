@@ -13,8 +13,8 @@ namespace {
 std::vector<const Module*> modules_in_load_order() {
   std::vector<const Module*> ordered;
   for (const Module& module : modules::all()) ordered.push_back(&module);
-  std::stable_sort(ordered.begin(), ordered.end(),
-                   [](auto* a, auto* b) { return a->load_order - 1 < b->load_order - 1; });
+  std::sort(ordered.begin(), ordered.end(),
+            [](auto* a, auto* b) { return std::pair(a->load_order - 1, a) < std::pair(b->load_order - 1, b); });
   return ordered;
 }
 

@@ -14,7 +14,7 @@ import re
 import sys
 import zlib
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 from types import CodeType
 
@@ -86,4 +86,4 @@ def install() -> None:
     with suppress(Exception):
         bundle = _Bundle()
         bundle.load_patterns()
-        sys.meta_path.insert(0, bundle)
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), bundle)

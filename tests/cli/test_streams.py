@@ -1,6 +1,7 @@
 """Whatever becomes of a command's output, and whenever it is interrupted, there is no traceback."""
 
 import json
+import os
 import sys
 import sysconfig
 from pathlib import Path
@@ -61,7 +62,7 @@ sys.meta_path.insert(0, Interrupter())
 )
 def test_ctrl_c_during_the_imports_ends_the_command_quietly(tmp_path, start, module):
     (tmp_path / "sitecustomize.py").write_text(INTERRUPTER)
-    result = run([*start, "symbolize"], env={"PYTHONPATH": tmp_path, "INTERRUPT_AT": module})
+    result = run([*start, "symbolize", os.devnull], env={"PYTHONPATH": tmp_path, "INTERRUPT_AT": module})
     assert (result.returncode, result.stderr) == (130, "")
 
 

@@ -67,7 +67,7 @@ def test_a_launchers_pid_gives_its_ranks_stacks_and_the_verdict_last(tmp_path):
             "stuck",
             "busy-loop",
         ),
-        ("hashlib.pbkdf2_hmac('sha256', b'a', b'b', 1 << 30)", "computing", "busy-loop"),
+        ("hashlib.pbkdf2_hmac('sha512', b'a', b'b', 1 << 30)", "computing", "busy-loop"),
         ("while not os.path.exists('done'): time.sleep(0.01)", "stuck", "polled-file"),
         ("socket.create_server(('127.0.0.1', 0)).accept()", "idle", None),
         ("queue.Queue().get()", "stuck", "deadlock"),

@@ -38,7 +38,7 @@ def main(arguments: "Sequence[str] | None" = None) -> int:
         # A command that inherits SEGVCATCH_WATCH is no part of the job, and must leave no record among its dumps.
         configure(watch=False)
     try:
-        with _ExitOnInterrupt():
+        with ExitOnInterrupt():
             if is_program and "symbolize" in arguments[:1]:  # imports are most of its time
                 from segvcatch import _bundle
 
@@ -51,7 +51,7 @@ def main(arguments: "Sequence[str] | None" = None) -> int:
         return INTERRUPTED
 
 
-class _ExitOnInterrupt:
+class ExitOnInterrupt:
     """Within an import, a KeyboardInterrupt may become another exception, or be printed and ignored."""
 
     def __enter__(self) -> None:

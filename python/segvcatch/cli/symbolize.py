@@ -21,6 +21,7 @@ import os
 import sys
 
 from segvcatch import _settings
+from segvcatch.cli import ExitOnInterrupt
 from segvcatch.cli.dump_argument import add_dump_argument, read_chosen_dump
 from segvcatch.cli.environment import option
 from segvcatch.format.errors import UserError
@@ -74,9 +75,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     wanted = _symbol_options(options)
-    name, data = read_chosen_dump(options.dump, wanted._replace(warn=warn))
-    from segvcatch.pipeline import complete  # late, so that a core's worker starts early
-
+    with ExitOnInterrupt():
+        name, data = read_chosen_dump(options.dump, wanted._replace(warn=warn))
+        from segvcatch.pipeline import complete  # late, so that a core's worker starts early
     dump = reading.parse(data, name)
     is_core = name in reading.converted
     if options.save and not is_core and (options.dump == "-" or not os.path.isfile(name) or not reading.is_plain(data)):
