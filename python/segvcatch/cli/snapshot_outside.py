@@ -13,7 +13,8 @@ from segvcatch.format.model import Dump
 from segvcatch.phrases import rank_list
 from segvcatch.report.terminal import Line, warn
 from segvcatch.report.text import report_lines
-from segvcatch.report.triage.looked_at import job_lines, looked_at_jobs, program_lines
+from segvcatch.report.triage.looked_at import looked_at_jobs
+from segvcatch.report.triage.looked_at_lines import job_lines, program_lines
 from segvcatch.stack.context import shown_context
 from segvcatch.store.folder import spares_in_use
 from segvcatch.store.sharing import make_folders

@@ -1,9 +1,8 @@
-"""What `segvcatch snapshot` says of processes that it has read from outside."""
+"""Judges the jobs that `segvcatch snapshot` has read from outside: stuck, computing, working or idle."""
 
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -19,14 +18,8 @@ from segvcatch.jobs.scanning import scanned_of
 from segvcatch.jobs.stack_groups import position_of
 from segvcatch.jobs.verdict import Run, judge
 from segvcatch.phrases import clip, rank_list
-from segvcatch.report import threads
-from segvcatch.report.details import gaps
-from segvcatch.report.headline import context_text
-from segvcatch.report.stack_lines import brief_stack_lines, titled
-from segvcatch.report.terminal import Line
-from segvcatch.report.text import brief_stacks
 from segvcatch.report.triage.naming import Naming, ownership
-from segvcatch.report.triage.rank_stacks import SHOWN_GROUPS, group_title, groups_of, members_text
+from segvcatch.report.triage.rank_stacks import groups_of, members_text
 from segvcatch.report.triage.verdict_sentences import Narrator
 from segvcatch.stack.program import program
 from segvcatch.stack.stalls import duration, has_moved, may_finish
@@ -34,9 +27,6 @@ from segvcatch.stack.users import user
 
 if TYPE_CHECKING:
     from segvcatch.outside.processes import Look
-
-_STACK_LINES, _NATIVE_LINES = 36, 10
-_SHOWN_PROGRAMS = 5
 
 
 @dataclass
@@ -63,7 +53,8 @@ def _job(run: Run, dumps: Mapping[str, Dump], helpers: Sequence[Look]) -> Looked
     named = dumps[run.ranks[0].rank_dump.path]
     name = named.job.scheduler_id or named.job.id or program(named)
     title = f"Job {name} ({ownership(program(named), user(named))}):"
-    groups = groups_of(map(position_of, run.ranks))
+    positions = list(map(position_of, run.ranks))
+    groups = groups_of(positions)
     job = LookedAt(name, title, "idle", "", [], groups, groups[0].example)
     seconds = duration(min(one.timing.stalled for tree in run.ranks for one in tree.dumps if one.timing))
 
@@ -81,12 +72,10 @@ def _job(run: Run, dumps: Mapping[str, Dump], helpers: Sequence[Look]) -> Looked
         job.state, job.summary = "working", f"It is working: {_names(moving)} {works[moving[0]]}"
         job.summary += f", and {_names(still)} made none." if still else "."
         job.example = moving[0].rank_dump.path
-    elif (busy := list(filter(computing, run.ranks))) and not any(
-        position_of(one).is_in_collective for one in run.ranks
-    ):
+    elif (busy := list(filter(computing, run.ranks))) and not any(one.is_in_collective for one in positions):
         job.state, job.example = "computing", computing(busy[0])[0]
         job.summary = f"{_names(busy)}: {dumps[job.example].findings[0].summary}"
-    elif all(serves(position_of(tree)) for tree in run.ranks) or not _judge_as_hung(job, run.dumps, dumps):
+    elif all(map(serves, positions)) or not _judge_as_hung(job, run.dumps, dumps):
         job.summary = f"It is idle: it made no progress in the {seconds} that it was looked at, and waits for work."
     return job
 
@@ -145,41 +134,3 @@ def _judge_as_hung(job: LookedAt, failures: Sequence[Failure], dumps: Mapping[st
             job.groups = groups_of(map(position_of, run.ranks))
             return True
     return False
-
-
-def job_lines(job: LookedAt, dumps: Mapping[str, Dump]) -> list[Line]:
-    """The stacks of one process of each group, the smallest group last, and then the verdict."""
-    lines: list[Line] = [[(job.title, "strong")]]
-    for group in reversed(job.groups[:SHOWN_GROUPS]):
-        dump = dumps[group.example]
-        lines += [[], group_title(group)]
-        about = [f"pid {dump.pid}" + (f", at {context}" if (context := context_text(dump)) else "")]
-        about += filter(None, [threads.overview(dump, threads.bystanders(dump))])
-        details: list[Line] = [[(text, "plain")] for text in about]
-        details += [[(f"Incomplete: {gap}", "warning")] for gap in gaps(dump)[:2]]
-        lines += _indented([*details, *brief_stacks(dump, _STACK_LINES)])
-    if hidden := job.groups[SHOWN_GROUPS:]:
-        lines += [[], [(f"({members_text(hidden)} stand elsewhere)", "faint")]]
-    command = f"In full: segvcatch symbolize {shlex.quote(job.example)}"
-    return [*lines, [], [(command, "plain")], [(job.summary, "alarm" if job.state == "stuck" else "strong")]]
-
-
-def program_lines(dumps: Sequence[Dump]) -> list[Line]:
-    """The main thread of each process that runs no Python that we can read."""
-    lines: list[Line] = []
-    for dump in dumps[:_SHOWN_PROGRAMS]:
-        kind = f" runs Python {dump.python.version}, which cannot be read" if dump.python.version else ""
-        lines.append(
-            [(f"pid {dump.pid}", "strong"), (f"{kind}: {clip(shlex.join(dump.process.command_line), 80)}", "plain")]
-        )
-        if thread := dump.event_thread:
-            title = threads.title([thread], threads.state(dump, thread))
-            lines += _indented(titled(title, brief_stack_lines(dump, thread, _NATIVE_LINES))[1:])
-        lines.append([])
-    if rest := dumps[_SHOWN_PROGRAMS:]:
-        lines += [[(f"(not shown: {rank_list((dump.pid for dump in rest), 'pid')})", "faint")], []]
-    return lines
-
-
-def _indented(lines: Sequence[Line]) -> list[Line]:
-    return [[("  ", "plain"), *line] for line in lines if line]
