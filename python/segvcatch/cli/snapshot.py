@@ -87,10 +87,8 @@ def run(options: argparse.Namespace) -> int:
     below = with_descendants(local) if local else []
     asked = [one for one in living if not pids or one.record.pid in pids or (one.record.pid in below and _is_here(one))]
     for pid in (absent := sorted(set(not_watched) - set(local))):
-        state = "is no watched process of that job" if options.job else "does not run on this host"
-        warn(
-            f"pid {pid} {state}, and no journal in {folder} has it; for a watched job, name its dump folder with --dir"
-        )
+        state = "is no watched process of that job" if options.job else "does not run on this host, and has no journal"
+        warn(f"pid {pid} {state} in {folder}; for a watched job, name its dump folder with --dir")
     if not (asked or pids):
         hint = "start the job with `segvcatch run --watch` or SEGVCATCH_WATCH=1, and name its dump folder with --dir"
         warn(f"no watched process{' of that job' * bool(options.job)} is running in {folder}; name a pid, or {hint}")
