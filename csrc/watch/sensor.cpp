@@ -13,6 +13,7 @@
 #include "safe/signals.h"
 #include "sampling/proxy.h"
 #include "sampling/status.h"
+#include "snapshot/scratch.h"
 #include "watch/readers.h"
 #include "watch/rounds.h"
 
@@ -227,6 +228,8 @@ bool start() {
     status.process = 0;
     return false;
   }
+  // The program may use up its address space before the sensor's first round.
+  if (const Turn turn(Deadline::after(kTimeToAnswer)); turn) Scratch::get();
   rounds->link().connect(true);
   return start_threads();
 }

@@ -80,8 +80,17 @@ def test_clean_up_that_hangs_shows_the_exception_that_is_being_handled(watch):
     assert (handled["type"], handled["message"], handled["relation"]) == ("ValueError", "bad row", "handled")
 
 
-def test_a_crash_at_exit_shows_the_exception_that_ended_the_script(watch):
-    result = watch(f"{FAILS}import atexit\natexit.register(os.abort)\nload()", env={"SEGVCATCH_WATCH": 0})
+CRASHES_ON_THE_WAY_OUT = {
+    "native_atexit": "import atexit; atexit.register(os.abort)",
+    "python_atexit": "import atexit; atexit.register(lambda: os.abort())",
+    "excepthook": "sys.excepthook = lambda *_: os.abort()",
+    "other_thread": "threading.Thread(target=lambda: (threading.main_thread().join(), os.abort())).start()",
+}
+
+
+@pytest.mark.parametrize("crash", CRASHES_ON_THE_WAY_OUT.values(), ids=CRASHES_ON_THE_WAY_OUT)
+def test_a_crash_at_exit_shows_the_exception_that_ended_the_script(watch, crash):
+    result = watch(f"{FAILS}{crash}\nload()", env={"SEGVCATCH_WATCH": 0})
     (dump,) = dumps_of(result)
     assert [(one["type"], one["relation"]) for one in dump["event"]["exceptions"][:1]] == [("ValueError", "uncaught")]
 
@@ -145,16 +154,19 @@ load()""")
     assert (result.status, kinds(result)) == (1, ["exception"])
 
 
-def test_a_memory_error_has_its_dump_when_no_address_space_is_left(watch):
-    result = watch("""
-        def cache():
-            resource.setrlimit(resource.RLIMIT_AS, (600 << 20, 600 << 20))
-            while True: kept.append(bytes(1 << 20))
-        import resource
-        kept = []
-        recorded()
-        cache()
-        """)
+FILLS_ITS_ADDRESS_SPACE = """
+import ctypes, glob, json, multiprocessing, resource, subprocess
+# With no room for small objects either, Python itself may raise twice, spin or crash. So its heaps get gaps.
+pins = [bytes(size) for size in (100, 1000) for _ in range(10_000)][::100]
+def cache():
+    resource.setrlimit(resource.RLIMIT_AS, (1, 1))
+    bytes(64 << 20)
+"""
+
+
+@pytest.mark.parametrize("source", ["recorded(); cache()", "cache()"], ids=["later", "at_once"])
+def test_a_memory_error_has_its_dump_when_no_address_space_is_left(watch, source):
+    result = watch(source, before=FILLS_ITS_ADDRESS_SPACE)
     [raised] = result.raw["event"]["exceptions"]
     assert (raised["type"], functions(raised)) == ("MemoryError", ["cache", "<module>"])
 

@@ -95,6 +95,18 @@ class ExceptionWriter {
   List<Object, 16> seen_;
 };
 
+bool runs_a_script(const cpython::Frame& outermost) {
+  const cpython::FrameText text(outermost);
+  return text.function.view() == "<module>" || text.function.view() == "_run_module_as_main";
+}
+
+bool has_left_a_script(Object exception) {
+  Kept<cpython::TracebackEntry> entries;
+  entries.clear();
+  if (cpython::is_exception(exception)) cpython::walk_traceback(exception, entries);
+  return entries.size() != 0 && runs_a_script(entries[0].frame()) && cpython::module_global("sys", "ps1") == 0;
+}
+
 // A process that has left its script because of an exception can still crash on its way out. pytest and the prompt
 // set the same variable, and go on.
 Object exception_that_ended_the_script(const Event& event) {
@@ -103,9 +115,10 @@ Object exception_that_ended_the_script(const Event& event) {
   for (const cpython::ThreadState& state : cpython::states_of(event.pid)) {
     cpython::walk_frames(state.address, Deadline::after(10 * kMillisecond), frames);
   }
-  const bool has_ended = frames.size() == 0 || cpython::run_state() != "running" ||
-                         cpython::FrameText(frames[frames.size() - 1]).function.view() == "_shutdown";
-  return has_ended ? cpython::module_global("sys", "last_value") : 0;
+  const Object exception = cpython::module_global("sys", "last_value");
+  if (frames.size() == 0 || cpython::run_state() != "running") return exception;
+  // The frames may be those of the excepthook, of an atexit handler or of the wait for threads.
+  return !runs_a_script(frames[frames.size() - 1]) && has_left_a_script(exception) ? exception : 0;
 }
 
 // Python forgets an exception when its handler ends, unless the program, pytest or a prompt has kept it.
