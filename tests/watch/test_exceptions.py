@@ -160,7 +160,7 @@ import ctypes, glob, json, multiprocessing, resource, subprocess
 pins = [bytes(size) for size in (100, 1000) for _ in range(10_000)][::100]
 def cache():
     resource.setrlimit(resource.RLIMIT_AS, (1, 1))
-    bytes(64 << 20)
+    bytes(4 << 30)  # more than mimalloc has reserved
 """
 
 
