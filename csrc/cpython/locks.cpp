@@ -53,6 +53,18 @@ bool is_buffered_file(Object object) {
                      [=](View name) { return base_named(type_of(object), name); });
 }
 
+// A lock of multiprocessing names the last thread of this process that took it. Any process may release one that is not
+// recursive, so only a recursive one's count says that the thread still has it.
+LockOwner owner_between_processes(uint64_t fields) {
+  struct {
+    uint64_t semaphore, last_thread;
+    int count, most, kind;
+  } lock = {};
+  constexpr int kRecursive = 0;
+  memory::read(fields, lock);
+  return {lock.kind == kRecursive && lock.count > 0 ? thread_of(lock.last_thread) : 0};
+}
+
 // Up to 3.13, an RLock points to a semaphore and then names its owner. So do the FastRLock of h5py and CuPy, and
 // further in a buffered file. The object is found through the frames of its `acquire`, since compiled code may have
 // called that.
@@ -67,6 +79,7 @@ LockOwner find_named_owner(uint64_t semaphore, uint64_t stack_pointer) {
     const uint64_t fields = word + layout.object.header_bytes;
     if (get(fields) == semaphore && type_of(word) != 0) {
       if (has_type_named(word, "_thread.lock")) break;
+      if (has_type_named(word, "_multiprocessing.SemLock")) return owner_between_processes(fields);
       return has_type_named(word, "_thread.RLock") ? owner_named(get(fields + kWord))
                                                    : LockOwner{thread_of(get(fields + kWord))};
     }

@@ -71,7 +71,9 @@ void FrameSampler::clear() {
 bool FrameSampler::has_main_moved() {
   main_.measure(clock::now());
   // What its frames show may have changed, but not by its doing. The time is 0 where the kernel does not tell it.
-  if (main_.used == 0 && main_.cpu_time != 0 && !main_.trail.loop.is_pending) return false;
+  const bool has_slept = main_.used == 0 && main_.cpu_time != 0 && !main_.trail.loop.is_pending;
+  // A state's hash changes once its variables are known to be shared, so a baseline is renewed all the same.
+  if (has_slept && !main_looks_.is_baseline) return false;
   has_main_run_ = true;
   const bool moved = sampler_.has_moved(main_, true);
   main_serves_ = sampler_.is_serving(sampler_.wait);

@@ -16,6 +16,7 @@ from segvcatch.stack.failed_ranks import checkpoint_error, failed_ranks_of_job
 from segvcatch.stack.glibc_messages import MAX_MESSAGE
 from segvcatch.stack.job_errors import exception_meaning, without_torch_stack
 from segvcatch.stack.places import library_frames, own_frames, users_frame
+from segvcatch.stack.waits import waiting_frames
 
 # Why a failure is not the process's own: it gave up waiting for its peers, lost one, learned that a child had died,
 # or was sent a signal.
@@ -51,6 +52,9 @@ def raised_in(dump: Dump) -> tuple[Raised, PythonException] | None:
     """The exception that nothing caught, or else the one that the main thread is handling."""
     chain = failing_chain(dump)
     if not chain or chain[0].type in _NO_FAILURES:
+        return None
+    # A pool or a queue may wait within a handler of its own.
+    if chain[0].relation == "handled" and 0 < len(chain[0].frames) == len(waiting_frames(chain[0].frames)):
         return None
     outer = _root_cause(chain)
     # A DataLoader raises its worker's error again as text. The dump has the error itself just after that.

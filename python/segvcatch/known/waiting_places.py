@@ -45,6 +45,10 @@ WORKER_FILES = (
     *((f"{package}/pool.py", f"/{package}/pool.py") for package in ("multiprocessing", "multiprocess")),
     *((f"{package}/", f"/{package}/process.py") for package in ("multiprocessing", "multiprocess")),
 )
+POOL_FILES = ("multiprocessing/pool.py", "multiprocess/pool.py")
+QUEUE_FILES = ("multiprocessing/queues.py", "multiprocess/queues.py")
+# The functions in which a pool's process takes a task from a queue, and then calls it.
+TASK_LOOPS = (*((file, "worker") for file in POOL_FILES), ("concurrent/futures/process.py", "_process_worker"))
 BLOCKING_FILES = ("threading.py", "queue.py", "selectors.py", "socket.py")
 EVENT_LOOP_FILES = ("asyncio/", "uvloop/", "nest_asyncio")
 # Processes that serve another, and that nothing waits for.

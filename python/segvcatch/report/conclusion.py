@@ -18,7 +18,7 @@ from segvcatch.stack.block_sites import hunted_block
 def verdict(dump: Dump) -> str:
     """The best finding's sentence. With nothing better than a hint, it says only where the event was."""
     if stated := stated_findings(dump):
-        return f"{events.outcome(dump)} {claim(stated[0])}".lstrip()
+        return f"{events.outcome(dump)} {claim(stated[0])} {events.held_up_exit(dump)}".strip()
     scene = Scene(dump)
     if dump.is_crash:
         return f"{event(dump)} {scene.words.where}".rstrip() + "."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from segvcatch.diagnosis.stall.stall_wording import node_state, sentence, thread_state
+from segvcatch.diagnosis.stall.stall_wording import label, node_state, sentence, thread_state
 from segvcatch.format.model import Dump, PythonException, Sender
 from segvcatch.format.times import seconds as time_of
 from segvcatch.phrases import clip, count
@@ -97,7 +97,17 @@ def description(dump: Dump) -> str:
     else:
         text = f"Nothing crashed: this is a snapshot, in which {where}." if kind == "snapshot" else sentence(where)
     handling = [f"It is handling {_raised(one)}" for one in failing_chain(dump)[:1]]
-    return " ".join(filter(None, [outcome(dump), text, *handling]))
+    return " ".join(filter(None, [outcome(dump), text, *handling, held_up_exit(dump)]))
+
+
+def held_up_exit(dump: Dump) -> str:
+    """Of a stall that began when the script was over. Empty for any other."""
+    edges = follow_waits([dump]).edges if stall_seconds(dump) and not dump.event.resumed else []
+    if not edges or edges[0].relation != "exit":
+        return ""
+    waits = f"Python waits at its exit for {label(edges[0].target)}, which is no daemon."
+    error = next((one for one in dump.event.exceptions if one.relation == "uncaught"), None)
+    return f"The script has ended with {_raised(error)} {waits}" if error else f"The script has ended, and {waits}"
 
 
 def _raised(exception: PythonException) -> str:

@@ -10,15 +10,23 @@ from segvcatch.phrases import base_name, clip
 from segvcatch.stack.calls import Call
 from segvcatch.stack.owners import installed_name, is_users_code
 
+_STARTED_BY_COMMAND = tuple(f"/multiprocessing/{name}.py" for name in ("spawn", "forkserver", "resource_tracker"))
+
 
 def main_thread(dump: Dump) -> Thread | None:
     return next((thread for thread in dump.threads if thread.thread_id == dump.pid), None)
 
 
 def python_frames(frames: Sequence[Frame]) -> list[Frame]:
-    """Innermost first, without those that a child of multiprocessing took over from its parent in the fork."""
+    """Innermost first, without a forked child's frames from its parent, or those of code that multiprocessing wrote."""
     python = (frame for frame in frames if not frame.is_native)
-    return list(takewhile(lambda f: not (f.function == "_launch" and "/popen_fork" in (f.file or "")), python))
+    own = list(takewhile(lambda f: not (f.function == "_launch" and "/popen_fork" in (f.file or "")), python))
+    return own[:1] + [one for callee, one in zip(own, own[1:]) if one.file != "<string>" or not _has_stub(callee)]
+
+
+def _has_stub(frame: Frame) -> bool:
+    """Whether it is called by the `-c` that starts a child, or by a method of a manager's proxy."""
+    return frame.function == "_callmethod" or (frame.file or "").endswith(_STARTED_BY_COMMAND)
 
 
 def own_frames(frames: Sequence[Frame]) -> list[Frame]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, Union
 
 from segvcatch.format.model import Death, Dump, Frame, OtherProcess, SharedObject, Task, Thread, Wait
-from segvcatch.known.waiting_places import CHILD_WAIT_FILES, SERVICE_FILES, WAKING_METHODS, WORKER_FILES
+from segvcatch.known.waiting_places import CHILD_WAIT_FILES, SERVICE_FILES, TASK_LOOPS, WAKING_METHODS, WORKER_FILES
 from segvcatch.stack.places import library_frames, main_thread, own_frames, python_frames, users_frame
 from segvcatch.stack.waits import (
     autograd_threads,
@@ -18,6 +18,7 @@ from segvcatch.stack.waits import (
     is_between_tasks,
     is_joining_at_exit,
     is_private,
+    reads_queue,
     waiting_frames,
 )
 
@@ -104,6 +105,8 @@ class WaitGraph:
         elif isinstance(item, Thread) and item.polled_file:
             if process := self.process(dump, item.polled_file.holder):
                 yield Edge("file-lock", process, False)
+        elif reads_queue(node.frames):
+            return  # a queue's readers hold its lock in turn, while they all wait for an item
         elif wait and isinstance(item, Thread) and (semaphore := _shared_place(dump, wait.address)):
             for other in self._threads.values():
                 held = other.item.holds if isinstance(other.item, Thread) else []
@@ -200,6 +203,10 @@ def is_idle(node: Node) -> bool:
     frames = own_frames(node.frames)
     if any(path.startswith(SERVICE_FILES) for path, _ in library_frames(frames)):
         return True
+    # A task may be a function of C or of the standard library, which shows none of the user's frames.
+    is_in_pool = any((path, frame.function) in TASK_LOOPS for path, frame in library_frames(frames))
+    if is_in_pool and node.item.thread_id == node.pid and not reads_queue(frames):
+        return False
     is_stuck = node.item.running or (node.wait and fills_pipe(node.wait)) or futex_kind(node.dump, node.item) == "join"
     return not is_stuck and bool(waiting_frames(frames)) and not users_frame(frames)
 

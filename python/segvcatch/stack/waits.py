@@ -14,6 +14,7 @@ from segvcatch.known.waiting_places import (
     EVENT_LOOP_FILES,
     GPU_DRIVERS,
     PYTHON_WAITS,
+    QUEUE_FILES,
     FutexKind,
 )
 from segvcatch.phrases import clip
@@ -114,7 +115,9 @@ def task_doing(task: Task) -> str:
 
 def awaited_objects(dump: Dump, waiter: Thread | Task) -> list[SharedObject]:
     """A SimpleQueue has no Python frames, so it is known only from a line that may have gone on into a library."""
-    has_gone_on = isinstance(waiter, Thread) and futex_kind(dump, waiter) and is_native_wait(dump, waiter)
+    if not isinstance(waiter, Thread) or waiting_frames(waiter.frames):
+        return waiter.awaits
+    has_gone_on = futex_kind(dump, waiter) and is_native_wait(dump, waiter)
     return [one for one in waiter.awaits if not (has_gone_on and one.kind == "queue")]
 
 
@@ -269,6 +272,11 @@ def is_blocked(dump: Dump, thread: Thread) -> bool:
 def waiting_frames(frames: Sequence[Frame]) -> list[tuple[str, Frame]]:
     """The innermost of `library_frames`, as far as they belong to a Python lock, queue, socket or pool."""
     return list(takewhile(lambda pair: pair[0].startswith(CHILD_WAIT_FILES + BLOCKING_FILES), library_frames(frames)))
+
+
+def reads_queue(frames: Sequence[Frame]) -> bool:
+    """Whether they wait for an item from a queue between processes."""
+    return any(path in QUEUE_FILES and frame.function == "get" for path, frame in waiting_frames(frames))
 
 
 def wait_entry(frames: Sequence[Frame]) -> Frame | None:

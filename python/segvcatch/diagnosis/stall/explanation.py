@@ -8,6 +8,7 @@ from typing import NamedTuple
 from segvcatch.diagnosis.stall.busy_loop import busy_sentence, is_computing
 from segvcatch.diagnosis.stall.dead_worker import dead_worker, death_sentence, find_dead_worker
 from segvcatch.diagnosis.stall.deadlock import deadlock, find_deadlock, why_stranded
+from segvcatch.diagnosis.stall.idle_pool import idle_pool_sentence
 from segvcatch.diagnosis.stall.lost_threads import lost_thread
 from segvcatch.diagnosis.stall.polled_file import file_sentence
 from segvcatch.diagnosis.stall.stall_wording import activity, label, node_state, sentence, users_place
@@ -37,7 +38,7 @@ def explain_stall(dumps: Sequence[Dump]) -> StallExplanation:
     own = [node for node in chain.nodes if node.dump is last.dump and isinstance(node.item, (Thread, Task))]
     placed = next(filter(users_place, reversed(own)), last)
     where = ", ".join(filter(None, [place(placed.frames), _activity(last)])) or "in native code"
-    reason = [_cycle(chain, last)] if chain.cycle else [_waiter(chain, placed), _cause(chain, last)]
+    reason = [_cycle(chain, last)] if chain.cycle else [_waiter(chain, placed), _cause(chain, last, dumps)]
     steps = [
         (label(one, dumps[0]), ", ".join(filter(None, [place(one.frames), _activity(one)]))) for one in chain.nodes
     ]
@@ -87,7 +88,7 @@ def _waiter(chain: Chain, placed: Node) -> str:
     return sentence(f"meanwhile {node_state(waiter, placed.dump)}") if waits_too else ""
 
 
-def _cause(chain: Chain, last: Node) -> str:
+def _cause(chain: Chain, last: Node, dumps: Sequence[Dump]) -> str:
     dump, item = last
     if died := death_sentence(chain):
         return died
@@ -95,7 +96,7 @@ def _cause(chain: Chain, last: Node) -> str:
         return f"It was forked, and waits for {lost.awaited}."
     if isinstance(chain.nodes[-1].item, OtherProcess):
         return _other_process(chain, last)
-    if undone := _undone_items(last):
+    if undone := _undone_items(last) or idle_pool_sentence(last, dumps):
         return undone
     if not isinstance(item, Thread):
         return ""
