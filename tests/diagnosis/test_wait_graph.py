@@ -134,6 +134,16 @@ def test_a_plain_locks_holder_is_not_one_that_waits_on_its_condition(hung):
     assert told(dumps).endswith("no time-out. It holds a lock for which the main thread waits in <module> (job.py:N).")
 
 
+def test_a_lock_that_another_thread_is_to_release_is_no_deadlock(hung):
+    dumps = hung("""
+        done = threading.Lock()
+        def fetch(): download(); done.release()
+        with done: start(fetch); done.acquire()
+    """)
+    assert told(dumps).startswith("in download (job.py:N), reading from")
+    assert stated(dumps[0]) == ["blocked-io"]
+
+
 def test_a_thread_that_python_joins_at_exit(hung):
     dumps = hung("""
         def monitor():

@@ -111,6 +111,18 @@ def test_a_lock_that_is_taken_twice_is_a_deadlock(verdict):
     assert said.endswith("It already holds that lock itself, so it is deadlocked.")
 
 
+def test_a_semaphore_that_another_holds_too_is_no_deadlock(verdict):
+    said = verdict("""
+        places = context.Semaphore(2)
+        def work():
+            with places: time.sleep(999)
+        start(work)
+        while places.get_value() == 2: pass
+        with places, places: pass
+        """)
+    assert said.startswith("its child process is in work (job.py:N), sleeping. It holds a lock for which")
+
+
 def test_a_forkservers_child_that_is_joined_before_its_queue_is_read(verdict):
     said = verdict("items = context.Queue(); start(produce, items).join()", "forkserver")
     assert all(text in said for text in ("waiting for process N to end", "a full pipe", "eadlocked")), said

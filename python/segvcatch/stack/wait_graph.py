@@ -96,7 +96,9 @@ class WaitGraph:
         if wait and wait.owner_thread and isinstance(item, Thread):
             owner = self._threads.get(_key(dump, wait.owner_thread))
             # A private lock that names another process's thread was copied in a fork.
-            if owner and (owner.dump is dump or not is_private(dump, item)):
+            if owner and owner.item is item and (releasers := _releasers(dump, item)):
+                yield from (Edge("serves", Node(dump, other), False) for other in releasers)
+            elif owner and (owner.dump is dump or not is_private(dump, item)):
                 is_join = futex_kind(dump, item) == "join"
                 yield Edge("holds" if not is_join else "exit" if is_joining_at_exit(item) else "ends", owner)
         elif wait and wait.system_call in ("flock", "fcntl", "wait4", "waitid"):
@@ -110,8 +112,10 @@ class WaitGraph:
         elif wait and isinstance(item, Thread) and (semaphore := _shared_place(dump, wait.address)):
             for other in self._threads.values():
                 held = other.item.holds if isinstance(other.item, Thread) else []
-                if any(_shared_place(other.dump, one.address) == semaphore for one in held):
-                    yield Edge("holds", other)
+                kinds = {one.kind for one in held if _shared_place(other.dump, one.address) == semaphore}
+                # A semaphore has several holders, and any of them may release it.
+                if "lock" in kinds or (kinds and other.item is not item):
+                    yield Edge("holds", other, "lock" in kinds)
 
     def _through_objects(self, dump: Dump, waiter: Thread | Task) -> Iterator[Edge]:
         for awaited in awaited_objects(dump, waiter):
@@ -194,6 +198,16 @@ def _to_living(dump: Dump, waiter: Thread | Task, awaited: SharedObject) -> Iter
                 yield Edge("holds" if is_lock else "runs", Node(dump, other), awaited.kind != "semaphore")
         elif not _awaits(other, awaited) and (relation := _could_wake(other.uses, awaited)):
             yield Edge(relation, Node(dump, other), False)
+
+
+def _releasers(dump: Dump, waiter: Thread) -> list[Thread]:
+    """The threads that release its lock and never take it. Such a lock is a signal, and is taken twice on purpose."""
+    lock = awaited_object(waiter)
+
+    def methods(thread: Thread) -> set[str | None]:
+        return {use.method for use in thread.uses if lock and use.address == lock.address}
+
+    return [one for one in dump.threads if one is not waiter and methods(one) - {None} == {"release"}]
 
 
 def is_idle(node: Node) -> bool:
