@@ -95,9 +95,9 @@ class WaitGraph:
         dump, item, wait = node.dump, node.item, node.wait
         if wait and wait.owner_thread and isinstance(item, Thread):
             owner = self._threads.get(_key(dump, wait.owner_thread))
-            # A private lock that names another process's thread was copied in a fork.
             if owner and owner.item is item and (releasers := _releasers(dump, item)):
                 yield from (Edge("serves", Node(dump, other), False) for other in releasers)
+            # A private lock that names another process's thread was copied in a fork.
             elif owner and (owner.dump is dump or not is_private(dump, item)):
                 is_join = futex_kind(dump, item) == "join"
                 yield Edge("holds" if not is_join else "exit" if is_joining_at_exit(item) else "ends", owner)
