@@ -5,6 +5,7 @@
 #include "context/store.h"
 #include "cpython/exceptions.h"
 #include "cpython/interpreter.h"
+#include "cpython/locals.h"
 #include "cpython/process_group.h"
 #include "dump/secrets.h"
 #include "safe/files.h"
@@ -96,8 +97,7 @@ class ExceptionWriter {
 };
 
 bool runs_a_script(const cpython::Frame& outermost) {
-  const cpython::FrameText text(outermost);
-  return text.function.view() == "<module>" || text.function.view() == "_run_module_as_main";
+  return cpython::runs_function(outermost, "<module>") || cpython::runs_function(outermost, "_run_module_as_main");
 }
 
 bool has_left_a_script(Object exception) {

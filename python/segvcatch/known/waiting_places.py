@@ -37,15 +37,15 @@ CHILD_WAIT_FILES = (
     *("multiprocessing/", "multiprocess/", "subprocess.py", "concurrent/futures/", "joblib/"),
     *("torch/utils/data/dataloader.py", "torch/multiprocessing/"),
 )
-# For a wait within the first, the file in which its workers run. The first row that matches counts.
+POOL_FILES = ("multiprocessing/pool.py", "multiprocess/pool.py")
+# For a wait within the first of a pair, the file in which its workers run. The first row that matches counts.
 WORKER_FILES = (
     ("torch/utils/data/", "/utils/data/_utils/worker.py"),
     ("joblib/", "/joblib/"),
     ("concurrent/futures/", "/concurrent/futures/process.py"),
-    *((f"{package}/pool.py", f"/{package}/pool.py") for package in ("multiprocessing", "multiprocess")),
+    *((file, f"/{file}") for file in POOL_FILES),
     *((f"{package}/", f"/{package}/process.py") for package in ("multiprocessing", "multiprocess")),
 )
-POOL_FILES = ("multiprocessing/pool.py", "multiprocess/pool.py")
 QUEUE_FILES = ("multiprocessing/queues.py", "multiprocess/queues.py")
 # The functions in which a pool's process takes a task from a queue, and then calls it.
 TASK_LOOPS = (*((file, "worker") for file in POOL_FILES), ("concurrent/futures/process.py", "_process_worker"))

@@ -11,6 +11,7 @@ from segvcatch.stack.places import main_thread, place
 from segvcatch.stack.signals import ending_signal
 from segvcatch.stack.stalls import cpu_share, duration, has_moved, stall_seconds
 from segvcatch.stack.wait_chains import follow_waits
+from segvcatch.stack.waits import is_joining_at_exit
 
 _TITLES = {"terminated": "Signal", "hang": "Hang", "snapshot": "Snapshot", "exited": "Exit"}
 _TITLES |= {"killed": "Last state", "running": "Latest state"}
@@ -102,7 +103,8 @@ def description(dump: Dump) -> str:
 
 def held_up_exit(dump: Dump) -> str:
     """Of a stall that began when the script was over. Empty for any other."""
-    edges = follow_waits([dump]).edges if stall_seconds(dump) and not dump.event.resumed else []
+    main = main_thread(dump) if stall_seconds(dump) and not dump.event.resumed else None
+    edges = follow_waits([dump]).edges if main and is_joining_at_exit(main) else []
     if not edges or edges[0].relation != "exit":
         return ""
     waits = f"Python waits at its exit for {label(edges[0].target)}, which is no daemon."

@@ -96,8 +96,8 @@ def _cause(chain: Chain, last: Node, dumps: Sequence[Dump]) -> str:
         return f"It was forked, and waits for {lost.awaited}."
     if isinstance(chain.nodes[-1].item, OtherProcess):
         return _other_process(chain, last)
-    if undone := _undone_items(last) or idle_pool_sentence(last, dumps):
-        return undone
+    if reason := _undone_items(last) or idle_pool_sentence(last, dumps):
+        return reason
     if not isinstance(item, Thread):
         return ""
     if item.polled_file and item.polled_file.exists is not None:
